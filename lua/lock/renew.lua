@@ -1,0 +1,12 @@
+#!lua flags=allow-oom
+-- Extends the lease of a hold that still exists. It never shortens it.
+--
+-- KEYS  lock
+-- ARGV  hold, lease in ms
+-- Reply 1, or 0 if the hold is gone
+
+if redis.call('HEXISTS', KEYS[1], 'hold:' .. ARGV[1]) == 0 then
+  return 0
+end
+redis.call('PEXPIRE', KEYS[1], ARGV[2], 'GT')
+return 1

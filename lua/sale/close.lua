@@ -1,0 +1,28 @@
+#!lua
+-- Stops a voucher's sale, and sends a marker down the queue behind every order it has accepted.
+-- The consumer that reaches the marker rebuilds the gate.
+--
+-- KEYS  ledger, outbox, gate, buyers
+-- ARGV  the voucher's id, the generation found to be wrong (0 for none), a new ticket
+-- Reply 1 if this call closed the gate
+
+local REMIND_AFTER_MS = 3000
+local outbox, gate_key = KEYS[2], KEYS[3]
+local gate = read_gate(gate_key, KEYS[4])
+
+-- It has been rebuilt since the caller looked.
+if gate.state == 'open' and gate.generation ~= tonumber(ARGV[2]) then
+  return 0
+end
+
+-- A marker that has left the outbox and achieved nothing for a while may have been lost.
+if gate.state == 'closed'
+  and (math.abs(now - gate.marked) < REMIND_AFTER_MS or redis.call('XLEN', outbox) > 0) then
+  return 0
+end
+
+local ticket = gate.ticket or ARGV[3]
+ledger.last = math.max(ledger.last, tick_now)
+send(outbox, { rebuild = { voucher = ARGV[1], ticket = ticket } })
+redis.call('HSET', gate_key, 'ticket', ticket, 'marked', digits(now))
+return gate.ticket and 0 or 1

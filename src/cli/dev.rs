@@ -1,0 +1,88 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::domain::Voucher;
+use crate::stack::{Plan, Stack, http_client};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where data, logs and the file `env` are kept
+    #[arg(long, env = "SECKILL_DEV_DIR", default_value = ".seckill")]
+    dir: PathBuf,
+
+    /// nginx's port. The instances take the ones after it
+    #[arg(long, env = "SECKILL_DEV_PORT", default_value_t = 8080)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=65_000))]
+    port: u16,
+
+    /// How many instances to run
+    #[arg(long, env = "SECKILL_DEV_INSTANCES", default_value_t = 2, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=16))]
+    instances: u16,
+}
+
+pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
+    let plan = Plan {
+        port: Some(args.port),
+        instances: args.instances,
+        ..Plan::new(std::env::current_exe()?)
+    };
+    let mut stack = Stack::lay_out(&args.dir, &plan)?;
+    println!("Starting in {}", stack.home.path().display());
+    let outcome = stop.run_until_cancelled(serve(&mut stack)).await;
+    println!("Stopping");
+    stack.stop().await;
+    outcome.unwrap_or(Ok(()))
+}
+
+async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
+    stack.start(|name| println!("  {name} is up")).await?;
+    let voucher = seed(stack).await.context("could not create the demo voucher")?;
+    let env_file = stack.write_env()?;
+    let (url, token) = (&stack.url, stack.credentials.token("alice")?);
+    println!(
+        "\nReady at {url}. Buy the demo voucher:\n\n  \
+         curl -i -X POST {url}/api/v1/vouchers/{id}/orders -H 'Prefer: wait=5' -H 'Authorization: Bearer {token}'\n\n\
+         Settings and keys are in {env_file}. Ctrl-C stops everything, and keeps the data.",
+        id = voucher.id,
+        env_file = env_file.display(),
+    );
+
+    // Killing a server is a fair experiment, so the rest carry on and it is only reported.
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        for server in stack.servers_mut() {
+            if let Some(status) = server.newly_exited() {
+                println!(
+                    "{} has stopped ({status}); see {}",
+                    server.name(),
+                    server.log().display()
+                );
+            }
+        }
+        if stack.servers_mut().all(|server| server.pid().is_none()) {
+            bail!("every server has stopped");
+        }
+    }
+}
+
+async fn seed(stack: &Stack) -> anyhow::Result<Voucher> {
+    let terms = json!({
+        "title": "100 off hotpot", "stock": 100, "price": 8000, "face_value": 10_000, "currency": "CNY",
+    });
+    let request = http_client()?
+        .post(format!("{}/api/v1/admin/vouchers", stack.url))
+        .bearer_auth(&stack.credentials.admin_key)
+        .header("Idempotency-Key", "seckill-dev-demo")
+        .json(&terms);
+    // After a crash, the sale may need its rebuild first.
+    let attempt = async || {
+        let request = request.try_clone().context("the request cannot be repeated")?;
+        Ok(request.send().await?.error_for_status()?.json().await?)
+    };
+    crate::stack::eventually(Duration::from_secs(30), attempt).await
+}

@@ -1,0 +1,109 @@
+//! The commands. Each is a thin layer over the library.
+
+mod audit;
+mod dev;
+mod serve;
+mod token;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::infra::postgres;
+use crate::settings::Database;
+
+/// A flash-sale backend that never oversells and never loses a win.
+///
+/// Start with `seckill dev`. Every setting is a flag and an environment variable alike.
+#[derive(Parser)]
+#[command(name = "seckill", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a private stack on this machine: Redis, RabbitMQ, Postgres, instances and nginx
+    Dev(dev::Args),
+    /// Run one instance
+    Serve(Box<serve::Args>),
+    /// Bring the database's schema up to date
+    Migrate(Database),
+    /// Print a buyer's token, or many
+    Token(token::Args),
+    /// Check the promises. Exits with 0 if they hold, 1 if not, and 2 if it could not tell
+    Audit(audit::Args),
+}
+
+/// The command could not do its job. clap uses the same code for bad arguments.
+const TROUBLE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // A rush needs more connections than the usual soft limit. Child processes inherit this.
+    let _ = rlimit::increase_nofile_limit(1 << 20);
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        // Whoever was reading, such as `head`, has had enough.
+        let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+        if kind == Some(std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {}", describe(&error));
+        ExitCode::from(TROUBLE)
+    })
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Dev(args) => dev::run(args, on_signal()?).await?,
+        Command::Serve(args) => serve::run(*args, on_signal()?).await?,
+        Command::Migrate(database) => {
+            postgres::migrate(&mut postgres::connect(&database.options()?).await?).await?;
+            println!("The schema is up to date.");
+        }
+        Command::Token(args) => token::run(&args)?,
+        Command::Audit(args) => return audit::run(args).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// An error and its causes, less those that it has already quoted.
+fn describe(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}
+
+fn on_signal() -> std::io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+/// Control characters are spelt out, so that nobody's text can drive the terminal.
+fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let printable = |cell: String| -> String {
+        cell.chars()
+            .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+            .collect()
+    };
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(printable)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}

@@ -1,0 +1,47 @@
+use std::io::IsTerminal;
+
+use anyhow::Context;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::instance;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to log, such as `debug` or `warn,seckill=debug`. Lines are JSON, except on a terminal
+    #[arg(
+        long,
+        env = "SECKILL_LOG",
+        default_value = "error,seckill=info,lapin=off",
+        value_name = "FILTER"
+    )]
+    log: Targets,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(Args { log, settings }: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = if std::io::stderr().is_terminal() {
+        lines.boxed()
+    } else {
+        lines.json().flatten_event(true).with_span_list(false).boxed()
+    };
+    tracing_subscriber::registry().with(lines).with(log).init();
+
+    let address = settings.listen;
+    let listener = listen(address).with_context(|| format!("could not listen on {address}"))?;
+    instance::run(settings, listener, shutdown).await
+}
+
+fn listen(address: std::net::SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    // A sale's opening brings connections faster than the default queue holds them.
+    socket.listen(8192)
+}

@@ -1,0 +1,47 @@
+use std::io::{BufWriter, Write};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::domain::UserId;
+use crate::settings::secret;
+use crate::token::Signer;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The buyer's id; with --count, the start of each id
+    #[arg(default_value = "user", required_unless_present = "count")]
+    user: String,
+
+    /// Print this many, one a line, for USER-1 to USER-N
+    #[arg(long, value_name = "N")]
+    count: Option<u32>,
+
+    /// How long a token is valid
+    #[arg(long, default_value_t = 86_400, value_name = "SECONDS")]
+    expires_in: u32,
+
+    /// The secret that the instances check tokens with
+    #[arg(long, env = "SECKILL_JWT_SECRET", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
+    jwt_secret: SecretString,
+
+    /// The claim that names the buyer
+    #[arg(long, env = "SECKILL_JWT_USER_CLAIM", default_value = "sub", value_name = "CLAIM")]
+    jwt_user_claim: String,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let signer = Signer::new(args.jwt_secret.expose_secret(), &args.jwt_user_claim)?;
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    for number in 1..=args.count.unwrap_or(1) {
+        let user = if args.count.is_some() {
+            format!("{}-{number}", args.user)
+        } else {
+            args.user.clone()
+        };
+        user.parse::<UserId>().map_err(|invalid| anyhow!("the user's id {invalid}"))?;
+        writeln!(out, "{}", signer.sign(&user, Duration::from_secs(args.expires_in.into()))?)?;
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,64 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Invalid, Reason, serde_as_string};
+
+/// Money in the currency's minor unit: 8000 is 80.00 CNY.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type, ToSchema)]
+#[serde(try_from = "i64")]
+#[sqlx(transparent)]
+#[schema(value_type = u64)]
+pub struct Amount(i64);
+
+impl Amount {
+    /// Lua's JSON encoder keeps 14 digits.
+    const MAX: i64 = 10_000_000_000_000;
+
+    pub fn is_free(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn minor_units(self) -> i64 {
+        self.0
+    }
+}
+
+impl TryFrom<i64> for Amount {
+    type Error = Invalid;
+
+    fn try_from(minor_units: i64) -> Result<Self, Invalid> {
+        if !(0..=Self::MAX).contains(&minor_units) {
+            return Err(Reason::OutOfRange.because(format!("must be 0 to {}", Self::MAX)));
+        }
+        Ok(Self(minor_units))
+    }
+}
+
+/// A three-letter currency code, such as `CNY`.
+#[derive(Clone, Debug, PartialEq, Eq, sqlx::Type, ToSchema)]
+#[sqlx(transparent)]
+#[schema(value_type = String, pattern = "^[A-Za-z]{3}$")]
+pub struct Currency(String);
+
+impl FromStr for Currency {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let code = text.trim();
+        if code.len() != 3 || !code.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+            return Err(Reason::InvalidFormat.because("must be a three-letter code, such as CNY"));
+        }
+        Ok(Self(code.to_ascii_uppercase()))
+    }
+}
+
+impl fmt::Display for Currency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_string!(Currency);

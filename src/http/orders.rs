@@ -1,0 +1,155 @@
+//! A buyer's routes.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::http::request::Parts;
+use axum::response::IntoResponse;
+
+use super::access::Buyer;
+use super::fields::{self, Body, Query};
+use super::problem::{Problem, no_such_order, no_such_voucher};
+use super::{App, Phase, State};
+use crate::domain::{Order, OrderId, OrderStatus, Page, VoucherId};
+use crate::infra::Fault;
+use crate::order::list::{self, Filter};
+use crate::order::{Purchase, Search};
+
+/// Buy a voucher
+///
+/// Safe to repeat: a user who holds a live order is given that order, also after sell-out. A
+/// timeout, `429` or `503` never means "you lost"; ask again.
+#[utoipa::path(
+    post, path = "/api/v1/vouchers/{id}/orders", tag = "buyers", security(("buyer" = [])),
+    params(("id" = VoucherId, Path), Wait),
+    responses(
+        (status = 202, description = "Won, and queued", body = Order, headers(("Location" = String))),
+        (status = 201, description = "Won, and stored; only with `Prefer: wait`", body = Order, headers(("Location" = String))),
+        (status = 200, description = "This user already holds it", body = Order, headers(("Location" = String))),
+    ),
+    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "invalid_json", "invalid_input"]))),
+)]
+pub async fn buy(
+    app: State,
+    Buyer(user): Buyer,
+    voucher: VoucherId,
+    wait: Wait,
+    Body(body): Body,
+) -> Result<impl IntoResponse, Problem> {
+    body.finish()?;
+    let (order, is_new) = match app.desk.buy(voucher, &user).await? {
+        Purchase::Won(order) => (*order, true),
+        Purchase::AlreadyHeld(order) => (*order, false),
+        Purchase::Refused(refusal) => return Err(refusal.into()),
+        Purchase::NoSuchVoucher => return Err(no_such_voucher()),
+    };
+    let order = wait.until_stored(&app, order).await;
+    let status = match order.status {
+        OrderStatus::Rejected => return Err(Fault::Rebuilding.into()),
+        _ if !is_new => StatusCode::OK,
+        OrderStatus::Queued => StatusCode::ACCEPTED,
+        _ => StatusCode::CREATED,
+    };
+    let location = format!("/api/v1/vouchers/{voucher}/orders/{}", order.id);
+    Ok((status, [(LOCATION, location)], Json(order)))
+}
+
+/// Read one of your orders
+#[utoipa::path(
+    get, path = "/api/v1/vouchers/{id}/orders/{order}", tag = "buyers", security(("buyer" = [])),
+    params(("id" = VoucherId, Path), ("order" = OrderId, Path), Wait),
+    responses((status = 200, description = "The order, from its `202` on", body = Order)),
+)]
+pub async fn get_order(
+    app: State,
+    Buyer(user): Buyer,
+    voucher: VoucherId,
+    id: OrderId,
+    wait: Wait,
+) -> Result<Json<Order>, Problem> {
+    let order = app.desk.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
+    Ok(Json(wait.until_stored(&app, order).await))
+}
+
+/// Find your live order for a voucher
+#[utoipa::path(
+    get, path = "/api/v1/vouchers/{id}/orders/mine", tag = "buyers", security(("buyer" = [])),
+    params(("id" = VoucherId, Path), Wait),
+    responses((status = 200, description = "The order, queued or stored", body = Order)),
+    extensions(("x-problems" = json!(["order_not_found"]))),
+)]
+pub async fn get_my_order(
+    app: State,
+    Buyer(user): Buyer,
+    voucher: VoucherId,
+    wait: Wait,
+) -> Result<Json<Order>, Problem> {
+    match app.desk.mine(voucher, &user).await? {
+        Search::Found(order) => Ok(Json(wait.until_stored(&app, *order).await)),
+        Search::NoSuchOrder => Err(no_such_order()),
+        Search::NoSuchVoucher => Err(no_such_voucher()),
+    }
+}
+
+/// List your stored orders
+#[utoipa::path(
+    get, path = "/api/v1/orders", tag = "buyers", security(("buyer" = [])),
+    params(fields::PageParameters),
+    responses((status = 200, description = "Newest first", body = Page<Order>)),
+)]
+pub async fn list_my_orders(
+    app: State,
+    Buyer(user): Buyer,
+    Query(mut query): Query,
+) -> Result<Json<Page<Order>>, Problem> {
+    let paging = query.paging();
+    query.finish()?;
+    let filter = Filter { user: Some(user), ..Filter::default() };
+    Ok(Json(list::list(&app.stores.db, &filter, &paging).await?))
+}
+
+/// `Prefer: wait=SECONDS`. By RFC 7240, a preference that is not understood is ignored.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Header, names("Prefer"))]
+pub struct Wait(
+    /// `wait=SECONDS` holds the answer until a queued order is stored, for 10 seconds at most.
+    #[param(value_type = Option<String>, example = "wait=5")]
+    Duration,
+);
+
+impl Wait {
+    const MAX: Duration = Duration::from_secs(10);
+
+    async fn until_stored(self, app: &App, order: Order) -> Order {
+        if self.0.is_zero() || order.status != OrderStatus::Queued {
+            return order;
+        }
+        let mut phase = app.phase.clone();
+        let instance_must_stop = async {
+            let _ = phase.wait_for(|phase| *phase == Phase::Closing).await.is_ok();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        };
+        tokio::select! {
+            stored = app.desk.wait_until_stored(order.clone(), self.0) => stored,
+            () = instance_must_stop => order,
+        }
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Wait {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        let seconds = (parts.headers.get_all("prefer").iter())
+            .filter_map(|header| header.to_str().ok())
+            .flat_map(|header| header.split([',', ';']))
+            .filter_map(|preference| preference.split_once('='))
+            .find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))
+            .and_then(|(_, seconds)| seconds.trim().trim_matches('"').parse().ok());
+        Ok(Self(Duration::from_secs(seconds.unwrap_or(0)).min(Self::MAX)))
+    }
+}

@@ -1,0 +1,169 @@
+//! Every refusal, as `application/problem+json` (RFC 9457).
+
+use std::borrow::Cow;
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::domain::{FieldError, Refusal};
+use crate::infra::Fault;
+
+pub const PROBLEM_JSON: &str = "application/problem+json";
+
+/// What went wrong, for programs. Later releases may add codes.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    ToSchema,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Code {
+    BadRequest,
+    InvalidJson,
+    Unauthorized,
+    TokenExpired,
+    Forbidden,
+    NotFound,
+    VoucherNotFound,
+    OrderNotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    SoldOut,
+    NotStarted,
+    Ended,
+    Paused,
+    TooLarge,
+    InvalidInput,
+    IdempotencyKeyReused,
+    Unavailable,
+}
+
+impl Code {
+    pub fn status(self) -> StatusCode {
+        use Code::*;
+        match self {
+            BadRequest | InvalidJson => StatusCode::BAD_REQUEST,
+            Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
+            Forbidden => StatusCode::FORBIDDEN,
+            NotFound | VoucherNotFound | OrderNotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+            SoldOut | NotStarted | Ended | Paused => StatusCode::CONFLICT,
+            TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub fn because(self, detail: impl Into<Cow<'static, str>>) -> Problem {
+        Problem {
+            title: self.status().canonical_reason().unwrap_or_default(),
+            status: self.status().as_u16(),
+            code: self,
+            detail: detail.into(),
+            errors: Vec::new(),
+            retry_after_seconds: (self == Self::Unavailable).then_some(1),
+            cause: None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Problem {
+    title: &'static str,
+    status: u16,
+    code: Code,
+    /// For people. Its wording may change.
+    detail: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    errors: Vec<FieldError>,
+    #[serde(skip)]
+    retry_after_seconds: Option<u32>,
+    #[serde(skip)]
+    cause: Option<Box<Fault>>,
+}
+
+impl Problem {
+    pub fn retry_after_ms(self, ms: u64) -> Self {
+        let seconds = ms.div_ceil(1000).max(1).try_into().unwrap_or(u32::MAX);
+        Self { retry_after_seconds: Some(seconds), ..self }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let body = serde_json::to_vec(&self).unwrap_or_default();
+        let mut response = Response::new(body.into());
+        *response.status_mut() = self.code.status();
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+        if let Some(seconds) = self.retry_after_seconds {
+            headers.insert(RETRY_AFTER, seconds.into());
+        }
+        if self.code.status() == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if let Some(cause) = self.cause {
+            response.extensions_mut().insert(*cause);
+        }
+        response
+    }
+}
+
+/// A server's own words go to the log, not to the client.
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        let detail = match fault.server() {
+            Some(server) => format!("{server} is unavailable; ask again to learn the outcome"),
+            None => format!("{fault}; ask again"),
+        };
+        Self { cause: Some(fault.into()), ..Code::Unavailable.because(detail) }
+    }
+}
+
+impl From<Vec<FieldError>> for Problem {
+    fn from(mut errors: Vec<FieldError>) -> Self {
+        errors.truncate(20);
+        let each: Vec<_> =
+            errors.iter().map(|error| format!("`{}` {}", error.field, error.detail)).collect();
+        Self { errors, ..Code::InvalidInput.because(each.join("; ")) }
+    }
+}
+
+impl From<FieldError> for Problem {
+    fn from(error: FieldError) -> Self {
+        vec![error].into()
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::SoldOut => Code::SoldOut.because("every unit is taken"),
+            Refusal::Ended => Code::Ended.because("the sale has ended"),
+            Refusal::Paused => Code::Paused.because("the sale is paused"),
+            Refusal::NotStarted { starts_in_ms } => {
+                Code::NotStarted.because("the sale has not started").retry_after_ms(starts_in_ms)
+            }
+        }
+    }
+}
+
+pub fn no_such_voucher() -> Problem {
+    Code::VoucherNotFound.because("there is no such voucher")
+}
+
+pub fn no_such_order() -> Problem {
+    Code::OrderNotFound.because("there is no such order")
+}

@@ -1,0 +1,90 @@
+//! Connections, and what is done for every request.
+
+use std::convert::Infallible;
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderName, HeaderValue, Request};
+use axum::response::Response;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+use tracing::Instrument;
+
+use super::{App, router};
+use crate::infra::{Fault, unique_name};
+use crate::settings::Role;
+
+/// Also closes an idle connection, so a proxy must give up its own sooner.
+const HEADER_DEADLINE: Duration = Duration::from_secs(15);
+const MAX_HEADER_BYTES: usize = 32 * 1024;
+const FINISH_DEADLINE: Duration = Duration::from_secs(8);
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const INSTANCE: HeaderName = HeaderName::from_static("seckill-instance");
+
+/// In an outage, a line for each refused buyer would be an outage of its own.
+static FAULT_LOG: LazyLock<DefaultDirectRateLimiter> =
+    LazyLock::new(|| RateLimiter::direct(Quota::per_second(const { NonZero::new(5).unwrap() })));
+
+/// Serves until told to stop, then finishes the requests in hand.
+pub async fn serve(listener: TcpListener, app: Arc<App>, role: Role, stop: CancellationToken) {
+    let routes = router(app.clone(), role);
+    let connections = GracefulShutdown::new();
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEADER_DEADLINE)
+        .max_buf_size(MAX_HEADER_BYTES);
+
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        let stream =
+            match accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+                Ok(stream) => stream,
+                Err(error) => {
+                    // Most likely no file descriptor is left, which takes a moment to change.
+                    tracing::warn!(%error, "could not accept a connection");
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                }
+            };
+        let (routes, app) = (routes.clone(), app.clone());
+        let service = service_fn(move |request| answer(routes.clone(), app.clone(), request));
+        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service)));
+    }
+    drop(listener);
+    let _ = tokio::time::timeout(FINISH_DEADLINE, connections.shutdown()).await;
+}
+
+async fn answer(
+    routes: Router,
+    app: Arc<App>,
+    request: Request<Incoming>,
+) -> Result<Response, Infallible> {
+    let id = request_id(&request);
+    let span = tracing::error_span!("request", request_id = id.to_str().unwrap_or_default());
+    let mut response = routes.oneshot(request).instrument(span.clone()).await?;
+    if let Some(fault) = response.extensions().get::<Fault>()
+        && FAULT_LOG.check().is_ok()
+    {
+        tracing::warn!(parent: span, %fault, "answered 503");
+    }
+    response.headers_mut().extend([(REQUEST_ID, id), (INSTANCE, app.name.clone())]);
+    Ok(response)
+}
+
+/// The caller's own, if it is fit for a log line.
+fn request_id(request: &Request<Incoming>) -> HeaderValue {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+    let is_fit =
+        |id: &&HeaderValue| (1..=64).contains(&id.len()) && id.as_bytes().iter().all(is_plain);
+    let given = request.headers().get(REQUEST_ID).filter(is_fit).cloned();
+    given.or_else(|| unique_name().try_into().ok()).unwrap_or(HeaderValue::from_static("-"))
+}

@@ -1,0 +1,121 @@
+use axum::Json;
+use axum::http::header::{CACHE_CONTROL, LOCATION};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::State;
+use super::access::Operator;
+use super::fields::{self, Body, Fields, Query};
+use super::problem::{Code, Problem, no_such_voucher};
+use crate::audit::{self, VoucherAudit};
+use crate::domain::{Label, Page, Shard, Terms, TermsChange, Time, Voucher, VoucherId};
+use crate::voucher::{self, Creation};
+
+#[derive(Serialize, ToSchema)]
+pub struct Clock {
+    #[schema(value_type = String, format = DateTime)]
+    now: Time,
+}
+
+/// Read the sale's clock
+///
+/// Count down by this clock rather than the device's: it is the one that opens and ends sales.
+#[utoipa::path(get, path = "/api/v1/time", tag = "vouchers", responses((status = 200, description = "The time", body = Clock)))]
+pub async fn time(app: State) -> Result<impl IntoResponse, Problem> {
+    let now = app.stores.now(Shard::of(0)).await?;
+    Ok(([(CACHE_CONTROL, "no-store")], Json(Clock { now })))
+}
+
+/// List vouchers
+#[utoipa::path(
+    get, path = "/api/v1/vouchers", tag = "vouchers",
+    params(("shop_id" = Option<String>, Query), fields::PageParameters),
+    responses((status = 200, description = "Newest first", body = Page<Voucher>)),
+)]
+pub async fn list_vouchers(
+    app: State,
+    Query(mut query): Query,
+) -> Result<impl IntoResponse, Problem> {
+    let (shop, paging) = (query.optional("shop_id", fields::text), query.paging());
+    query.finish()?;
+    Ok(Json(app.catalog.list(shop, paging).await?))
+}
+
+/// Read a voucher
+#[utoipa::path(
+    get, path = "/api/v1/vouchers/{id}", tag = "vouchers", params(("id" = VoucherId, Path)),
+    responses((status = 200, description = "The voucher", body = Voucher)),
+)]
+pub async fn get_voucher(app: State, id: VoucherId) -> Result<impl IntoResponse, Problem> {
+    app.catalog.get(id).await?.map(Json).ok_or_else(no_such_voucher)
+}
+
+/// Create a voucher
+///
+/// Every instance can sell it as soon as this answers. With an `Idempotency-Key`, repeating the
+/// request gives the same voucher.
+#[utoipa::path(
+    post, path = "/api/v1/admin/vouchers", tag = "operators", security(("key" = ["admin"])),
+    params(("Idempotency-Key" = Option<String>, Header, min_length = 1, max_length = 255)),
+    request_body(content = TermsChange, example = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "currency": "CNY"})),
+    responses((status = 201, description = "The voucher", body = Voucher)),
+    extensions(("x-problems" = json!(["idempotency_key_reused"]))),
+)]
+pub async fn create_voucher(
+    app: State,
+    _: Operator,
+    headers: HeaderMap,
+    Body(body): Body,
+) -> Result<impl IntoResponse, Problem> {
+    match voucher::create(&app.stores, terms(body)?, idempotency_key(&headers)?).await? {
+        Creation::Created(voucher) => {
+            let location = format!("/api/v1/vouchers/{}", voucher.id);
+            Ok((StatusCode::CREATED, [(LOCATION, location)], Json(voucher)))
+        }
+        Creation::Invalid(errors) => Err(errors.into()),
+        Creation::KeyReused => {
+            Err(Code::IdempotencyKeyReused.because("this key was used for a different voucher"))
+        }
+    }
+}
+
+/// Check the promises for a voucher
+#[utoipa::path(
+    get, path = "/api/v1/admin/vouchers/{id}/audit", tag = "operators", security(("key" = ["read"])),
+    params(("id" = VoucherId, Path)),
+    responses((status = 200, description = "The verdict, and the counts behind it", body = VoucherAudit)),
+)]
+pub async fn audit_voucher(
+    app: State,
+    _: Operator,
+    id: VoucherId,
+) -> Result<Json<VoucherAudit>, Problem> {
+    audit::audit_voucher(&app.stores, id).await?.map(Json).ok_or_else(no_such_voucher)
+}
+
+fn terms(mut body: Fields) -> Result<TermsChange, Problem> {
+    let change = TermsChange {
+        title: body.optional("title", fields::text),
+        description: body.nullable("description", fields::text_or_blank).map(Option::flatten),
+        shop_id: body.nullable("shop_id", fields::text_or_blank).map(Option::flatten),
+        price: body.optional("price", fields::amount),
+        face_value: body.nullable("face_value", fields::amount),
+        currency: body.nullable("currency", fields::text_or_blank).map(Option::flatten),
+        stock: body.optional("stock", fields::integer(Terms::STOCK)),
+        starts_at: body.optional("starts_at", fields::time),
+        ends_at: body.nullable("ends_at", fields::time),
+        pay_within_seconds: body
+            .nullable("pay_within_seconds", fields::integer(Terms::PAY_WITHIN_SECONDS)),
+        paused: body.optional("paused", fields::boolean),
+    };
+    body.finish().map(|()| change)
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<Label>, Problem> {
+    let key = headers
+        .get("idempotency-key")
+        .map(|key| key.as_bytes().escape_ascii().to_string().parse::<Label>());
+    Ok(key.transpose().map_err(|invalid| invalid.at("Idempotency-Key"))?)
+}

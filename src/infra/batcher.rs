@@ -1,0 +1,73 @@
+//! Lets requests that arrive while a call is in flight share the next call.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::Fault;
+
+/// No caller waits longer, whatever is queued ahead of it.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub trait Handler: Send + 'static {
+    type Question: Send + 'static;
+    type Answer: Send + 'static;
+
+    const MAX_BATCH: usize;
+    /// Past this many waiting, a request is shed before anything is done for it.
+    const MAX_QUEUED: usize;
+    /// The least time from one call's start to the next. A lone request does not wait for it.
+    const PACE: Duration;
+
+    /// Gives one answer for each question, in order.
+    fn answer(
+        &mut self,
+        questions: &[Self::Question],
+    ) -> impl Future<Output = Result<Vec<Self::Answer>, Fault>> + Send;
+}
+
+type Reply<H> = oneshot::Sender<Result<<H as Handler>::Answer, Fault>>;
+
+/// The handler runs in a task of its own, so a caller that hangs up cannot interrupt a call.
+/// The task ends when the batcher is dropped.
+pub struct Batcher<H: Handler>(mpsc::Sender<(H::Question, Reply<H>)>);
+
+impl<H: Handler> Batcher<H> {
+    pub fn spawn(handler: H) -> Self {
+        let (sender, queue) = mpsc::channel(H::MAX_QUEUED);
+        tokio::spawn(serve(handler, queue));
+        Self(sender)
+    }
+
+    pub async fn ask(&self, question: H::Question) -> Result<H::Answer, Fault> {
+        let (reply, answer) = oneshot::channel();
+        self.0.try_send((question, reply)).map_err(|_| Fault::Overloaded)?;
+        match tokio::time::timeout(PATIENCE, answer).await {
+            Ok(Ok(answer)) => answer,
+            _ => Err(Fault::Overloaded),
+        }
+    }
+}
+
+async fn serve<H: Handler>(mut handler: H, mut queue: mpsc::Receiver<(H::Question, Reply<H>)>) {
+    let mut batch = Vec::new();
+    while queue.recv_many(&mut batch, H::MAX_BATCH).await > 0 {
+        let next_call = Instant::now() + H::PACE;
+        let (questions, replies): (Vec<_>, Vec<_>) =
+            batch.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip();
+        if questions.is_empty() {
+            continue;
+        }
+        // A failed send means that the caller has left.
+        match handler.answer(&questions).await {
+            Ok(answers) => {
+                replies.into_iter().zip(answers).for_each(|(to, answer)| drop(to.send(Ok(answer))));
+            }
+            Err(fault) => replies.into_iter().for_each(|to| drop(to.send(Err(fault.clone())))),
+        }
+        if queue.len() < H::MAX_BATCH {
+            tokio::time::sleep_until(next_call).await;
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The three servers, and the plumbing that every step shares. Every call has a deadline, so a
+//! hung server looks like a dead one.
+
+pub mod batcher;
+pub mod broker;
+mod fault;
+mod keys;
+pub mod postgres;
+pub mod redis;
+mod stores;
+pub mod worker;
+
+pub use fault::{Fault, Server};
+pub use keys::{Keys, Namespace};
+pub use stores::Stores;
+pub(crate) use stores::sale_script;
+
+/// 128 random bits as text, for names that must never repeat.
+pub fn unique_name() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}

@@ -1,0 +1,185 @@
+//! One client for a lone Redis, Sentinel and Cluster: find the key's primary, then use a plain
+//! pooled connection to it.
+//!
+//! The stock Cluster client would not do. It resends a command whose fate is unknown, and it
+//! cannot put WAIT on the connection that made the write.
+
+mod address;
+mod discovery;
+mod node;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use redis::{Cmd, FromRedisValue, Pipeline, ScriptInvocation};
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::address::{InvalidRedisUrl, RedisUrl};
+use self::discovery::Routes;
+pub use self::node::{Connection, Node};
+use super::{Fault, Server};
+
+pub const DEADLINE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub enum Request<'a> {
+    Script(&'a ScriptInvocation<'a>),
+    Command(&'a Cmd),
+    Pipeline(&'a Pipeline),
+}
+
+impl<'a> From<&'a ScriptInvocation<'a>> for Request<'a> {
+    fn from(call: &'a ScriptInvocation<'a>) -> Self {
+        Self::Script(call)
+    }
+}
+
+impl<'a> From<&'a Cmd> for Request<'a> {
+    fn from(command: &'a Cmd) -> Self {
+        Self::Command(command)
+    }
+}
+
+impl<'a> From<&'a mut Cmd> for Request<'a> {
+    fn from(command: &'a mut Cmd) -> Self {
+        Self::Command(command)
+    }
+}
+
+impl<'a> From<&'a Pipeline> for Request<'a> {
+    fn from(commands: &'a Pipeline) -> Self {
+        Self::Pipeline(commands)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Heard {
+    /// Listening has started, or started again. Anything sent before was missed.
+    Subscribed,
+    Message(String),
+}
+
+#[derive(Clone)]
+pub struct Redis {
+    routes: watch::Receiver<Option<Result<Routes, Fault>>>,
+    doubted: Arc<Notify>,
+    _discovery: Option<Arc<AbortOnDropHandle<()>>>,
+}
+
+impl Redis {
+    /// Connects when first used, and again after any outage.
+    pub fn new(url: &RedisUrl) -> Result<Self, Fault> {
+        let seeds = url.seeds.iter().cloned().map(Node::new).collect::<Result<Vec<_>, _>>()?;
+        let (found, routes) = watch::channel(None);
+        let doubted = Arc::new(Notify::new());
+        let discovery = if url.topology == address::Topology::Standalone {
+            let only = seeds.into_iter().map(|node| (discovery::ALL_SLOTS, node));
+            found.send_replace(Some(Ok(only.collect())));
+            None
+        } else {
+            let follow = discovery::follow(url.clone(), seeds, found, doubted.clone());
+            Some(Arc::new(AbortOnDropHandle::new(tokio::spawn(follow))))
+        };
+        Ok(Self { routes, doubted, _discovery: discovery })
+    }
+
+    /// Sends a request to the primary that serves `key`.
+    pub async fn send<T: FromRedisValue>(
+        &self,
+        key: &str,
+        request: impl Into<Request<'_>>,
+    ) -> Result<T, Fault> {
+        Ok(self.exchange(key, request).await?.0)
+    }
+
+    /// Like [`Self::send`], and hands over the connection that was used. A request is sent again
+    /// only when Redis says that it did not run.
+    pub async fn exchange<T: FromRedisValue>(
+        &self,
+        key: &str,
+        request: impl Into<Request<'_>>,
+    ) -> Result<(T, Connection), Fault> {
+        let request = request.into();
+        let attempts = async {
+            loop {
+                let mut connection = self.primary_of(key).await?.connect().await?;
+                match connection.send(request).await {
+                    Err(Fault::Redis(error)) if has_moved(&error) => self.doubted.notify_one(),
+                    reply => return reply.map(|reply| (reply, connection)),
+                }
+                drop(connection);
+                sleep(Duration::from_millis(25)).await;
+            }
+        };
+        Server::Redis.within(DEADLINE, attempts).await.inspect_err(|_| self.doubted.notify_one())
+    }
+
+    pub async fn primary_of(&self, key: &str) -> Result<Node, Fault> {
+        let slot = slot_of(key);
+        let found = self.with_routes(|routes| {
+            routes.iter().find(|(slots, _)| slots.contains(&slot)).map(|(_, node)| node.clone())
+        });
+        found.await?.ok_or_else(|| Server::Redis.unusable(format!("no primary serves slot {slot}")))
+    }
+
+    pub async fn primaries(&self) -> Result<Vec<Node>, Fault> {
+        let mut nodes: Vec<Node> = self
+            .with_routes(|routes| routes.iter().map(|(_, node)| node.clone()).collect())
+            .await?;
+        nodes.sort_by_key(|node| node.address().to_string());
+        nodes.dedup_by(|a, b| a.address() == b.address());
+        Ok(nodes)
+    }
+
+    async fn with_routes<T>(&self, read: impl FnOnce(&Routes) -> T) -> Result<T, Fault> {
+        if self.routes.borrow().is_none() {
+            // Discovery outlives every clone of the client, so this ends with its first round.
+            let _ = self.routes.clone().wait_for(Option::is_some).await;
+        }
+        match &*self.routes.borrow() {
+            Some(routes) => routes.as_ref().map(read).map_err(Fault::clone),
+            None => Err(Fault::Silent(Server::Redis)),
+        }
+    }
+
+    /// Passes on a channel's messages for ever, through any outage. Messages can be missed, so
+    /// they may speed things up but never decide them.
+    pub async fn listen(&self, channel: &str, mut hear: impl FnMut(Heard)) {
+        loop {
+            if let Err(fault) = self.listen_once(channel, &mut hear).await {
+                tracing::debug!(channel, %fault, "subscribing again");
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    async fn listen_once(&self, channel: &str, hear: &mut impl FnMut(Heard)) -> Result<(), Fault> {
+        let node = self.primary_of(channel).await?;
+        let (mut sink, mut messages) =
+            Server::Redis.within(DEADLINE, node.subscribe(channel)).await?.split();
+        hear(Heard::Subscribed);
+        while self.primary_of(channel).await?.address() == node.address() {
+            match tokio::time::timeout(DEADLINE, messages.next()).await {
+                Ok(Some(message)) => hear(Heard::Message(message.get_payload()?)),
+                Ok(None) => break,
+                Err(_) => Server::Redis.within(DEADLINE, sink.ping::<()>()).await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A slot in migration is waited for rather than followed, since a script needs all of its keys
+/// in one place.
+fn has_moved(error: &redis::RedisError) -> bool {
+    matches!(error.code(), Some("MOVED" | "ASK" | "TRYAGAIN" | "READONLY"))
+}
+
+pub fn slot_of(key: &str) -> u16 {
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
+    let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
+    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % 16384
+}

@@ -1,0 +1,140 @@
+//! The connections to one Redis server.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use deadpool::managed::{self, Metrics, Object, Pool, PoolError, QueueMode, RecycleResult};
+use redis::aio::{MultiplexedConnection, PubSub};
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, Script};
+
+use super::{DEADLINE, Request};
+use crate::infra::{Fault, Server};
+
+const MAX_CONNECTIONS: usize = 96;
+const REPLICA_WAIT_MS: u64 = 1000;
+
+static PULSE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("../../../lua/pulse.lua")));
+
+#[derive(Clone)]
+pub struct Node {
+    info: ConnectionInfo,
+    pool: Pool<Manager>,
+}
+
+impl Node {
+    pub(super) fn new(info: ConnectionInfo) -> Result<Self, Fault> {
+        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        // Callers set the deadlines. The client's own would cut WAIT short.
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let manager = Manager(deadpool_redis::Manager::new_with_config(info.clone(), config)?);
+        let pool = Pool::builder(manager).max_size(MAX_CONNECTIONS).queue_mode(QueueMode::Lifo);
+        Ok(Self { info, pool: pool.build().map_err(|error| Server::Redis.unusable(error))? })
+    }
+
+    pub fn address(&self) -> &redis::ConnectionAddr {
+        self.info.addr()
+    }
+
+    /// Sends a request to this very server, whichever keys it serves.
+    pub async fn send<T: FromRedisValue>(
+        &self,
+        request: impl Into<Request<'_>>,
+    ) -> Result<T, Fault> {
+        let request = request.into();
+        Server::Redis.within(DEADLINE, async { self.connect().await?.send(request).await }).await
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, Fault> {
+        match self.pool.get().await {
+            Ok(object) => Ok(Connection { object: Some(object), sound: true }),
+            Err(PoolError::Backend(error)) => Err(error.into()),
+            Err(error) => Err(Server::Redis.unusable(error)),
+        }
+    }
+
+    pub(super) async fn subscribe(&self, channel: &str) -> redis::RedisResult<PubSub> {
+        let mut subscription = Client::open(self.info.clone())?.get_async_pubsub().await?;
+        subscription.subscribe(channel).await?;
+        Ok(subscription)
+    }
+}
+
+/// A connection for one caller's use, as WAIT needs.
+pub struct Connection {
+    object: Option<Object<Manager>>,
+    /// False from a request until its reply, so that a timeout retires the connection.
+    sound: bool,
+}
+
+impl Connection {
+    pub(super) async fn send<T: FromRedisValue>(
+        &mut self,
+        request: Request<'_>,
+    ) -> Result<T, Fault> {
+        let object = self.object.as_mut().ok_or(Fault::Silent(Server::Redis))?;
+        let connection: &mut MultiplexedConnection = object;
+        self.sound = false;
+        let reply = match request {
+            Request::Script(call) => call.invoke_async(connection).await,
+            Request::Command(command) => command.query_async(connection).await,
+            Request::Pipeline(commands) => commands.query_async(connection).await,
+        };
+        // Behind a name that has moved to a new primary, only a new connection finds it.
+        let broken = reply.as_ref().is_err_and(|error| {
+            error.is_unrecoverable_error()
+                || error.is_io_error()
+                || error.code() == Some("READONLY")
+        });
+        if broken && let Some(pool) = Object::pool(object) {
+            pool.retain(|_, _| false);
+        }
+        self.sound = !broken;
+        Ok(reply?)
+    }
+
+    /// Returns once `replicas` have everything that this connection has written or read.
+    pub async fn await_replicas(mut self, pulse_key: &str, replicas: u8) -> Result<(), Fault> {
+        let wait = async {
+            self.send::<()>((&PULSE.key(pulse_key)).into()).await?;
+            self.send(redis::cmd("WAIT").arg(replicas).arg(REPLICA_WAIT_MS).into()).await
+        };
+        let acknowledged: u32 = Server::Redis.within(DEADLINE, wait).await?;
+        if acknowledged < replicas.into() {
+            let shortfall = format!("{acknowledged} of {replicas} replicas acknowledged in time");
+            return Err(Server::Redis.unusable(shortfall));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        drop(self.object.take_if(|_| !self.sound).map(Object::take));
+    }
+}
+
+/// deadpool-redis, without its PING for a connection that was working a moment ago.
+struct Manager(deadpool_redis::Manager);
+
+impl managed::Manager for Manager {
+    type Type = MultiplexedConnection;
+    type Error = redis::RedisError;
+
+    async fn create(&self) -> redis::RedisResult<MultiplexedConnection> {
+        self.0.create().await
+    }
+
+    async fn recycle(
+        &self,
+        connection: &mut Self::Type,
+        usage: &Metrics,
+    ) -> RecycleResult<Self::Error> {
+        if usage.last_used() < Duration::from_millis(200) {
+            return Ok(());
+        }
+        self.0.recycle(connection, usage).await
+    }
+}

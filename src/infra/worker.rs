@@ -1,0 +1,46 @@
+//! The loop round every background step.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Fault;
+
+const RETRY: Duration = Duration::from_millis(500);
+
+pub enum Progress {
+    /// There may be more to do at once.
+    Busy,
+    Idle,
+}
+
+pub trait Worker: Send + Sized + 'static {
+    fn name(&self) -> String;
+
+    fn run_once(&mut self) -> impl Future<Output = Result<Progress, Fault>> + Send;
+
+    /// Returns when it is time to look for work again.
+    fn rest(&mut self) -> impl Future<Output = ()> + Send;
+
+    /// Works until told to stop, and never abandons a round. An outage is logged when it starts
+    /// and when it ends.
+    fn run(mut self, stop: CancellationToken) -> impl Future<Output = ()> + Send {
+        async move {
+            let mut failing = false;
+            while !stop.is_cancelled() {
+                let round = self.run_once().await;
+                match (&round, failing) {
+                    (Err(fault), false) => tracing::warn!(step = self.name(), %fault, "retrying"),
+                    (Ok(_), true) => tracing::info!(step = self.name(), "recovered"),
+                    _ => {}
+                }
+                failing = round.is_err();
+                match round {
+                    Ok(Progress::Busy) => None,
+                    Ok(Progress::Idle) => stop.run_until_cancelled(self.rest()).await,
+                    Err(_) => stop.run_until_cancelled(tokio::time::sleep(RETRY)).await,
+                };
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! One running instance: wires the parts together, and stops them in the right order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::domain::Shard;
+use crate::http::{self, ApiKeys, App, Phase};
+use crate::infra::broker::Broker;
+use crate::infra::worker::Worker;
+use crate::infra::{Fault, Stores, postgres, unique_name};
+use crate::order::{Consumer, Desk, Doorbells, Relay};
+use crate::settings::{Role, Settings};
+use crate::token::Verifier;
+use crate::voucher::{Catalog, Keeper, gate};
+
+/// For each of: storing what was accepted, and the workers' last rounds.
+const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
+
+pub async fn run(
+    settings: Settings,
+    listener: TcpListener,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let stores = settings.servers.stores.open()?;
+    let (amqp, locks) = (settings.servers.amqp_uri()?, settings.servers.locks()?);
+    let (doorbells, catalog) = (Doorbells::default(), Catalog::new(stores.clone()));
+    let (phase, current_phase) = watch::channel(Phase::Starting);
+    let app = Arc::new(App {
+        name: settings.instance_name.clone().map_or_else(|| unique_name()[..8].parse(), Ok)?,
+        phase: current_phase,
+        desk: Desk::new(stores.clone(), catalog.clone(), &doorbells, settings.max_backlog),
+        catalog,
+        stores: stores.clone(),
+        tokens: Verifier::new(&settings.access.jwt_secret, &settings.access.jwt_user_claim)?,
+        keys: ApiKeys::new(&settings.access)?,
+    });
+
+    // Selling needs only Redis, so an instance that restarts in an outage of Postgres sells.
+    let mut has_schema = prepare_database(&settings).await?;
+    let (stop_http, stop_workers) = (CancellationToken::new(), CancellationToken::new());
+    tracing::info!(address = %listener.local_addr()?, role = ?settings.role, "listening");
+    let server = tokio::spawn(http::serve(listener, app, settings.role, stop_http.clone()));
+
+    let mut workers = JoinSet::new();
+    let publisher = Broker::new(&amqp, "seckill relay");
+    for shard in Shard::all() {
+        let relay = Relay::new(stores.clone(), publisher.clone(), shard, doorbells.clone());
+        workers.spawn(relay.run(stop_workers.clone()));
+    }
+    while !has_schema && shutdown.run_until_cancelled(sleep(Duration::from_secs(1))).await.is_some()
+    {
+        has_schema = prepare_database(&settings).await?;
+    }
+    if has_schema && settings.role != Role::Api {
+        let subscriber = Broker::new(&amqp, "seckill consumer");
+        for shard in Shard::all() {
+            let consumer = Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard);
+            workers.spawn(consumer.run(stop_workers.clone()));
+        }
+        workers.spawn(Keeper::new(stores.clone()).run(stop_workers.clone()));
+    }
+    phase.send_replace(Phase::Ready);
+
+    tokio::select! {
+        () = shutdown.cancelled() => {}
+        // Better to be restarted than to go on accepting orders that nothing stores.
+        Some(ended) = workers.join_next() => ended.context("a background step crashed")?,
+    }
+
+    tracing::info!("draining");
+    phase.send_replace(Phase::Draining);
+    sleep(Duration::from_secs(settings.drain_seconds.into())).await;
+    phase.send_replace(Phase::Closing);
+    stop_http.cancel();
+    server.await?;
+    if !matches!(timeout(SHUTDOWN_STEP, hand_over(&stores, settings.role)).await, Ok(Ok(()))) {
+        tracing::warn!("some accepted orders are left for other instances, or the next start");
+    }
+    stop_workers.cancel();
+    let _ = timeout(SHUTDOWN_STEP, workers.join_all()).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Tells whether the schema is in place. An outage is no error, but a wrong password is.
+async fn prepare_database(settings: &Settings) -> anyhow::Result<bool> {
+    let mut db = match postgres::connect(&settings.servers.stores.database.options()?).await {
+        Ok(db) => db,
+        Err(fault) if postgres::is_outage(&fault) => {
+            tracing::warn!(%fault, "waiting for Postgres");
+            return Ok(false);
+        }
+        Err(fault) => return Err(fault).context("could not use SECKILL_DATABASE_URL"),
+    };
+    if settings.no_migrate {
+        postgres::check_schema(&mut db).await?;
+    } else {
+        postgres::migrate(&mut db).await?;
+    }
+    Ok(true)
+}
+
+/// Waits until the orders accepted so far have gone as far as this instance can take them.
+async fn hand_over(stores: &Stores, role: Role) -> Result<(), Fault> {
+    for shard in Shard::all() {
+        let closed_at = stores.now(shard).await?;
+        loop {
+            let state = gate::inspect(stores, shard, &[]).await?;
+            let is_stored = state.backlog <= 0 || state.stored_through.time() > closed_at;
+            if is_stored || (role == Role::Api && state.outbox_entries == 0) {
+                break;
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! What a buyer asks for, answered from Redis and Postgres together. When the truth is unknown
+//! the answer is a [`Fault`], never a guess.
+
+use std::time::Duration;
+
+use super::Doorbells;
+use super::list::live_order;
+use super::lookup::Lookup;
+use super::reserve::{Ask, Decision, Held, Intent, Reserver};
+use crate::domain::{Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId};
+use crate::infra::batcher::Batcher;
+use crate::infra::{Fault, Stores};
+use crate::voucher::{Catalog, Standing};
+
+pub enum Purchase {
+    Won(Box<Order>),
+    AlreadyHeld(Box<Order>),
+    Refused(Refusal),
+    NoSuchVoucher,
+}
+
+pub enum Search {
+    Found(Box<Order>),
+    NoSuchOrder,
+    NoSuchVoucher,
+}
+
+pub struct Desk {
+    stores: Stores,
+    catalog: Catalog,
+    reservers: Vec<Batcher<Reserver>>,
+    lookup: Lookup,
+}
+
+impl Desk {
+    pub fn new(stores: Stores, catalog: Catalog, relays: &Doorbells, backlog_limit: u64) -> Self {
+        let reserver = |shard| Reserver::new(stores.clone(), shard, relays.clone(), backlog_limit);
+        let reservers = Shard::all().map(reserver).map(Batcher::spawn).collect();
+        Self { lookup: Lookup::new(&stores), stores, catalog, reservers }
+    }
+
+    pub async fn buy(&self, voucher: VoucherId, user: &UserId) -> Result<Purchase, Fault> {
+        match self.ask(voucher, user, Intent::Buy).await? {
+            Decision::Won(order) => Ok(Purchase::Won(order)),
+            Decision::Refused(refusal) => Ok(Purchase::Refused(refusal)),
+            Decision::Held(held) => match self.current(*held).await? {
+                order if order.status.is_live() => Ok(Purchase::AlreadyHeld(order.into())),
+                _ => Err(Fault::Rebuilding),
+            },
+            Decision::GateMissing => Ok(match self.without_gate(voucher, user).await? {
+                Search::Found(order) => Purchase::AlreadyHeld(order),
+                Search::NoSuchOrder => Purchase::Refused(Refusal::Ended),
+                Search::NoSuchVoucher => Purchase::NoSuchVoucher,
+            }),
+            Decision::Backlog => Err(Fault::Backlog),
+            Decision::GateClosed | Decision::Nothing => Err(Fault::Rebuilding),
+        }
+    }
+
+    /// The user's live order for a voucher, queued or stored.
+    pub async fn mine(&self, voucher: VoucherId, user: &UserId) -> Result<Search, Fault> {
+        match self.ask(voucher, user, Intent::Look).await? {
+            Decision::Held(held) => Ok(match self.current(*held).await? {
+                order if order.status.is_live() => Search::Found(order.into()),
+                order if order.status == OrderStatus::Rejected => return Err(Fault::Rebuilding),
+                _ => Search::NoSuchOrder,
+            }),
+            Decision::Nothing => Ok(Search::NoSuchOrder),
+            Decision::GateMissing => self.without_gate(voucher, user).await,
+            _ => Err(Fault::Rebuilding),
+        }
+    }
+
+    /// One of the user's own orders, whatever has become of it.
+    pub async fn find(
+        &self,
+        voucher: VoucherId,
+        id: OrderId,
+        user: &UserId,
+    ) -> Result<Option<Order>, Fault> {
+        let own =
+            |order: Order| (order.voucher_id == voucher && order.user_id == *user).then_some(order);
+        let stored = self.lookup.stored(id).await;
+        if let Ok(Some(order)) = stored {
+            return Ok(own(order));
+        }
+        match self.ask(voucher, user, Intent::Look).await? {
+            Decision::Held(held) if held.order.id == id && !held.has_left_queue => {
+                return Ok(Some(held.order));
+            }
+            Decision::Held(held) if held.order.id == id => {
+                return self.current(*held).await.map(Some);
+            }
+            Decision::GateMissing => drop(self.without_gate(voucher, user).await?),
+            Decision::GateClosed => return Err(Fault::Rebuilding),
+            _ => {}
+        }
+        // It may have been stored and released since the first look.
+        stored?;
+        Ok(self.lookup.stored(id).await?.and_then(own))
+    }
+
+    /// Waits for a queued order to be stored, and gives it back as it was if that takes too long.
+    pub async fn wait_until_stored(&self, order: Order, patience: Duration) -> Order {
+        if order.status != OrderStatus::Queued || patience.is_zero() {
+            return order;
+        }
+        let stored = tokio::time::timeout(patience, self.lookup.once_stored(order.id)).await;
+        stored.ok().filter(|stored| stored.user_id == order.user_id).unwrap_or(order)
+    }
+
+    async fn ask(
+        &self,
+        voucher: VoucherId,
+        user: &UserId,
+        intent: Intent,
+    ) -> Result<Decision, Fault> {
+        self.reservers[voucher.shard().index()]
+            .ask(Ask { voucher, user: user.clone(), intent })
+            .await
+    }
+
+    /// An order that has not left the queue is `queued`, even while Postgres is down.
+    async fn current(&self, held: Held) -> Result<Order, Fault> {
+        match self.lookup.stored(held.order.id).await {
+            Ok(Some(order)) if order.user_id == held.order.user_id => Ok(order),
+            Ok(None) | Err(_) if !held.has_left_queue => Ok(held.order),
+            Ok(_) => Err(Fault::Rebuilding),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// A missing gate means nothing by itself: Postgres says why it is missing.
+    async fn without_gate(&self, voucher: VoucherId, user: &UserId) -> Result<Search, Fault> {
+        match self.catalog.standing(voucher).await? {
+            Standing::Unknown => Ok(Search::NoSuchVoucher),
+            Standing::Active => Err(Fault::Rebuilding),
+            Standing::Archived => Ok(match live_order(&self.stores.db, voucher, user).await? {
+                Some(order) => Search::Found(order.into()),
+                None => Search::NoSuchOrder,
+            }),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds stored orders, and waits for queued ones, with one query for all who ask at once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::PgPool;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::message::Entry;
+use super::with_columns;
+use crate::domain::{Order, OrderId, Shard, Tick};
+use crate::infra::batcher::{Batcher, Handler};
+use crate::infra::postgres::timely;
+use crate::infra::redis::Heard;
+use crate::infra::{Fault, Stores, sale_script};
+
+sale_script!(ANNOUNCE, "announce.lua");
+
+/// An announcement can be missed, so everyone who waits looks again this often, all together.
+const BEAT: Duration = Duration::from_millis(500);
+
+/// Tells every instance that a shard's orders are stored up to this entry.
+pub(super) async fn announce(stores: &Stores, shard: Shard, entry: &Entry) -> Result<(), Fault> {
+    let mut call = stores.call(&ANNOUNCE, shard);
+    call.arg(entry.last.0).arg(entry.issued);
+    call.arg(stores.keys.stored_channel()).arg(OrderId::new(entry.last, shard).0);
+    stores.run(shard, &call).await
+}
+
+#[derive(Clone, Copy, Default)]
+struct News {
+    stored_through: Tick,
+    beats: u64,
+}
+
+type Newsstand = Arc<[watch::Sender<News>; Shard::COUNT]>;
+
+pub struct Lookup {
+    batcher: Batcher<ById>,
+    news: Newsstand,
+    _listener: AbortOnDropHandle<()>,
+}
+
+impl Lookup {
+    pub fn new(stores: &Stores) -> Self {
+        let news = Newsstand::default();
+        let listener = AbortOnDropHandle::new(tokio::spawn(listen(stores.clone(), news.clone())));
+        Self { batcher: Batcher::spawn(ById(stores.db.clone())), news, _listener: listener }
+    }
+
+    pub async fn stored(&self, id: OrderId) -> Result<Option<Order>, Fault> {
+        self.batcher.ask(id).await
+    }
+
+    /// Waits for as long as it takes, through any outage.
+    pub async fn once_stored(&self, id: OrderId) -> Order {
+        let mut news = self.news[id.shard().index()].subscribe();
+        let mut was_announced = false;
+        loop {
+            let beats = news.borrow().beats;
+            let is_announced = |news: &News| news.stored_through >= id.tick();
+            let worth_a_look =
+                |news: &News| news.beats != beats || (!was_announced && is_announced(news));
+            was_announced = news.wait_for(worth_a_look).await.is_ok_and(|news| is_announced(&news));
+            if let Ok(Some(order)) = self.stored(id).await {
+                return order;
+            }
+        }
+    }
+}
+
+async fn listen(stores: Stores, news: Newsstand) {
+    let channel = stores.keys.stored_channel();
+    let announcements = stores.redis.listen(&channel, |heard| {
+        if let Heard::Message(text) = heard
+            && let Ok(id) = text.parse::<OrderId>()
+        {
+            news[id.shard().index()].send_modify(|news| news.stored_through = id.tick());
+        }
+    });
+    let beats = async {
+        loop {
+            tokio::time::sleep(BEAT).await;
+            news.iter().for_each(|shard| shard.send_modify(|news| news.beats += 1));
+        }
+    };
+    tokio::join!(announcements, beats);
+}
+
+struct ById(PgPool);
+
+impl Handler for ById {
+    type Question = OrderId;
+    type Answer = Option<Order>;
+
+    const MAX_BATCH: usize = 1024;
+    const MAX_QUEUED: usize = 16_384;
+    const PACE: Duration = Duration::from_millis(2);
+
+    async fn answer(&mut self, ids: &[OrderId]) -> Result<Vec<Option<Order>>, Fault> {
+        let query = sqlx::query_as(with_columns!("SELECT", "FROM orders WHERE id = ANY($1)"));
+        let orders: Vec<Order> = timely(query.bind(ids).fetch_all(&self.0)).await?;
+        let orders: HashMap<_, _> = orders.into_iter().map(|order| (order.id, order)).collect();
+        Ok(ids.iter().map(|id| orders.get(id).cloned()).collect())
+    }
+}

@@ -1,0 +1,109 @@
+//! Step 2: moves a shard's outbox into its queue, oldest entry first.
+//!
+//! An entry is deleted only after RabbitMQ has confirmed it, so a crash sends it twice at worst,
+//! and recording drops what it already has. Since every relay starts from the oldest entry, the
+//! first copies of the entries arrive in the order in which they were written.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::ScriptInvocation;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::domain::Shard;
+use crate::infra::broker::{Broker, Queue};
+use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, Stores, sale_script, unique_name};
+
+sale_script!(RELAY, "relay.lua");
+
+/// How long a dead relay keeps the others from its shard.
+const TURN_MS: u64 = 2000;
+/// Finds what other instances left behind.
+const SWEEP: Duration = Duration::from_millis(500);
+/// Every later step costs much the same for one order as for a hundred, so in a rush they are
+/// left to gather for this long.
+const PACE: Duration = Duration::from_millis(20);
+const LARGE_MESSAGE_BYTES: usize = 64 * 1024;
+
+/// Tells this instance's relays that an outbox has something new.
+#[derive(Clone, Default)]
+pub struct Doorbells(Arc<[Notify; Shard::COUNT]>);
+
+impl Doorbells {
+    pub fn ring(&self, shard: Shard) {
+        self.0[shard.index()].notify_one();
+    }
+}
+
+pub struct Relay {
+    stores: Stores,
+    broker: Broker,
+    shard: Shard,
+    doorbells: Doorbells,
+    name: String,
+    queue: Option<Queue>,
+    confirmed: Vec<String>,
+}
+
+impl Relay {
+    pub fn new(stores: Stores, broker: Broker, shard: Shard, doorbells: Doorbells) -> Self {
+        Self {
+            stores,
+            broker,
+            shard,
+            doorbells,
+            name: unique_name(),
+            queue: None,
+            confirmed: Vec::new(),
+        }
+    }
+
+    fn call(&self, turn_ms: u64) -> ScriptInvocation<'static> {
+        let mut call = self.stores.call(&RELAY, self.shard);
+        call.key(self.stores.keys.outbox(self.shard)).key(self.stores.keys.relay_turn(self.shard));
+        call.arg(&self.name).arg(turn_ms).arg(&self.confirmed);
+        call
+    }
+}
+
+impl Worker for Relay {
+    fn name(&self) -> String {
+        format!("relay {}", self.shard)
+    }
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        let started = Instant::now();
+        // The queue comes first, so that a relay that cannot reach it does not take a turn.
+        let queue = match self.queue.take().filter(Queue::is_open) {
+            Some(queue) => queue,
+            None => self.broker.queue(&self.stores.keys.queue(self.shard)).await?,
+        };
+        let call = self.call(TURN_MS);
+        let queue = self.queue.insert(queue);
+
+        let has_entries = |(ids, _): &(Vec<String>, Vec<Vec<u8>>)| !ids.is_empty();
+        let (ids, entries) = self.stores.run_replicated(self.shard, &call, has_entries).await?;
+        self.confirmed.clear();
+        if ids.is_empty() {
+            return Ok(Progress::Idle);
+        }
+
+        let message = entries.join(&b'\n');
+        if let Err(fault) = queue.publish(&message).await {
+            self.queue = None;
+            self.stores.run::<redis::Value>(self.shard, &self.call(0)).await?;
+            return Err(fault);
+        }
+        self.confirmed = ids;
+        if message.len() < LARGE_MESSAGE_BYTES {
+            sleep_until(started + PACE).await;
+        }
+        Ok(Progress::Busy)
+    }
+
+    async fn rest(&mut self) {
+        let _ = timeout(SWEEP, self.doorbells.0[self.shard.index()].notified()).await;
+    }
+}

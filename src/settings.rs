@@ -1,0 +1,173 @@
+//! Every setting, as a flag and an environment variable alike.
+//!
+//! Values that may hold a secret are taken as they come and checked afterwards, because the
+//! command-line parser would repeat a bad one in its error.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use clap::{Args, ValueEnum};
+use lapin::uri::AMQPUri;
+use secrecy::{ExposeSecret, SecretString};
+use sqlx::ConnectOptions;
+use sqlx::postgres::PgConnectOptions;
+
+use crate::infra::redis::{Redis, RedisUrl};
+use crate::infra::{Keys, Namespace, Stores, postgres};
+use crate::lock::{self, Locks};
+
+/// Longer than Postgres lets a transaction idle; see `infra::postgres`.
+const LOCK_LEASE: Duration = Duration::from_secs(4);
+
+/// A value pasted or read from a file often brings a space or a line end with it.
+pub fn secret(text: &str) -> Result<SecretString, &'static str> {
+    if text.trim().is_empty() { Err("must not be empty") } else { Ok(text.trim().into()) }
+}
+
+#[derive(Args)]
+pub struct Database {
+    /// postgres://user:password@host/database; add ?sslmode=verify-full for TLS
+    #[arg(long, env = "SECKILL_DATABASE_URL", hide_env_values = true, value_parser = secret, value_name = "URL")]
+    database_url: SecretString,
+}
+
+impl Database {
+    pub fn options(&self) -> anyhow::Result<PgConnectOptions> {
+        const FORM: &str =
+            "SECKILL_DATABASE_URL must look like postgres://user:password@host/database";
+        let url = url::Url::parse(self.database_url.expose_secret()).context(FORM)?;
+        ensure!(matches!(url.scheme(), "postgres" | "postgresql"), FORM);
+        let options =
+            PgConnectOptions::from_url(&url).map_err(|error| anyhow!("{FORM}: {error}"))?;
+        Ok(options.application_name("seckill").disable_statement_logging())
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Stores")]
+pub struct StoreSettings {
+    #[command(flatten)]
+    pub database: Database,
+
+    /// Connections to Postgres, at most
+    #[arg(long, env = "SECKILL_DATABASE_CONNECTIONS", default_value_t = 16, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(4..=1000))]
+    database_connections: u32,
+
+    /// redis://host, redis+sentinel://host,host/service or redis+cluster://host,host; rediss for TLS
+    #[arg(long, env = "SECKILL_REDIS_URL", hide_env_values = true, value_parser = secret, value_name = "URL")]
+    redis_url: SecretString,
+
+    /// Redis replicas that must have an order before it is answered
+    #[arg(long, env = "SECKILL_REDIS_REPLICA_ACKS", default_value_t = 0, value_name = "N")]
+    redis_replica_acks: u8,
+
+    /// Starts the names of Redis keys and of queues
+    #[arg(long, env = "SECKILL_NAMESPACE", default_value = "seckill", value_name = "NAME")]
+    namespace: Namespace,
+}
+
+impl StoreSettings {
+    fn redis_url(&self) -> anyhow::Result<RedisUrl> {
+        self.redis_url.expose_secret().parse().map_err(|why| anyhow!("SECKILL_REDIS_URL {why}"))
+    }
+
+    pub fn open(&self) -> anyhow::Result<Stores> {
+        Ok(Stores {
+            db: postgres::pool(self.database.options()?, self.database_connections),
+            redis: Redis::new(&self.redis_url()?)?,
+            keys: Keys::new(&self.namespace),
+            replica_acks: self.redis_replica_acks,
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Servers {
+    #[command(flatten)]
+    pub stores: StoreSettings,
+
+    /// amqp://user:password@host/vhost; amqps for TLS
+    #[arg(long, env = "SECKILL_AMQP_URL", hide_env_values = true, value_parser = secret, value_name = "URL")]
+    amqp_url: SecretString,
+}
+
+impl Servers {
+    pub fn amqp_uri(&self) -> anyhow::Result<AMQPUri> {
+        // The parser's own errors repeat the URL.
+        let uri = self.amqp_url.expose_secret().parse::<AMQPUri>().ok();
+        let mut uri =
+            uri.context("SECKILL_AMQP_URL must look like amqp://user:password@host/vhost")?;
+        // By the specification a bare trailing slash names the empty vhost, which nobody means.
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".into();
+        }
+        Ok(uri)
+    }
+
+    pub fn locks(&self) -> anyhow::Result<Locks> {
+        let prefix = Keys::new(&self.stores.namespace).namespace().to_owned();
+        let options = lock::Options { prefix, lease: LOCK_LEASE, ..Default::default() };
+        Ok(Locks::new(&[self.stores.redis_url()?], options)?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Role {
+    /// Answers requests, and relays orders to RabbitMQ
+    Api,
+    /// Does the background steps, and answers only health checks
+    Worker,
+    /// Both
+    All,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Buyers and operators")]
+pub struct Access {
+    /// The operators' key, with every permission
+    #[arg(long, env = "SECKILL_ADMIN_KEY", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
+    pub admin_key: SecretString,
+
+    /// The secret with which the shop signs buyers' HS256 tokens
+    #[arg(long, env = "SECKILL_JWT_SECRET", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
+    pub jwt_secret: SecretString,
+
+    /// The claim that names the buyer
+    #[arg(long, env = "SECKILL_JWT_USER_CLAIM", default_value = "sub", value_name = "CLAIM")]
+    pub jwt_user_claim: String,
+}
+
+#[derive(Args)]
+pub struct Settings {
+    /// The address to serve HTTP on
+    #[arg(long, env = "SECKILL_LISTEN", default_value = "127.0.0.1:8080", value_name = "IP:PORT")]
+    pub listen: SocketAddr,
+
+    #[arg(long, env = "SECKILL_ROLE", default_value = "all")]
+    pub role: Role,
+
+    /// Sent with every answer, as Seckill-Instance [default: random]
+    #[arg(long, env = "SECKILL_INSTANCE_NAME", value_name = "NAME")]
+    pub instance_name: Option<axum::http::HeaderValue>,
+
+    /// Leave migrations to `seckill migrate`
+    #[arg(long, env = "SECKILL_NO_MIGRATE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_migrate: bool,
+
+    /// After SIGTERM, keep serving this long while /readyz fails, for a balancer to notice
+    #[arg(long, env = "SECKILL_DRAIN_SECONDS", default_value_t = 1, value_name = "SECONDS")]
+    pub drain_seconds: u16,
+
+    /// Unstored orders in one of the 16 shards, past which its buyers get 503
+    #[arg(long, env = "SECKILL_MAX_BACKLOG", default_value_t = 500_000, value_name = "ORDERS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_backlog: u64,
+
+    #[command(flatten)]
+    pub servers: Servers,
+
+    #[command(flatten)]
+    pub access: Access,
+}

@@ -1,0 +1,146 @@
+//! A voucher's state in Redis: reading it, closing it and opening it. Its layout is described in
+//! `lua/sale/prelude.lua`.
+
+use redis::{ScriptInvocation, Value};
+
+use super::Row;
+use crate::domain::{Amount, Shard, Tick, Time, VoucherId};
+use crate::infra::{Fault, Stores, sale_script, unique_name};
+
+sale_script!(INSPECT, "inspect.lua");
+sale_script!(CLOSE, "close.lua");
+sale_script!(OPEN, "open.lua");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    Open,
+    /// Waiting for its rebuild.
+    Closed,
+    /// Absent, or at odds with itself.
+    Missing,
+}
+
+/// How far a gate has got. It only ever rises, unless Redis loses data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub generation: i64,
+    pub seq: i64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Gate {
+    pub state: State,
+    pub position: Position,
+    pub taken: i64,
+    pub last_order: Tick,
+    pub version: i64,
+    pub stock: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub now: Time,
+    /// The shard's orders that are accepted and not yet stored.
+    pub backlog: i64,
+    pub stored_through: Tick,
+    pub outbox_entries: i64,
+    pub gates: Vec<Gate>,
+}
+
+/// What a buyer's entry says: which order they hold, and at what price.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub tick: Tick,
+    pub price: Amount,
+}
+
+impl Holding {
+    pub fn decode(entry: &[u8]) -> Option<Self> {
+        let (tick, price) = str::from_utf8(entry).ok()?.split_once(':')?;
+        Some(Self { tick: tick.parse().ok()?, price: price.parse::<i64>().ok()?.try_into().ok()? })
+    }
+
+    pub fn encode(self) -> String {
+        format!("{}:{}", self.tick, self.price.minor_units())
+    }
+}
+
+/// Reads a shard, and the gates of some of its vouchers, at one instant.
+pub async fn inspect(
+    stores: &Stores,
+    shard: Shard,
+    ids: &[VoucherId],
+) -> Result<Inspection, Fault> {
+    let mut call = stores.call(&INSPECT, shard);
+    call.key(stores.keys.outbox(shard));
+    for &id in ids {
+        call.key(stores.keys.gate(id)).key(stores.keys.buyers(id));
+    }
+    let (now, backlog, stored_through, outbox_entries, gates): (_, _, _, _, Vec<Value>) =
+        stores.run(shard, &call).await?;
+    let gate = |reply| {
+        let (state, generation, seq, taken, last_order, version, stock): (
+            String,
+            _,
+            _,
+            _,
+            _,
+            _,
+            _,
+        ) = redis::from_redis_value(reply)?;
+        let (state, position) =
+            (state.parse().unwrap_or(State::Missing), Position { generation, seq });
+        Ok(Gate { state, position, taken, last_order: Tick(last_order), version, stock })
+    };
+    Ok(Inspection {
+        now: Stores::time_from(now)?,
+        backlog,
+        stored_through: Tick(stored_through),
+        outbox_entries,
+        gates: gates.into_iter().map(gate).collect::<Result<_, Fault>>()?,
+    })
+}
+
+/// Stops the sale and asks for a rebuild, unless the gate is open in another generation than the
+/// one that was found wrong. Tells whether this call closed it.
+pub async fn close(stores: &Stores, id: VoucherId, wrong_generation: i64) -> Result<bool, Fault> {
+    let mut call = stores.call(&CLOSE, id.shard());
+    call.key(stores.keys.outbox(id.shard())).key(stores.keys.gate(id)).key(stores.keys.buyers(id));
+    call.arg(id.0).arg(wrong_generation).arg(unique_name());
+    stores.run(id.shard(), &call).await
+}
+
+/// What a rebuild has prepared. A new voucher has none of it.
+#[derive(Default)]
+pub(super) struct Staged<'a> {
+    pub ticket: &'a str,
+    pub buyers: usize,
+    pub highest_tick: Tick,
+}
+
+/// Only whoever made Postgres issue `row.generation` may call this, and only once.
+pub(super) async fn open(stores: &Stores, row: &Row, staged: Staged<'_>) -> Result<bool, Fault> {
+    let (keys, shard) = (&stores.keys, row.id.shard());
+    let mut call = stores.call(&OPEN, shard);
+    call.key(keys.gate(row.id)).key(keys.buyers(row.id));
+    call.key(keys.staged_buyers(row.id, row.generation));
+    call.arg(staged.ticket).arg(row.generation).arg(staged.buyers).arg(staged.highest_tick.0);
+    push_terms(&mut call, row);
+    stores.run_replicated(shard, &call, |&opened| opened).await
+}
+
+pub(super) fn push_terms(call: &mut ScriptInvocation<'_>, row: &Row) {
+    fn or_empty(value: Option<impl ToString>) -> String {
+        value.map(|value| value.to_string()).unwrap_or_default()
+    }
+    let terms = &row.terms;
+    call.arg(row.version)
+        .arg(("stock", terms.stock))
+        .arg(("price", terms.price.minor_units()))
+        .arg(("currency", or_empty(terms.currency.as_ref())))
+        .arg(("starts", terms.starts_at.timestamp_millis()))
+        .arg(("ends", or_empty(terms.ends_at.map(|end| end.timestamp_millis()))))
+        .arg(("pay_within", or_empty(terms.pay_within_seconds)))
+        .arg(("paused", terms.paused));
+}

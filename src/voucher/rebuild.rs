@@ -1,0 +1,103 @@
+//! Fills a closed gate from Postgres, and opens it in a new generation.
+//!
+//! It runs in the shard's consumer, under the shard's lock, when the marker that `close.lua` sent
+//! arrives: every order that the old gate accepted is stored by then. Nothing changes for buyers
+//! until the last call, so an interrupted rebuild is harmless, and the marker comes again.
+
+use sqlx::PgPool;
+
+use super::gate::{self, Holding, Staged};
+use super::{Row, with_columns};
+use crate::domain::{Amount, OrderId, UserId, VoucherId};
+use crate::infra::postgres::{begin_fenced, timely};
+use crate::infra::{Fault, Stores, sale_script};
+
+sale_script!(LOAD, "load.lua");
+
+/// Keeps each script to a few milliseconds, and below the limit of Lua's `unpack`.
+const CHUNK: i64 = 2000;
+
+pub struct LiveOrder {
+    pub id: OrderId,
+    pub user: UserId,
+    pub holding: Holding,
+}
+
+/// A voucher's live orders after a given one, a chunk at a time. None means that there are no more.
+pub async fn live_orders(
+    db: &PgPool,
+    voucher: VoucherId,
+    after: OrderId,
+) -> Result<Vec<LiveOrder>, Fault> {
+    let query = sqlx::query_as(
+        "SELECT id, user_id, price FROM orders
+         WHERE voucher_id = $1 AND id > $2 AND is_live(status) ORDER BY id LIMIT $3",
+    );
+    let rows: Vec<(OrderId, UserId, Amount)> =
+        timely(query.bind(voucher).bind(after).bind(CHUNK).fetch_all(db)).await?;
+    let order = |(id, user, price): (OrderId, _, _)| LiveOrder {
+        id,
+        user,
+        holding: Holding { tick: id.tick(), price },
+    };
+    Ok(rows.into_iter().map(order).collect())
+}
+
+pub async fn run(stores: &Stores, id: VoucherId, ticket: &str, token: u64) -> Result<(), Fault> {
+    // Staging nothing only checks the ticket: this may be a marker that has had its rebuild.
+    if !stage(stores, id, 0, ticket, &[]).await? {
+        return Ok(());
+    }
+    let Some((row, highest)) = timely(next_generation(&stores.db, id, token)).await? else {
+        return Ok(());
+    };
+
+    // An order that dies meanwhile is released after the gate opens, which puts that right.
+    let (mut after, mut buyers) = (OrderId::default(), 0);
+    while let chunk @ [.., last] = &*live_orders(&stores.db, id, after).await? {
+        if !stage(stores, id, row.generation, ticket, chunk).await? {
+            return Ok(());
+        }
+        (after, buyers) = (last.id, buyers + chunk.len());
+    }
+
+    if gate::open(stores, &row, Staged { ticket, buyers, highest_tick: highest.tick() }).await? {
+        tracing::info!(voucher = %id, generation = row.generation, buyers, "gate rebuilt");
+    }
+    Ok(())
+}
+
+async fn next_generation(
+    db: &PgPool,
+    id: VoucherId,
+    token: u64,
+) -> Result<Option<(Row, OrderId)>, Fault> {
+    let mut transaction = begin_fenced(db, id.shard(), token).await?;
+    let advance = with_columns!(
+        "UPDATE vouchers
+         SET generation = generation + 1, stored_seq = 0, needs_rebuild = false, archived = false
+         WHERE id = $1 RETURNING",
+        ""
+    );
+    let row: Option<Row> =
+        sqlx::query_as(advance).bind(id).fetch_optional(&mut *transaction).await?;
+    let highest = sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM orders");
+    let highest = highest.fetch_one(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(row.map(|row| (row, highest)))
+}
+
+async fn stage(
+    stores: &Stores,
+    id: VoucherId,
+    generation: i64,
+    ticket: &str,
+    orders: &[LiveOrder],
+) -> Result<bool, Fault> {
+    let mut call = stores.call(&LOAD, id.shard());
+    call.key(stores.keys.gate(id)).key(stores.keys.staged_buyers(id, generation)).arg(ticket);
+    for order in orders {
+        call.arg(order.user.as_str()).arg(order.holding.encode());
+    }
+    stores.run(id.shard(), &call).await
+}
