@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# `provide PROGRAM...` makes programs available to the script that sources this file. It uses what
+# is on the PATH, else conda-forge, else apt, and else says what to install.
+
+tools="${XDG_CACHE_HOME:-$HOME/.cache}/seckill"
+PATH="$PATH:/usr/local/sbin:/usr/sbin"
+
+# The conda-forge package and the Debian package for a program; `-` where there is none.
+packages_for() {
+    case "$1" in
+        postgres) echo postgresql postgresql ;;
+        k6 | biome) echo "$1" - ;;
+        luacheck) echo - lua-check ;;
+        promtool) echo - prometheus ;;
+        chromedriver) echo - chromium-driver ;;
+        *) echo "$1" "$1" ;;
+    esac
+}
+
+have() {
+    command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
+}
+
+from_conda() {
+    local package=$1 installer
+    [[ $package != - ]] || return 1
+    if [[ ! -e $tools/$package/.complete ]]; then
+        installer=$(command -v micromamba mamba conda | head -n 1) || true
+        [[ -n $installer ]] || return 1
+        echo "Installing $package from conda-forge into $tools" >&2
+        rm -rf "${tools:?}/$package"
+        "$installer" create --yes --quiet --prefix "$tools/$package" \
+            --override-channels --channel conda-forge "$package" >&2 || return 1
+        touch "$tools/$package/.complete"
+    fi
+    PATH="$PATH:$tools/$package/bin"
+}
+
+from_apt() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get --yes --quiet=2)
+    command -v apt-get >/dev/null || return 1
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || return 1
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing $* with apt" >&2
+    "${apt[@]}" update >&2 && "${apt[@]}" install --no-install-recommends "$@" >&2
+}
+
+provide() {
+    local program conda debian missing=() conda_packages=() debian_packages=()
+    for program in "$@"; do
+        read -r conda debian <<<"$(packages_for "$program")"
+        have "$program" || from_conda "$conda" || {
+            missing+=("$program")
+            [[ $conda == - ]] || conda_packages+=("$conda")
+            [[ $debian == - ]] || debian_packages+=("$debian")
+        }
+    done
+    ((${#debian_packages[@]} == 0)) || from_apt "${debian_packages[@]}" || true
+
+    for program in ${missing[@]+"${missing[@]}"}; do
+        have "$program" && continue
+        {
+            echo "Could not install $program. Put these on the PATH, and try again: ${missing[*]}"
+            ((${#conda_packages[@]} == 0)) ||
+                echo "  micromamba create -n seckill -c conda-forge ${conda_packages[*]}"
+            ((${#debian_packages[@]} == 0)) || echo "  sudo apt-get install ${debian_packages[*]}"
+        } >&2
+        exit 1
+    done
+    export PATH
+}
+
+provide_servers() {
+    have cargo || {
+        echo "Rust is not installed. Get it from https://rustup.rs, and try again." >&2
+        exit 1
+    }
+    provide redis-server rabbitmq-server postgres nginx
+}

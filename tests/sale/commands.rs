@@ -1,0 +1,144 @@
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::support::*;
+
+pub fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
+}
+
+#[tokio::test]
+async fn the_audit_tells_sound_from_broken_from_unknown() {
+    let mut app = TestApp::start().await;
+    let voucher = app.voucher(5).await;
+    for token in text(&app.run(&["token", "--count", "3"]).await.stdout).lines() {
+        app.request(0, &format!("POST /vouchers/{voucher}/orders"))
+            .bearer_auth(token)
+            .outcome()
+            .await
+            .is(202);
+    }
+    let sound = app.run(&["audit", "--json", "--wait", "60"]).await;
+    let report: Value = serde_json::from_slice(&sound.stdout).unwrap();
+    assert_eq!((sound.status.code(), &report["vouchers"][0]["buyers"]), (Some(0), &json!(3)));
+    let over_http =
+        app.as_operator(1, &format!("GET /admin/vouchers/{voucher}/audit")).outcome().await;
+    assert_eq!(over_http.is(200).body, report["vouchers"][0]);
+
+    app.restart_with("ROLE", "api").await;
+    app.buy(0, voucher, "queued").outcome().await.is(202);
+    assert_eq!(app.run(&["audit", "--wait", "0"]).await.status.code(), Some(2));
+    app.restart_with("ROLE", "all").await;
+    app.settle().await;
+
+    app.kill_instances();
+    let buyers = app.stores.keys.buyers(voucher);
+    let held: String = app.ask_redis(&["HGET", &buyers, "user-1"]).await;
+    app.ask_redis::<()>(&["HSET", &buyers, "user-1", "1:1"]).await;
+    let broken = app.run(&["audit"]).await;
+    assert_eq!(broken.status.code(), Some(1));
+    assert!(text(&broken.stdout).contains("does not know a live order's buyer"));
+    app.ask_redis::<()>(&["HSET", &buyers, "user-1", &held]).await;
+
+    app.redis.nodes[0].process.kill();
+    assert_eq!(app.run(&["audit"]).await.status.code(), Some(2));
+    app.redis.start().await.unwrap();
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_bad_setting_is_named_and_its_secret_is_not() {
+    let app = TestApp::builder().instances(1).start().await;
+    let wrong_password = app.env["DATABASE_URL"].replace('@', "hunter2@");
+    let taken = app.instances[0].url.replace("http://", "");
+    for (flag, value, cause) in [
+        ("--database-url", "mysql://u:hunter2@127.0.0.1/db", "SECKILL_DATABASE_URL"),
+        ("--database-url", &wrong_password, "password authentication failed"),
+        ("--redis-url", "redis://:hunter2@127.0.0.1:port", "SECKILL_REDIS_URL"),
+        ("--amqp-url", "http://u:hunter2@127.0.0.1", "SECKILL_AMQP_URL"),
+        ("--admin-key", " ", "must not be empty"),
+        ("--namespace", "a{b}", "letters, digits"),
+        ("--listen", &taken, "could not listen"),
+    ] {
+        let any_port = if flag == "--listen" { "--role=all" } else { "--listen=127.0.0.1:0" };
+        let output = app.run(&["serve", any_port, flag, value]).await;
+        let error = text(&output.stderr);
+        assert!(
+            !output.status.success() && error.contains(cause) && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+    assert!(
+        !text(&app.run(&["serve", "--help"]).await.stdout).contains(&app.credentials.admin_key)
+    );
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn migrating_can_be_left_to_its_own_command() {
+    let mut app = TestApp::builder().set("NO_MIGRATE", "1").lay_out().await;
+    let refusal = app.instances[0].process.start().await.unwrap_err().to_string();
+    assert!(refusal.contains("run `seckill migrate`"), "{refusal}");
+    assert!(app.run(&["migrate"]).await.status.success());
+    app.start_instances().await;
+    app.order(app.voucher(1).await, "ann").await;
+    app.finish().await;
+}
+
+/// The processes that carry this mark in their environment, or work in this folder.
+fn processes_of(folder: &Path) -> Vec<String> {
+    let mark = folder.to_str().unwrap();
+    let belongs = |process: &std::fs::DirEntry| {
+        let environment = std::fs::read(process.path().join("environ")).unwrap_or_default();
+        String::from_utf8_lossy(&environment).contains(mark)
+            || std::fs::read_link(process.path().join("cwd"))
+                .is_ok_and(|cwd| cwd.starts_with(folder))
+    };
+    let name =
+        |process: std::fs::DirEntry| std::fs::read_to_string(process.path().join("comm")).ok();
+    std::fs::read_dir("/proc").unwrap().flatten().filter(belongs).filter_map(name).collect()
+}
+
+#[tokio::test]
+async fn dev_sells_keeps_its_data_and_leaves_no_process() {
+    let folder = scratch();
+    let (dir, screen) = (folder.path().join("a stack"), folder.path().join("screen"));
+    let port = [0; 3].map(|_| seckill::stack::free_port().unwrap());
+    let port = port[0].to_string();
+    let http = seckill::stack::http_client().unwrap();
+
+    for (signal, status) in [(Signal::SIGINT, 201), (Signal::SIGKILL, 200)] {
+        let mut dev = Command::new(SECKILL);
+        dev.args(["dev", "--port", &port]).env("SECKILL_DEV_DIR", &dir).stdin(Stdio::null());
+        let mut dev = tokio::process::Command::from(dev);
+        let mut dev =
+            dev.stdout(std::fs::File::create(&screen).unwrap()).kill_on_drop(true).spawn().unwrap();
+        let curl = until(async || {
+            assert!(dev.try_wait().unwrap().is_none());
+            let screen = std::fs::read_to_string(&screen)?;
+            screen
+                .lines()
+                .find(|line| line.contains("curl"))
+                .map(str::to_owned)
+                .ok_or(anyhow::anyhow!(screen))
+        })
+        .await;
+        let url = curl.split(' ').find(|word| word.starts_with("http")).unwrap();
+        let token = curl.rsplit(' ').next().unwrap().trim_end_matches('\'');
+        http.post(url).bearer_auth(token).header("Prefer", "wait=10").outcome().await.is(status);
+        let env = std::fs::read_to_string(dir.join("env")).unwrap();
+        assert!(env.starts_with(&format!("SECKILL_URL=http://127.0.0.1:{port}\n")));
+        assert!(processes_of(folder.path()).len() > 6);
+
+        kill(Pid::from_raw(dev.id().unwrap().cast_signed()), signal).unwrap();
+        assert_eq!(dev.wait().await.unwrap().success(), signal == Signal::SIGINT);
+        until(async || {
+            ensure!(processes_of(folder.path()).is_empty(), "{:?}", processes_of(folder.path()));
+            Ok(())
+        })
+        .await;
+    }
+}

@@ -1,0 +1,273 @@
+use std::process::Output;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use seckill::audit::audit_all;
+use seckill::domain::VoucherId;
+use seckill::infra::broker::{Broker, Queue};
+use seckill::infra::redis::Redis;
+use seckill::infra::{Keys, Stores, postgres};
+use seckill::stack::proxy::Proxy;
+use seckill::stack::{
+    self, Credentials, Env, Home, Instance, Postgres, Process, RedisGroup, Topology,
+};
+use tempfile::TempDir;
+
+use super::shared::shared;
+use super::{Link, ensure, scratch, until};
+
+pub const SECKILL: &str = env!("CARGO_BIN_EXE_seckill");
+
+pub struct Builder {
+    instances: u16,
+    redis_program: &'static str,
+    topology: Topology,
+    own_postgres: bool,
+    proxied: bool,
+    env: Env,
+}
+
+/// Instances with a Redis, a database and queues to themselves. It must be ended by `finish`.
+pub struct TestApp {
+    pub instances: Vec<Instance>,
+    pub nginx: Option<Process>,
+    pub redis: RedisGroup,
+    pub postgres: Option<Postgres>,
+    /// For each instance, if the app is `proxied`.
+    pub links: Vec<Links>,
+    pub stores: Stores,
+    pub credentials: Credentials,
+    pub env: Env,
+    pub http: reqwest::Client,
+    pub home: Home,
+    finished: bool,
+    _folder: TempDir,
+}
+
+pub struct Links {
+    pub redis: Proxy,
+    pub rabbitmq: Proxy,
+    pub postgres: Proxy,
+}
+
+impl Builder {
+    pub fn instances(self, instances: u16) -> Self {
+        Self { instances, ..self }
+    }
+
+    pub fn own_postgres(self) -> Self {
+        Self { own_postgres: true, ..self }
+    }
+
+    pub fn proxied(self) -> Self {
+        Self { proxied: true, ..self }
+    }
+
+    pub fn set(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.env.insert(name, value.to_string());
+        self
+    }
+
+    pub async fn start(self) -> TestApp {
+        let mut app = self.lay_out().await;
+        app.start_instances().await;
+        app
+    }
+
+    /// Starts everything but the instances.
+    pub async fn lay_out(self) -> TestApp {
+        let (shared, folder) = (shared().await, scratch());
+        let mut home = Home::open(folder.path()).unwrap();
+        let mut redis = RedisGroup::lay_out(&mut home, self.redis_program, self.topology).unwrap();
+        redis.start().await.unwrap();
+        let mut postgres = self.own_postgres.then(|| Postgres::lay_out(&mut home).unwrap());
+        let database_url = match &mut postgres {
+            Some(own) => own.process.start().await.map(|()| own.url("postgres")).unwrap(),
+            None => shared.new_database().await,
+        };
+
+        let credentials = Credentials::of(&mut home).unwrap();
+        let mut env = credentials.env();
+        env.extend([
+            ("DATABASE_URL", database_url.clone()),
+            ("REDIS_URL", redis.url.clone()),
+            ("AMQP_URL", shared.rabbitmq.url.clone()),
+            ("NAMESPACE", shared.namespace().await),
+            ("DRAIN_SECONDS", "0".into()),
+        ]);
+        let stores = Stores {
+            db: postgres::pool(database_url.parse().unwrap(), 8),
+            redis: Redis::new(&redis.url.parse().unwrap()).unwrap(),
+            keys: Keys::new(&env["NAMESPACE"].parse().unwrap()),
+            replica_acks: 0,
+        };
+        env.extend(self.env);
+
+        let (mut instances, mut links) = (Vec::new(), Vec::new());
+        for number in 1..=self.instances {
+            let port = stack::free_port().unwrap();
+            let mut instance =
+                Instance::lay_out(&home, SECKILL.as_ref(), number, port, &env).unwrap();
+            if self.proxied {
+                let mut reroute = async |setting| {
+                    let proxy = Proxy::to(&env[setting]).await.unwrap();
+                    instance.set(setting, &proxy.url);
+                    proxy
+                };
+                let (redis, rabbitmq) = (reroute("REDIS_URL").await, reroute("AMQP_URL").await);
+                links.push(Links { redis, rabbitmq, postgres: reroute("DATABASE_URL").await });
+            }
+            instances.push(instance);
+        }
+        let (http, nginx, finished) = (stack::http_client().unwrap(), None, false);
+        TestApp {
+            instances,
+            nginx,
+            redis,
+            postgres,
+            links,
+            stores,
+            credentials,
+            env,
+            http,
+            home,
+            finished,
+            _folder: folder,
+        }
+    }
+}
+
+impl TestApp {
+    pub fn builder() -> Builder {
+        Builder {
+            instances: 2,
+            redis_program: "redis-server",
+            topology: Topology::Standalone,
+            own_postgres: false,
+            proxied: false,
+            env: Env::new(),
+        }
+    }
+
+    pub async fn start() -> Self {
+        Self::builder().start().await
+    }
+
+    /// Starts those that are not running.
+    pub async fn start_instances(&mut self) {
+        try_join_all(self.instances.iter_mut().map(|instance| instance.process.start()))
+            .await
+            .unwrap();
+    }
+
+    pub fn kill_instances(&mut self) {
+        self.instances.iter_mut().for_each(|instance| instance.process.kill());
+    }
+
+    pub async fn restart_with(&mut self, setting: &str, value: &str) {
+        self.kill_instances();
+        self.instances.iter_mut().for_each(|instance| _ = instance.set(setting, value));
+        self.start_instances().await;
+    }
+
+    /// Puts nginx in front, and returns its URL.
+    pub async fn start_nginx(&mut self, site: &str) -> String {
+        let ports: Vec<_> = self.instances.iter().map(|instance| instance.port).collect();
+        let port = stack::free_port().unwrap();
+        let nginx = stack::nginx::lay_out(&self.home, port, &ports, site).unwrap();
+        self.nginx.insert(nginx).start().await.unwrap();
+        format!("http://127.0.0.1:{port}")
+    }
+
+    /// Sets one link of every instance.
+    pub fn set_links(&self, which: impl Fn(&Links) -> &Proxy, link: Link) {
+        self.links.iter().for_each(|links| which(links).set(link));
+    }
+
+    pub async fn queue_of(&self, voucher: VoucherId) -> Queue {
+        let broker = Broker::new(&shared().await.rabbitmq.url.parse().unwrap(), "tests");
+        broker.queue(&self.stores.keys.queue(voucher.shard())).await.unwrap()
+    }
+
+    /// Sends a command to the primary that holds its first key.
+    pub async fn ask_redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
+        let key = command.get(1).unwrap_or(&"");
+        self.stores.redis.send(key, redis::Cmd::new().arg(command)).await.unwrap()
+    }
+
+    pub async fn count(&self, query: &'static str) -> i64 {
+        sqlx::query_scalar(query).fetch_one(&self.stores.db).await.unwrap()
+    }
+
+    pub async fn sql(&self, statement: &str) -> sqlx::Result<()> {
+        sqlx::raw_sql(sqlx::AssertSqlSafe(statement)).execute(&self.stores.db).await.map(drop)
+    }
+
+    /// Runs the binary with this app's settings.
+    pub async fn run(&self, args: &[&str]) -> Output {
+        let mut command = tokio::process::Command::new(SECKILL);
+        command.envs(self.env.iter().map(|(name, value)| (format!("SECKILL_{name}"), value)));
+        command
+            .env("SECKILL_URL", &self.instances[0].url)
+            .args(args)
+            .kill_on_drop(true)
+            .output()
+            .await
+            .unwrap()
+    }
+
+    pub fn logs(&self) -> String {
+        let read = |instance: &Instance| std::fs::read_to_string(instance.process.log()).unwrap();
+        self.instances.iter().map(read).collect()
+    }
+
+    /// Waits until nothing is left undone, and the promises hold.
+    pub async fn settle(&self) {
+        until(async || {
+            let audit = audit_all(&self.stores, Duration::ZERO).await?;
+            ensure!(audit.ok, "{audit:#?}");
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Ends a test in which Redis lost nothing, so that healing may not have hidden a fault.
+    pub async fn finish(self) {
+        self.settle().await;
+        assert_eq!(
+            self.count("SELECT count(*) FROM vouchers WHERE generation > 1").await,
+            0,
+            "rebuilt"
+        );
+        assert_eq!(self.count("SELECT count(*) FROM parked_messages").await, 0, "parked");
+        self.finish_healed().await;
+    }
+
+    pub async fn finish_healed(mut self) {
+        self.settle().await;
+        let logs = self.logs();
+        assert!(!logs.contains("panicked"));
+        let memory = std::fs::read(self.home.path().join("stack.json")).unwrap();
+        let memory: serde_json::Value = serde_json::from_slice(&memory).unwrap();
+        for secret in memory["secrets"].as_object().unwrap().values() {
+            assert!(!logs.contains(secret.as_str().unwrap()), "a secret was logged");
+        }
+        self.kill_instances();
+        self.links.clear();
+        self.stores.db.close().await;
+        shared().await.give_back(self.stores.keys.namespace().to_owned());
+        self.finished = true;
+    }
+}
+
+impl Drop for TestApp {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.instances
+                .iter()
+                .for_each(|instance| eprintln!("{}", instance.process.end_of_log()));
+        } else {
+            assert!(self.finished, "the test did not call `finish`");
+        }
+    }
+}

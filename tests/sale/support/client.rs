@@ -1,0 +1,215 @@
+//! Requests, as buyers and operators make them. `via` picks an instance, modulo their number.
+
+use std::collections::BTreeSet;
+
+use futures_util::{StreamExt, stream};
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder};
+use seckill::domain::VoucherId;
+
+use super::{TestApp, Value, ensure, json, until};
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    /// 0 if the connection failed.
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    pub body: Value,
+}
+
+impl Answer {
+    #[track_caller]
+    pub fn is(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{}", self.text);
+        self
+    }
+
+    #[track_caller]
+    pub fn problem(self, status: u16, code: &str) -> Self {
+        assert_eq!(
+            (self.status, self.body["code"].as_str()),
+            (status, Some(code)),
+            "{}",
+            self.text
+        );
+        assert_eq!(self.header("content-type"), "application/problem+json");
+        assert_eq!(self.body["status"], status);
+        let invites_retry = matches!(status, 429 | 503) || code == "not_started";
+        assert_eq!(self.headers.contains_key("retry-after"), invites_retry);
+        self
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn id(&self) -> String {
+        self.body["id"].as_str().unwrap_or_else(|| panic!("no id in {}", self.text)).to_owned()
+    }
+
+    pub fn has_order(&self) -> bool {
+        (200..=202).contains(&self.status)
+    }
+
+    pub fn is_final(&self) -> bool {
+        !matches!(self.status, 0 | 429 | 503)
+    }
+}
+
+pub trait Send {
+    async fn answer(self) -> Answer;
+
+    /// Asks again while the outcome is unknown, as a good client does.
+    async fn outcome(self) -> Answer;
+}
+
+impl Send for RequestBuilder {
+    async fn answer(self) -> Answer {
+        let exchange = async {
+            let response = self.send().await?;
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            reqwest::Result::Ok((status, headers, response.text().await?))
+        };
+        let (status, headers, text) =
+            exchange.await.unwrap_or_else(|error| (0, HeaderMap::new(), format!("{error:?}")));
+        Answer { status, headers, body: serde_json::from_str(&text).unwrap_or_default(), text }
+    }
+
+    async fn outcome(self) -> Answer {
+        until(async || {
+            let answer = self.try_clone().unwrap().answer().await;
+            ensure!(answer.is_final(), "{}", answer.text);
+            Ok(answer)
+        })
+        .await
+    }
+}
+
+pub fn users(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| format!("user-{number}")).collect()
+}
+
+impl TestApp {
+    /// `route` is a method and a path under /api/v1, such as `GET /vouchers`.
+    pub fn request(&self, via: usize, route: &str) -> RequestBuilder {
+        let (method, path) = route.split_once(' ').unwrap();
+        let instance = &self.instances[via % self.instances.len()];
+        self.http
+            .request(method.parse::<Method>().unwrap(), format!("{}/api/v1{path}", instance.url))
+    }
+
+    pub fn as_user(&self, via: usize, user: &str, route: &str) -> RequestBuilder {
+        self.request(via, route).bearer_auth(self.credentials.token(user).unwrap())
+    }
+
+    pub fn as_operator(&self, via: usize, route: &str) -> RequestBuilder {
+        self.request(via, route).bearer_auth(&self.credentials.admin_key)
+    }
+
+    pub async fn voucher(&self, stock: usize) -> VoucherId {
+        self.voucher_with(json!({ "stock": stock })).await
+    }
+
+    pub async fn voucher_with(&self, more: Value) -> VoucherId {
+        let mut terms = json!({"title": "Hotpot", "stock": 10, "price": 8000, "currency": "CNY"});
+        terms.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let create = self.as_operator(0, "POST /admin/vouchers");
+        let create = create.header("Idempotency-Key", seckill::infra::unique_name()).json(&terms);
+        create.outcome().await.is(201).id().parse().unwrap()
+    }
+
+    pub fn buy(&self, via: usize, voucher: VoucherId, user: &str) -> RequestBuilder {
+        self.as_user(via, user, &format!("POST /vouchers/{voucher}/orders"))
+    }
+
+    /// Wins an order, and returns it once it is stored.
+    pub async fn order(&self, voucher: VoucherId, user: &str) -> Answer {
+        until(async || {
+            let answer = self.buy(0, voucher, user).header("Prefer", "wait=10").outcome().await;
+            assert!(answer.has_order(), "{}", answer.text);
+            ensure!(answer.body["status"] != "queued");
+            Ok(answer)
+        })
+        .await
+    }
+
+    /// Everyone buys at once, spread over the instances. The answers are in the users' order.
+    pub async fn rush(&self, voucher: VoucherId, users: &[String]) -> Vec<Answer> {
+        let buy = |(via, user): (usize, &String)| self.buy(via, voucher, user).outcome();
+        stream::iter(users.iter().enumerate()).map(buy).buffered(200).collect().await
+    }
+
+    pub async fn stored_ids(&self, voucher: VoucherId) -> BTreeSet<String> {
+        let query = sqlx::query_scalar(
+            "SELECT id::text FROM orders WHERE voucher_id = $1 AND is_live(status)",
+        );
+        query.bind(voucher).fetch_all(&self.stores.db).await.unwrap().into_iter().collect()
+    }
+
+    /// The orders in Postgres are exactly those in these answers. Returns how many.
+    pub async fn assert_stored(&self, voucher: VoucherId, answers: &[Answer]) -> usize {
+        self.settle().await;
+        let given: BTreeSet<_> =
+            answers.iter().filter(|answer| answer.has_order()).map(Answer::id).collect();
+        let stored = self.stored_ids(voucher).await;
+        let differing: Vec<_> = given.symmetric_difference(&stored).take(5).collect();
+        assert!(
+            differing.is_empty(),
+            "{} given, {} stored: {differing:?}",
+            given.len(),
+            stored.len()
+        );
+        given.len()
+    }
+
+    pub async fn until_remaining(&self, voucher: VoucherId, units: usize) {
+        for via in 0..self.instances.len() {
+            until(async || {
+                let shown = self.request(via, &format!("GET /vouchers/{voucher}")).answer().await;
+                ensure!(shown.body["remaining"] == units, "{}", shown.text);
+                Ok(())
+            })
+            .await;
+        }
+    }
+
+    /// Returns once Redis has accepted this many orders for the voucher.
+    pub async fn until_accepted(stores: &seckill::infra::Stores, voucher: VoucherId, orders: u64) {
+        let key = stores.keys.buyers(voucher);
+        until(async || {
+            ensure!(stores.redis.send::<u64>(&key, redis::cmd("HLEN").arg(&key)).await? >= orders);
+            Ok(())
+        })
+        .await;
+    }
+
+    /// A rush that runs by itself, so that the test can break things meanwhile. Buyers who get no
+    /// clear answer ask the next instance.
+    pub fn crowd(
+        &self,
+        voucher: VoucherId,
+        users: Vec<String>,
+    ) -> tokio::task::JoinHandle<Vec<Answer>> {
+        let urls: Vec<_> = (self.instances.iter())
+            .map(|instance| format!("{}/api/v1/vouchers/{voucher}/orders", instance.url))
+            .collect();
+        let (http, credentials) = (self.http.clone(), self.credentials.clone());
+        let buy = move |(first, user): (usize, String)| {
+            let (http, urls, token) =
+                (http.clone(), urls.clone(), credentials.token(&user).unwrap());
+            async move {
+                for via in (first..).take(2000) {
+                    let answer =
+                        http.post(&urls[via % urls.len()]).bearer_auth(&token).answer().await;
+                    if answer.is_final() {
+                        return answer;
+                    }
+                    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                }
+                panic!("{user} never got an answer");
+            }
+        };
+        tokio::spawn(stream::iter(users.into_iter().enumerate()).map(buy).buffered(64).collect())
+    }
+}
