@@ -1,0 +1,94 @@
+# scripts/secrets && docker compose up
+name: seckill
+
+services:
+  nginx:
+    image: nginx:1.28.0
+    ports: ["${SECKILL_PORT:-8080}:8080"]
+    volumes:
+      - ./nginx/nginx.conf:/etc/nginx/nginx.conf:ro
+      - ./nginx/instances.conf:/etc/nginx/instances.conf:ro
+      - ./nginx/site.conf:/etc/nginx/site.conf:ro
+    ulimits: { nofile: 65536 }
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8080/readyz"]
+      interval: 5s
+    depends_on:
+      app: { condition: service_healthy }
+    restart: unless-stopped
+
+  app:
+    build: .
+    deploy: { replicas: 2 }
+    environment:
+      SECKILL_DATABASE_URL: postgres://seckill:${POSTGRES_PASSWORD:?run scripts/secrets}@postgres/seckill
+      SECKILL_REDIS_URL: redis://:${REDIS_PASSWORD:?run scripts/secrets}@redis
+      SECKILL_AMQP_URL: amqp://seckill:${RABBITMQ_PASSWORD:?run scripts/secrets}@rabbitmq
+      SECKILL_ADMIN_KEY: ${SECKILL_ADMIN_KEY:?run scripts/secrets}
+      SECKILL_JWT_SECRET: ${SECKILL_JWT_SECRET:?run scripts/secrets}
+    read_only: true
+    cap_drop: [ALL]
+    stop_grace_period: 30s
+    depends_on:
+      redis: { condition: service_healthy }
+      rabbitmq: { condition: service_healthy }
+      postgres: { condition: service_healthy }
+    restart: unless-stopped
+
+  redis:
+    image: redis:8.2.2
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --requirepass, "${REDIS_PASSWORD}"]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    volumes: ["redis:/data"]
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 3s
+      start_period: 60s
+    restart: unless-stopped
+
+  rabbitmq:
+    image: rabbitmq:4.1.4
+    # RabbitMQ keeps its data under its host's name.
+    hostname: rabbitmq
+    environment:
+      RABBITMQ_DEFAULT_USER: seckill
+      RABBITMQ_DEFAULT_PASS: ${RABBITMQ_PASSWORD}
+    volumes: ["rabbitmq:/var/lib/rabbitmq"]
+    healthcheck:
+      # rabbitmq-diagnostics would start an Erlang VM each time.
+      test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/5672"]
+      interval: 3s
+      start_period: 90s
+    restart: unless-stopped
+
+  postgres:
+    image: postgres:17.6
+    environment:
+      POSTGRES_USER: seckill
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    command: [postgres, -c, max_connections=300]
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, seckill]
+      interval: 3s
+      start_period: 60s
+    restart: unless-stopped
+
+  # docker compose run --rm k6
+  k6:
+    image: grafana/k6:1.2.3
+    profiles: [loadtest]
+    command: [run, --no-usage-report, /k6/rush.js]
+    environment:
+      SECKILL_URL: http://nginx:8080
+      SECKILL_ADMIN_KEY: ${SECKILL_ADMIN_KEY}
+      SECKILL_JWT_SECRET: ${SECKILL_JWT_SECRET}
+    volumes: ["./loadtest/k6:/k6:ro"]
+    depends_on:
+      nginx: { condition: service_healthy }
+
+volumes:
+  redis:
+  rabbitmq:
+  postgres:
