@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::doctor::{self, Symptom};
 use crate::domain::Shard;
 use crate::http::{self, ApiKeys, App, Phase};
 use crate::infra::broker::Broker;
@@ -29,7 +30,8 @@ pub async fn run(
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let stores = settings.servers.stores.open()?;
-    let (amqp, locks) = (settings.servers.amqp_uri()?, settings.servers.locks()?);
+    let (amqp, locks) =
+        (settings.servers.amqp_uri()?, settings.lock.open(&settings.servers.stores)?);
     let (doorbells, catalog) = (Doorbells::default(), Catalog::new(stores.clone()));
     let (phase, current_phase) = watch::channel(Phase::Starting);
     let app = Arc::new(App {
@@ -42,8 +44,6 @@ pub async fn run(
         keys: ApiKeys::new(&settings.access)?,
     });
 
-    // Selling needs only Redis, so an instance that restarts in an outage of Postgres sells.
-    let mut has_schema = prepare_database(&settings).await?;
     let (stop_http, stop_workers) = (CancellationToken::new(), CancellationToken::new());
     tracing::info!(address = %listener.local_addr()?, role = ?settings.role, "listening");
     let server = tokio::spawn(http::serve(listener, app, settings.role, stop_http.clone()));
@@ -54,11 +54,8 @@ pub async fn run(
         let relay = Relay::new(stores.clone(), publisher.clone(), shard, doorbells.clone());
         workers.spawn(relay.run(stop_workers.clone()));
     }
-    while !has_schema && shutdown.run_until_cancelled(sleep(Duration::from_secs(1))).await.is_some()
-    {
-        has_schema = prepare_database(&settings).await?;
-    }
-    if has_schema && settings.role != Role::Api {
+    let schema = shutdown.run_until_cancelled(await_schema(&settings, &phase)).await.transpose()?;
+    if schema.is_some() && settings.role != Role::Api {
         let subscriber = Broker::new(&amqp, "seckill consumer");
         for shard in Shard::all() {
             let consumer = Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard);
@@ -67,6 +64,7 @@ pub async fn run(
         workers.spawn(Keeper::new(stores.clone()).run(stop_workers.clone()));
     }
     phase.send_replace(Phase::Ready);
+    tokio::spawn(report_risks(stores.clone(), publisher));
 
     tokio::select! {
         () = shutdown.cancelled() => {}
@@ -89,22 +87,35 @@ pub async fn run(
     Ok(())
 }
 
-/// Tells whether the schema is in place. An outage is no error, but a wrong password is.
-async fn prepare_database(settings: &Settings) -> anyhow::Result<bool> {
-    let mut db = match postgres::connect(&settings.servers.stores.database.options()?).await {
-        Ok(db) => db,
-        Err(fault) if postgres::is_outage(&fault) => {
-            tracing::warn!(%fault, "waiting for Postgres");
-            return Ok(false);
-        }
-        Err(fault) => return Err(fault).context("could not use SECKILL_DATABASE_URL"),
-    };
-    if settings.no_migrate {
-        postgres::check_schema(&mut db).await?;
-    } else {
-        postgres::migrate(&mut db).await?;
+async fn report_risks(stores: Stores, broker: Broker) {
+    for Symptom { gravity, server, finding, remedy } in doctor::examine(&stores, &broker).await {
+        tracing::warn!(%gravity, server, remedy, "{finding}");
     }
-    Ok(true)
+}
+
+/// Waits out an outage, but not a wrong password or a schema that does not fit.
+async fn await_schema(settings: &Settings, phase: &watch::Sender<Phase>) -> anyhow::Result<()> {
+    let options = settings.servers.stores.database.options()?;
+    loop {
+        let attempt = async {
+            let mut db =
+                postgres::connect(&options).await.context("could not use SECKILL_DATABASE_URL")?;
+            if settings.no_migrate {
+                postgres::check_schema(&mut db).await
+            } else {
+                postgres::migrate(&mut db).await
+            }
+        };
+        match attempt.await {
+            Err(error) if postgres::is_outage(&error) => {
+                tracing::warn!(fault = %error.root_cause(), "waiting for Postgres")
+            }
+            outcome => return outcome,
+        }
+        // Selling needs only Redis, so an instance that restarts in an outage of Postgres sells.
+        phase.send_replace(Phase::Ready);
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// Waits until the orders accepted so far have gone as far as this instance can take them.

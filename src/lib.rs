@@ -18,6 +18,7 @@
 #[warn(missing_docs)]
 pub mod lock;
 
+mod doctor;
 mod http;
 mod instance;
 mod order;

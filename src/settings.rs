@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use lapin::uri::AMQPUri;
 use secrecy::{ExposeSecret, SecretString};
@@ -15,7 +16,7 @@ use sqlx::postgres::PgConnectOptions;
 
 use crate::infra::redis::{Redis, RedisUrl};
 use crate::infra::{Keys, Namespace, Stores, postgres};
-use crate::lock::{self, Locks};
+use crate::lock::{self, Locks, Quorum};
 
 /// Longer than Postgres lets a transaction idle; see `infra::postgres`.
 const LOCK_LEASE: Duration = Duration::from_secs(4);
@@ -105,11 +106,44 @@ impl Servers {
         }
         Ok(uri)
     }
+}
 
-    pub fn locks(&self) -> anyhow::Result<Locks> {
-        let prefix = Keys::new(&self.stores.namespace).namespace().to_owned();
-        let options = lock::Options { prefix, lease: LOCK_LEASE, ..Default::default() };
-        Ok(Locks::new(&[self.stores.redis_url()?], options)?)
+#[derive(Args)]
+#[command(next_help_heading = "The lock")]
+pub struct LockSettings {
+    /// Independent Redis primaries to hold the lock, separated by commas [default: the Redis URL]
+    #[arg(long, env = "SECKILL_LOCK_URLS", hide_env_values = true, value_parser = secret, value_name = "URLS")]
+    lock_urls: Option<SecretString>,
+
+    /// How many of them must grant it
+    #[arg(long, env = "SECKILL_LOCK_QUORUM", default_value = "majority", value_name = "QUORUM")]
+    #[arg(value_parser = PossibleValuesParser::new(["majority", "all"]))]
+    lock_quorum: String,
+
+    /// How long to wait for each of them
+    #[arg(long, env = "SECKILL_LOCK_NODE_TIMEOUT_MS", default_value_t = 250, value_name = "MS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1000))]
+    lock_node_timeout_ms: u64,
+}
+
+impl LockSettings {
+    pub fn open(&self, stores: &StoreSettings) -> anyhow::Result<Locks> {
+        let nodes = match &self.lock_urls {
+            None => vec![stores.redis_url()?],
+            Some(urls) => (urls
+                .expose_secret()
+                .split([',', ' ', '\n'])
+                .filter(|url| !url.is_empty()))
+            .map(|url| url.parse().map_err(|why| anyhow!("each of SECKILL_LOCK_URLS {why}")))
+            .collect::<Result<_, _>>()?,
+        };
+        let options = lock::Options {
+            prefix: Keys::new(&stores.namespace).namespace().to_owned(),
+            lease: LOCK_LEASE,
+            quorum: if self.lock_quorum == "all" { Quorum::All } else { Quorum::Majority },
+            node_timeout: Duration::from_millis(self.lock_node_timeout_ms),
+        };
+        Locks::new(&nodes, options).context("could not use SECKILL_LOCK_URLS")
     }
 }
 
@@ -167,6 +201,9 @@ pub struct Settings {
 
     #[command(flatten)]
     pub servers: Servers,
+
+    #[command(flatten)]
+    pub lock: LockSettings,
 
     #[command(flatten)]
     pub access: Access,

@@ -8,5 +8,8 @@
 if redis.call('HEXISTS', KEYS[1], 'hold:' .. ARGV[1]) == 0 then
   return 0
 end
+local clock = redis.call('TIME')
+local ends = clock[1] * 1000 + math.floor(clock[2] / 1000) + ARGV[2]
+redis.call('HSET', KEYS[1], 'hold:' .. ARGV[1], string.format('%.0f', ends))
 redis.call('PEXPIRE', KEYS[1], ARGV[2], 'GT')
 return 1

@@ -11,4 +11,6 @@ tick, issued = math.min(tick, ledger.last), math.min(issued, ledger.issued)
 if tick >= ledger.stored_tick then
   redis.call('HSET', KEYS[1], 'stored_tick', digits(tick), 'stored', issued)
 end
-redis.call('PUBLISH', ARGV[3], ARGV[4])
+
+-- A user without the right to publish only makes waiting buyers wait a little longer.
+redis.pcall('PUBLISH', ARGV[3], ARGV[4])

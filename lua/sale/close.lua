@@ -16,13 +16,13 @@ if gate.state == 'open' and gate.generation ~= tonumber(ARGV[2]) then
 end
 
 -- A marker that has left the outbox and achieved nothing for a while may have been lost.
-if gate.state == 'closed'
-  and (math.abs(now - gate.marked) < REMIND_AFTER_MS or redis.call('XLEN', outbox) > 0) then
-  return 0
+if gate.state == 'closed' then
+  local is_unsent = #redis.call('XRANGE', outbox, gate.marker, gate.marker) > 0
+  if is_unsent or math.abs(now - gate.marked) < REMIND_AFTER_MS then return 0 end
 end
 
 local ticket = gate.ticket or ARGV[3]
 ledger.last = math.max(ledger.last, tick_now)
-send(outbox, { rebuild = { voucher = ARGV[1], ticket = ticket } })
-redis.call('HSET', gate_key, 'ticket', ticket, 'marked', digits(now))
+local marker = send(outbox, { rebuild = { voucher = ARGV[1], ticket = ticket } })
+redis.call('HSET', gate_key, 'ticket', ticket, 'marker', marker, 'marked', digits(now))
 return gate.ticket and 0 or 1

@@ -1,17 +1,24 @@
 #!lua
--- Adds a chunk of buyers to the hash that a rebuild will swap in.
+-- Adds a chunk of buyers to a closed gate, which nobody reads meanwhile. A rebuild's first call
+-- claims the gate for its generation, and shuts out any earlier rebuild that is still running.
 --
--- KEYS  ledger, gate, staged buyers
--- ARGV  the ticket, then users and their '<tick>:<price>'
--- Reply 1, or 0 if the ticket no longer holds
+-- KEYS  ledger, gate, buyers
+-- ARGV  the ticket, the generation (0 only checks the ticket), then users and their '<tick>:<price>'
+-- Reply 1, or 0 if this rebuild is no longer the one
 
-local ABANDONED_AFTER_MS = 60000
+local gate = read_gate(KEYS[2], KEYS[3])
+local generation = tonumber(ARGV[2])
 
-if redis.call('HGET', KEYS[2], 'ticket') ~= ARGV[1] then
-  return 0
+if gate.ticket ~= ARGV[1] then return 0 end
+if generation == 0 then return 1 end
+if generation < gate.claim then return 0 end
+
+if generation > gate.claim then
+  -- DEL would free a large hash while everyone waits.
+  redis.call('UNLINK', KEYS[3])
+  redis.call('HSET', KEYS[2], 'claim', generation)
 end
-if #ARGV > 1 then
-  redis.call('HSET', KEYS[3], unpack(ARGV, 2))
-  redis.call('PEXPIRE', KEYS[3], ABANDONED_AFTER_MS)
+if #ARGV > 2 then
+  redis.call('HSET', KEYS[3], unpack(ARGV, 3))
 end
 return 1

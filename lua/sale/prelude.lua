@@ -11,7 +11,9 @@
 --   generation, seq   which filling of the gate this is, and how many orders it has accepted
 --   taken, last       how many buyers hold a unit, and the tick of the latest order
 --   version, stock, price, currency, starts, ends, pay_within, paused   its terms; '' is null
---   ticket, marked    only while it is closed: which rebuild may open it, and when that was asked
+--   ticket            only while it is closed: names the markers that may have it rebuilt
+--   marker, marked    the outbox id of the latest marker, and when it was sent
+--   claim             the generation that is being loaded
 --
 -- A voucher's buyers are a hash from user id to '<tick>:<price>'.
 
@@ -49,6 +51,7 @@ local function read_gate(gate_key, buyers_key)
   local gate = read_hash(gate_key)
   gate.generation, gate.seq = tonumber(gate.generation) or 0, tonumber(gate.seq) or 0
   gate.version, gate.taken = tonumber(gate.version) or 0, tonumber(gate.taken)
+  gate.claim = tonumber(gate.claim) or 0
   if gate.ticket then
     gate.state = 'closed'
   elseif gate.generation == 0 or gate.taken ~= redis.call('HLEN', buyers_key) then
@@ -63,8 +66,9 @@ end
 -- back once it has stored the entry.
 local function send(outbox_key, entry)
   entry.format, entry.issued, entry.last = FORMAT, ledger.issued, digits(ledger.last)
-  redis.call('XADD', outbox_key, '*', 'entry', cjson.encode(entry))
+  local id = redis.call('XADD', outbox_key, '*', 'entry', cjson.encode(entry))
   redis.call('HSET', KEYS[1], 'format', FORMAT, 'issued', ledger.issued, 'last', entry.last)
+  return id
 end
 
 -- The terms are ARGV from `first` on: their version, then fields and values.

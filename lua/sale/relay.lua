@@ -7,7 +7,7 @@
 -- ARGV  the relay's name, how many milliseconds a turn lasts (0 gives it up), the confirmed ids
 -- Reply the ids handed out, and their entries
 
-local MAX_ENTRIES, MAX_BYTES = 512, 512 * 1024
+local MAX_ENTRIES, MAX_BYTES = 512, 128 * 1024
 local outbox, turn = KEYS[2], KEYS[3]
 local relay, turn_ms = ARGV[1], tonumber(ARGV[2])
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::domain::Voucher;
-use crate::stack::{Plan, Stack, http_client};
+use crate::stack::{Plan, Stack, Topology, http_client};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,13 +23,24 @@ pub struct Args {
     #[arg(long, env = "SECKILL_DEV_INSTANCES", default_value_t = 2, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=16))]
     instances: u16,
+
+    /// How to run Redis. With replicas, a win waits for one of them
+    #[arg(long, env = "SECKILL_DEV_REDIS", value_enum, default_value_t, value_name = "TOPOLOGY")]
+    redis: Topology,
+
+    /// Start this many independent Redis servers to hold the lock by majority
+    #[arg(long, env = "SECKILL_DEV_LOCK_NODES", default_value_t = 0, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(0..=9))]
+    lock_nodes: u16,
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let plan = Plan {
         port: Some(args.port),
         instances: args.instances,
-        ..Plan::new(std::env::current_exe()?)
+        redis: args.redis,
+        lock_nodes: args.lock_nodes,
+        program: std::env::current_exe()?,
     };
     let mut stack = Stack::lay_out(&args.dir, &plan)?;
     println!("Starting in {}", stack.home.path().display());

@@ -2,6 +2,7 @@
 
 mod audit;
 mod dev;
+mod doctor;
 mod serve;
 mod token;
 
@@ -12,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::infra::postgres;
-use crate::settings::Database;
+use crate::settings::{Database, Servers};
 
 /// A flash-sale backend that never oversells and never loses a win.
 ///
@@ -36,6 +37,8 @@ enum Command {
     Token(token::Args),
     /// Check the promises. Exits with 0 if they hold, 1 if not, and 2 if it could not tell
     Audit(audit::Args),
+    /// Report server settings that put orders at risk. Exits with 1 if there are any
+    Doctor(Servers),
 }
 
 /// The command could not do its job. clap uses the same code for bad arguments.
@@ -71,6 +74,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Token(args) => token::run(&args)?,
         Command::Audit(args) => return audit::run(args).await,
+        Command::Doctor(servers) => return doctor::run(&servers).await,
     }
     Ok(ExitCode::SUCCESS)
 }

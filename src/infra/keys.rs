@@ -62,10 +62,6 @@ impl Keys {
         self.in_shard(voucher.shard(), format_args!("buyers:{voucher}"))
     }
 
-    pub fn staged_buyers(&self, voucher: VoucherId, generation: i64) -> String {
-        self.in_shard(voucher.shard(), format_args!("staged:{voucher}:{generation}"))
-    }
-
     pub fn stored_channel(&self) -> String {
         format!("{}:stored", self.0)
     }

@@ -80,22 +80,24 @@ pub async fn begin_fenced(
 
 /// Whether Postgres refused the data itself, so that trying again cannot help.
 pub fn refused_data(fault: &Fault) -> bool {
-    has_class(fault, &["22", "23"])
+    matches!(fault, Fault::Postgres(error) if has_class(error, &["22", "23"]))
 }
 
-/// Whether Postgres is unreachable, full or restarting, as opposed to refusing this client.
-pub fn is_outage(fault: &Fault) -> bool {
-    let is_io = |error: &sqlx::Error| {
+/// Whether Postgres is unreachable, busy or restarting, as opposed to refusing this client.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    let passes = |error: &sqlx::Error| match error {
         // A certificate that does not verify arrives as invalid data.
-        matches!(error, sqlx::Error::Io(error) if error.kind() != std::io::ErrorKind::InvalidData)
+        sqlx::Error::Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
+        _ => has_class(error, &["08", "53", "55", "57"]),
     };
-    matches!(fault, Fault::Silent(_))
-        || matches!(fault, Fault::Postgres(error) if is_io(error))
-        || has_class(fault, &["08", "53", "57"])
+    error.chain().any(|cause| match cause.downcast_ref() {
+        Some(Fault::Postgres(error)) => passes(error),
+        Some(fault) => matches!(fault, Fault::Silent(_)),
+        None => cause.downcast_ref().is_some_and(passes),
+    })
 }
 
-fn has_class(fault: &Fault, classes: &[&str]) -> bool {
-    let Fault::Postgres(error) = fault else { return false };
+fn has_class(error: &sqlx::Error, classes: &[&str]) -> bool {
     let code = error.as_database_error().and_then(|error| error.code());
     code.is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
 }
@@ -107,6 +109,8 @@ pub async fn connect(options: &PgConnectOptions) -> Result<PgConnection, Fault> 
 }
 
 pub async fn migrate(db: &mut PgConnection) -> anyhow::Result<()> {
+    // A migration that waits for a table holds up every sale that is queued behind it.
+    timely(sqlx::raw_sql("SET lock_timeout = '5s'").execute(&mut *db)).await?;
     // In a rolling upgrade, an older instance may start after a newer one has migrated.
     let mut migrator = sqlx::migrate!();
     migrator.set_ignore_missing(true);

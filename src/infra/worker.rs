@@ -22,6 +22,10 @@ pub trait Worker: Send + Sized + 'static {
     /// Returns when it is time to look for work again.
     fn rest(&mut self) -> impl Future<Output = ()> + Send;
 
+    fn finish(&mut self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
     /// Works until told to stop, and never abandons a round. An outage is logged when it starts
     /// and when it ends.
     fn run(mut self, stop: CancellationToken) -> impl Future<Output = ()> + Send {
@@ -41,6 +45,7 @@ pub trait Worker: Send + Sized + 'static {
                     Err(_) => stop.run_until_cancelled(tokio::time::sleep(RETRY)).await,
                 };
             }
+            self.finish().await;
         }
     }
 }

@@ -64,7 +64,7 @@ pub struct Options {
     /// Starts every key and channel name. The default is `seckill`.
     pub prefix: String,
     /// How long a lock outlives a holder that died, and how long one of several nodes stays out
-    /// when it is new or has lost its data. The default is 30 seconds.
+    /// when it is new, has restarted or has lost its data. The default is 30 seconds.
     pub lease: Duration,
     /// Matters only with several nodes.
     pub quorum: Quorum,

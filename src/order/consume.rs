@@ -17,10 +17,9 @@ use crate::infra::broker::{self, Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, Server, Stores};
 use crate::lock::{self, Locks};
-use crate::voucher::rebuild;
+use crate::voucher::{gate, rebuild};
 
 const PREFETCH: u16 = 32;
-/// Keeps a transaction to some thousands of orders.
 const BATCH_BYTES: usize = 128 * 1024;
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 /// After this many, the trouble may be this instance's alone, and another gets the queue.
@@ -103,7 +102,12 @@ impl Consumer {
         {
             match Entry::parse(raw, self.shard) {
                 Ok(entry) => lines.push(Line { raw, entry }),
-                Err(reason) => parked::park(&self.stores.db, self.shard, raw, &reason).await?,
+                Err(reason) => {
+                    // This fails if a newer release has written to the shard. What this one cannot
+                    // read is then left in the queue, for an instance that can.
+                    gate::inspect(&self.stores, self.shard, &[]).await?;
+                    parked::park(&self.stores.db, self.shard, raw, &reason).await?;
+                }
             }
         }
         record(&self.stores.db, self.shard, token, &lines).await?;
@@ -112,8 +116,12 @@ impl Consumer {
             lookup::announce(&self.stores, self.shard, &latest.entry).await?;
         }
         for line in &lines {
-            if let Some(marker) = &line.entry.rebuild {
-                rebuild::run(&self.stores, marker.voucher, &marker.ticket, token).await?;
+            let Some(marker) = &line.entry.rebuild else { continue };
+            match rebuild::run(&self.stores, marker.voucher, &marker.ticket, token).await {
+                Err(fenced @ Fault::Fenced { .. }) => return Err(fenced),
+                // The keeper sends the marker again. Other vouchers' orders must not wait for that.
+                Err(fault) => tracing::warn!(voucher = %marker.voucher, %fault, "rebuild failed"),
+                Ok(()) => {}
             }
         }
         Ok(())
@@ -146,6 +154,10 @@ impl Worker for Consumer {
             broker::timely(last.ack(BasicAckOptions { multiple: true })).await?;
         }
         Ok(Progress::Busy)
+    }
+
+    async fn finish(&mut self) {
+        self.unsubscribe().await;
     }
 
     async fn rest(&mut self) {

@@ -75,6 +75,16 @@ impl Entry {
         Ok(entry)
     }
 
+    /// The same orders, an entry for each.
+    pub fn split(&self) -> Vec<Self> {
+        let alone = |Win { id, seq, user, of }: Win<'_>| {
+            let (users, currency) = (vec![user.clone()], of.currency.clone());
+            let wins = Some(Wins { last_seq: seq, users, currency, ..*of });
+            Self { issued: self.issued, last: id.tick(), wins, rebuild: None }
+        };
+        self.wins().map(alone).collect()
+    }
+
     pub fn wins(&self) -> impl Iterator<Item = Win<'_>> {
         self.wins.iter().flat_map(|of| {
             of.users.iter().zip((0..of.users.len() as i64).rev()).map(|(user, back)| {

@@ -14,6 +14,9 @@ use crate::domain::{OrderId, OrderStatus, RedemptionCode, Shard, UserId, Voucher
 use crate::infra::Fault;
 use crate::infra::postgres::{begin_fenced, refused_data, timely};
 
+/// Far fewer than Postgres stores within a transaction's deadline.
+const ORDERS_PER_TRANSACTION: usize = 4000;
+
 pub struct Line<'a> {
     pub raw: &'a [u8],
     pub entry: Entry,
@@ -34,19 +37,40 @@ pub async fn record(
     db: &PgPool,
     shard: Shard,
     token: u64,
+    mut lines: &[Line<'_>],
+) -> Result<(), Fault> {
+    while !lines.is_empty() {
+        let mut orders = 0;
+        let fills_transaction = |line: &Line<'_>| {
+            orders += line.entry.wins().count();
+            orders >= ORDERS_PER_TRANSACTION
+        };
+        let length = lines.iter().position(fills_transaction).map_or(lines.len(), |last| last + 1);
+        let (batch, rest) = lines.split_at(length);
+        match timely(transact(db, shard, token, batch)).await {
+            Err(fault) if refused_data(&fault) => record_singly(db, shard, token, batch).await?,
+            done => done?,
+        }
+        lines = rest;
+    }
+    Ok(())
+}
+
+/// Finds the order that Postgres refuses for a reason that no check foresaw.
+async fn record_singly(
+    db: &PgPool,
+    shard: Shard,
+    token: u64,
     lines: &[Line<'_>],
 ) -> Result<(), Fault> {
-    match timely(transact(db, shard, token, lines)).await {
-        Err(fault) if refused_data(&fault) => {}
-        done => return done,
-    }
-    // Something that no check foresaw, such as text that the database's encoding lacks.
-    for line in lines.chunks(1) {
-        match timely(transact(db, shard, token, line)).await {
-            Err(fault) if refused_data(&fault) => {
-                park(db, shard, line[0].raw, &fault.to_string()).await?
+    for &Line { raw, ref entry } in lines {
+        for entry in entry.split() {
+            match timely(transact(db, shard, token, &[Line { raw, entry }])).await {
+                Err(fault) if refused_data(&fault) => {
+                    park(db, shard, raw, &fault.to_string()).await?
+                }
+                done => done?,
             }
-            done => done?,
         }
     }
     Ok(())

@@ -105,14 +105,17 @@ impl Reserver {
     async fn run(&mut self, asks: &[Ask], groups: &Groups) -> Result<(Tick, Vec<Verdict>), Fault> {
         for _ in 0..2 {
             let call = self.call(asks, groups);
-            let names_an_order = |(_, _, verdicts): &(i64, i64, Vec<Verdict>)| {
-                verdicts
-                    .iter()
-                    .flat_map(|verdict| &verdict.answers)
-                    .any(|answer| *answer != Value::Nil)
+            // A primary that has been replaced would deny the orders that its successor accepted.
+            let denies_orders = asks.iter().any(|ask| ask.intent == Intent::Look);
+            let is_about_an_order = |(_, _, verdicts): &(i64, i64, Vec<Verdict>)| {
+                denies_orders
+                    || verdicts
+                        .iter()
+                        .flat_map(|verdict| &verdict.answers)
+                        .any(|answer| *answer != Value::Nil)
             };
             let (now, stored_through, verdicts) =
-                self.stores.run_replicated(self.shard, &call, names_an_order).await?;
+                self.stores.run_replicated(self.shard, &call, is_about_an_order).await?;
             self.clock = (now, Instant::now());
             if !verdicts.is_empty() {
                 return Ok((Tick(stored_through), verdicts));

@@ -36,11 +36,13 @@ pub struct Plan {
     pub port: Option<u16>,
     pub instances: u16,
     pub redis: Topology,
+    /// Independent Redis servers for the lock. With none, it uses the sale's Redis.
+    pub lock_nodes: u16,
 }
 
 impl Plan {
     pub fn new(program: PathBuf) -> Self {
-        Self { program, port: None, instances: 2, redis: Topology::Standalone }
+        Self { program, port: None, instances: 2, redis: Topology::Standalone, lock_nodes: 0 }
     }
 }
 
@@ -48,6 +50,7 @@ pub struct Stack {
     pub nginx: Process,
     pub instances: Vec<Instance>,
     pub redis: RedisGroup,
+    pub lock_nodes: Vec<RedisNode>,
     pub rabbitmq: RabbitMq,
     pub postgres: Postgres,
     pub credentials: Credentials,
@@ -83,18 +86,38 @@ impl Stack {
             ("NAMESPACE", "seckill".into()),
         ]);
 
+        if plan.redis != Topology::Standalone {
+            env.insert("REDIS_REPLICA_ACKS", "1".into());
+        }
+        let lock_nodes = RedisNode::lay_out_for_locks(&mut home, plan.lock_nodes)?;
+        if !lock_nodes.is_empty() {
+            env.insert("LOCK_URLS", RedisNode::urls(&lock_nodes).join(","));
+        }
+
         let instance = |(number, port): (u16, &u16)| {
             Instance::lay_out(&home, &plan.program, number, *port, &env)
         };
         let instances = (1..).zip(&ports[1..]).map(instance).collect::<Result<_, _>>()?;
         let nginx = nginx::lay_out(&home, ports[0], &ports[1..], "")?;
         let url = format!("http://127.0.0.1:{}", ports[0]);
-        Ok(Self { nginx, instances, redis, rabbitmq, postgres, credentials, env, url, home })
+        Ok(Self {
+            nginx,
+            instances,
+            redis,
+            lock_nodes,
+            rabbitmq,
+            postgres,
+            credentials,
+            env,
+            url,
+            home,
+        })
     }
 
     /// Starts whatever is not running, and names each part as it comes up.
     pub async fn start(&mut self, report: impl Fn(&str)) -> anyhow::Result<()> {
         tokio::try_join!(
+            try_join_all(self.lock_nodes.iter_mut().map(|node| node.process.start())),
             async { self.redis.start().await.map(|()| report("Redis")) },
             async { self.postgres.process.start().await.map(|()| report("Postgres")) },
             async { self.rabbitmq.start().await.map(|()| report("RabbitMQ")) },
@@ -118,7 +141,8 @@ impl Stack {
     pub fn servers_mut(&mut self) -> impl Iterator<Item = &mut Process> {
         let instances = self.instances.iter_mut().map(|instance| &mut instance.process);
         let others = [&mut self.nginx, &mut self.postgres.process, &mut self.rabbitmq.process];
-        instances.chain(others).chain(self.redis.processes())
+        let lock_nodes = self.lock_nodes.iter_mut().map(|node| &mut node.process);
+        instances.chain(others).chain(self.redis.processes()).chain(lock_nodes)
     }
 
     /// Stops from the front to the back, so that accepted orders are stored first.

@@ -31,6 +31,17 @@ impl RedisNode {
         Ok(Self { process, port, url, folder })
     }
 
+    /// These keep nothing on disk, which the lock allows for.
+    pub fn lay_out_for_locks(home: &mut Home, count: u16) -> anyhow::Result<Vec<Self>> {
+        (1..=count)
+            .map(|n| Self::lay_out(home, "redis-server", &format!("lock-{n}"), "save \"\"\n"))
+            .collect()
+    }
+
+    pub fn urls(nodes: &[Self]) -> Vec<String> {
+        nodes.iter().map(|node| node.url.clone()).collect()
+    }
+
     pub async fn ask<T: FromRedisValue>(&self, command: &[&str]) -> anyhow::Result<T> {
         ask(&self.url, command).await
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sqlx::types::Json;
 
-use super::gate::{self, Staged, State};
+use super::gate::{self, Loaded, State};
 use super::{Row, bind_terms, with_columns};
 use crate::domain::{FieldError, Label, Shard, Terms, TermsChange, Voucher};
 use crate::infra::postgres::timely;
@@ -50,7 +50,7 @@ pub async fn create(
         return repeat(stores, &request, idempotency_key.as_ref()).await?.ok_or(Fault::Locked);
     };
 
-    gate::open(stores, &row, Staged::default()).await?;
+    gate::open(stores, &row, Loaded::default()).await?;
     once_on_sale(stores, row).await.map(Creation::Created)
 }
 

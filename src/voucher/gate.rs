@@ -113,19 +113,17 @@ pub async fn close(stores: &Stores, id: VoucherId, wrong_generation: i64) -> Res
 
 /// What a rebuild has prepared. A new voucher has none of it.
 #[derive(Default)]
-pub(super) struct Staged<'a> {
-    pub ticket: &'a str,
+pub(super) struct Loaded {
     pub buyers: usize,
     pub highest_tick: Tick,
 }
 
 /// Only whoever made Postgres issue `row.generation` may call this, and only once.
-pub(super) async fn open(stores: &Stores, row: &Row, staged: Staged<'_>) -> Result<bool, Fault> {
+pub(super) async fn open(stores: &Stores, row: &Row, loaded: Loaded) -> Result<bool, Fault> {
     let (keys, shard) = (&stores.keys, row.id.shard());
     let mut call = stores.call(&OPEN, shard);
     call.key(keys.gate(row.id)).key(keys.buyers(row.id));
-    call.key(keys.staged_buyers(row.id, row.generation));
-    call.arg(staged.ticket).arg(row.generation).arg(staged.buyers).arg(staged.highest_tick.0);
+    call.arg(row.generation).arg(loaded.buyers).arg(loaded.highest_tick.0);
     push_terms(&mut call, row);
     stores.run_replicated(shard, &call, |&opened| opened).await
 }

@@ -6,7 +6,7 @@
 
 use sqlx::PgPool;
 
-use super::gate::{self, Holding, Staged};
+use super::gate::{self, Holding, Loaded};
 use super::{Row, with_columns};
 use crate::domain::{Amount, OrderId, UserId, VoucherId};
 use crate::infra::postgres::{begin_fenced, timely};
@@ -44,8 +44,8 @@ pub async fn live_orders(
 }
 
 pub async fn run(stores: &Stores, id: VoucherId, ticket: &str, token: u64) -> Result<(), Fault> {
-    // Staging nothing only checks the ticket: this may be a marker that has had its rebuild.
-    if !stage(stores, id, 0, ticket, &[]).await? {
+    // This may be a marker that has had its rebuild.
+    if !load(stores, id, 0, ticket, &[]).await? {
         return Ok(());
     }
     let Some((row, highest)) = timely(next_generation(&stores.db, id, token)).await? else {
@@ -54,14 +54,16 @@ pub async fn run(stores: &Stores, id: VoucherId, ticket: &str, token: u64) -> Re
 
     // An order that dies meanwhile is released after the gate opens, which puts that right.
     let (mut after, mut buyers) = (OrderId::default(), 0);
-    while let chunk @ [.., last] = &*live_orders(&stores.db, id, after).await? {
-        if !stage(stores, id, row.generation, ticket, chunk).await? {
+    loop {
+        let chunk = live_orders(&stores.db, id, after).await?;
+        if !load(stores, id, row.generation, ticket, &chunk).await? {
             return Ok(());
         }
+        let Some(last) = chunk.last() else { break };
         (after, buyers) = (last.id, buyers + chunk.len());
     }
 
-    if gate::open(stores, &row, Staged { ticket, buyers, highest_tick: highest.tick() }).await? {
+    if gate::open(stores, &row, Loaded { buyers, highest_tick: highest.tick() }).await? {
         tracing::info!(voucher = %id, generation = row.generation, buyers, "gate rebuilt");
     }
     Ok(())
@@ -87,7 +89,7 @@ async fn next_generation(
     Ok(row.map(|row| (row, highest)))
 }
 
-async fn stage(
+async fn load(
     stores: &Stores,
     id: VoucherId,
     generation: i64,
@@ -95,7 +97,7 @@ async fn stage(
     orders: &[LiveOrder],
 ) -> Result<bool, Fault> {
     let mut call = stores.call(&LOAD, id.shard());
-    call.key(stores.keys.gate(id)).key(stores.keys.staged_buyers(id, generation)).arg(ticket);
+    call.key(stores.keys.gate(id)).key(stores.keys.buyers(id)).arg(ticket).arg(generation);
     for order in orders {
         call.arg(order.user.as_str()).arg(order.holding.encode());
     }

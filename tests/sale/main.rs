@@ -5,7 +5,10 @@ mod support;
 
 mod buying;
 mod commands;
+mod failover;
 mod input;
+mod lock;
 mod outages;
 mod recording;
+mod servers;
 mod vouchers;

@@ -40,13 +40,11 @@ async fn selling_goes_on_while_postgres_is_down() {
     app.http.get(format!("{}/readyz", app.instances[0].url)).answer().await.is(200);
 
     app.instances[1].process.kill();
-    app.instances[1].process.spawn().unwrap();
+    app.start_instances().await;
     answers.push(won);
     answers.extend(app.rush(voucher, &users(0..100)).await);
-    app.http.get(format!("{}/readyz", app.instances[1].url)).answer().await.is(503);
 
     until(async || app.postgres.as_mut().unwrap().process.start().await).await;
-    app.start_instances().await;
     assert_eq!(app.assert_stored(voucher, &answers).await, 50);
     app.finish().await;
 }

@@ -78,9 +78,9 @@ async fn an_order_that_postgres_itself_refuses_is_parked_alone() {
     let voucher = app.voucher(30).await;
     app.sql("ALTER TABLE orders ADD CHECK (user_id <> 'unwelcome')").await.unwrap();
     app.set_links(|links| &links.rabbitmq, Link::Cut);
-    let mut answers = app.rush(voucher, &users(0..10)).await;
-    app.buy(0, voucher, "unwelcome").outcome().await.is(202);
-    answers.extend(app.rush(voucher, &users(10..20)).await);
+    let mut answers =
+        app.rush(voucher, &[users(0..10), vec!["unwelcome".into()], users(10..20)].concat()).await;
+    assert!(answers.remove(10).has_order());
     app.set_links(|links| &links.rabbitmq, Link::Sound);
 
     assert_eq!(app.assert_stored(voucher, &answers).await, 20);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use redis::{ConnectionAddr, Value, from_redis_value};
 use tokio::sync::{Notify, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::address::{RedisUrl, Topology};
 use super::node::Node;
@@ -21,6 +21,8 @@ pub const ALL_SLOTS: RangeInclusive<u16> = 0..=16383;
 const REFRESH: Duration = Duration::from_millis(400);
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const ANSWER_WITHIN: Duration = Duration::from_millis(700);
+/// Not for ever, since a deployment that is set up anew counts its epochs from the start.
+const DISTRUST_OLDER: Duration = Duration::from_secs(10);
 
 pub type Routes = Vec<(RangeInclusive<u16>, Node)>;
 type Endpoint = (String, u16);
@@ -40,9 +42,9 @@ pub async fn follow(
     routes: watch::Sender<Option<Result<Routes, Fault>>>,
     doubted: Arc<Notify>,
 ) {
-    let mut members = HashMap::new();
+    let (mut members, mut latest) = (HashMap::new(), (0, Instant::now()));
     loop {
-        match discover(&url, &seeds, &mut members).await {
+        match discover(&url, &seeds, &mut members, &mut latest).await {
             Err(_) if matches!(*routes.borrow(), Some(Ok(_))) => {}
             found => drop(routes.send_replace(Some(found))),
         }
@@ -55,6 +57,7 @@ async fn discover(
     url: &RedisUrl,
     seeds: &[Node],
     members: &mut HashMap<Endpoint, Node>,
+    (known_epoch, confirmed_at): &mut (u64, Instant),
 ) -> Result<Routes, Fault> {
     let is_seed = |node: &Node| seeds.iter().any(|seed| seed.address() == node.address());
     let others =
@@ -70,6 +73,11 @@ async fn discover(
     let latest =
         views.await.into_iter().max_by_key(|view| view.as_ref().ok().map(|view| view.epoch));
     let view = latest.unwrap_or(Err(Fault::Silent(Server::Redis)))?;
+
+    if view.epoch < *known_epoch && confirmed_at.elapsed() < DISTRUST_OLDER {
+        return Err(Server::Redis.unusable("only servers that missed a failover answered"));
+    }
+    (*known_epoch, *confirmed_at) = (view.epoch, Instant::now());
 
     members.retain(|endpoint, _| view.members.contains(endpoint));
     for (host, port) in view.members {
@@ -99,11 +107,12 @@ async fn ask_cluster(node: &Node) -> Result<View, Fault> {
     questions.cmd("CLUSTER").arg("INFO").cmd("CLUSTER").arg("SLOTS");
     let (info, ranges): (redis::InfoDict, Vec<Vec<Value>>) = node.send(&questions).await?;
 
-    // A node that knows of an election but has not heard its result, or that has just come back,
-    // does not call the cluster healthy.
-    let healthy = info.get::<String>("cluster_state").is_some_and(|state| state == "ok");
-    let epoch = info.get::<u64>("cluster_current_epoch").unwrap_or(0);
-    let mut view = View { epoch: epoch * 2 + u64::from(healthy), ..View::default() };
+    // A node that has just come back, or is cut off from the others, may not know of a failover.
+    if info.get::<String>("cluster_state").is_none_or(|state| state != "ok") {
+        return Err(Server::Redis.unusable("the cluster is down"));
+    }
+    let mut view =
+        View { epoch: info.get("cluster_current_epoch").unwrap_or(0), ..View::default() };
     for range in ranges {
         let [first, last, servers @ ..] = range.as_slice() else { continue };
         let slots = from_redis_value(first.clone())?..=from_redis_value(last.clone())?;

@@ -55,6 +55,14 @@ impl Builder {
         Self { instances, ..self }
     }
 
+    pub fn redis(self, topology: Topology) -> Self {
+        Self { topology, ..self }
+    }
+
+    pub fn valkey(self) -> Self {
+        Self { redis_program: "valkey-server", ..self }
+    }
+
     pub fn own_postgres(self) -> Self {
         Self { own_postgres: true, ..self }
     }
@@ -109,13 +117,16 @@ impl Builder {
             let mut instance =
                 Instance::lay_out(&home, SECKILL.as_ref(), number, port, &env).unwrap();
             if self.proxied {
-                let mut reroute = async |setting| {
-                    let proxy = Proxy::to(&env[setting]).await.unwrap();
-                    instance.set(setting, &proxy.url);
-                    proxy
+                let new = Links {
+                    redis: Proxy::to(&redis.nodes[0].url).await.unwrap(),
+                    rabbitmq: Proxy::to(&env["AMQP_URL"]).await.unwrap(),
+                    postgres: Proxy::to(&env["DATABASE_URL"]).await.unwrap(),
                 };
-                let (redis, rabbitmq) = (reroute("REDIS_URL").await, reroute("AMQP_URL").await);
-                links.push(Links { redis, rabbitmq, postgres: reroute("DATABASE_URL").await });
+                instance.set("AMQP_URL", &new.rabbitmq.url).set("DATABASE_URL", &new.postgres.url);
+                if self.topology == Topology::Standalone {
+                    instance.set("REDIS_URL", &new.redis.url);
+                }
+                links.push(new);
             }
             instances.push(instance);
         }
@@ -219,6 +230,14 @@ impl TestApp {
     pub fn logs(&self) -> String {
         let read = |instance: &Instance| std::fs::read_to_string(instance.process.log()).unwrap();
         self.instances.iter().map(read).collect()
+    }
+
+    pub async fn until_logged(&self, words: &str) {
+        until(async || {
+            ensure!(self.logs().contains(words), "nothing says {words:?}");
+            Ok(())
+        })
+        .await;
     }
 
     /// Waits until nothing is left undone, and the promises hold.

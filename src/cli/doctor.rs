@@ -1,0 +1,19 @@
+use std::process::ExitCode;
+
+use crate::doctor::{Gravity, examine};
+use crate::infra::broker::Broker;
+use crate::settings::Servers;
+
+pub async fn run(servers: &Servers) -> anyhow::Result<ExitCode> {
+    let broker = Broker::new(&servers.amqp_uri()?, "seckill doctor");
+    let symptoms = examine(&servers.stores.open()?, &broker).await;
+    symptoms.iter().for_each(|symptom| println!("{symptom}"));
+    Ok(match symptoms.iter().map(|symptom| symptom.gravity).max() {
+        Some(Gravity::Unreachable) => ExitCode::from(super::TROUBLE),
+        Some(Gravity::Risk) => ExitCode::FAILURE,
+        Some(Gravity::Unchecked) | None => {
+            println!("Found nothing that puts orders at risk.");
+            ExitCode::SUCCESS
+        }
+    })
+}
