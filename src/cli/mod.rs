@@ -50,7 +50,8 @@ pub fn main() -> ExitCode {
     let _ = rlimit::increase_nofile_limit(1 << 20);
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
-        runtime.shutdown_background();
+        // The AMQP client's own threads panic if the runtime goes before the process does.
+        std::mem::forget(runtime);
         outcome
     });
     outcome.unwrap_or_else(|error| {

@@ -257,7 +257,8 @@ async fn a_dead_holders_lock_frees_itself() {
     let said = BufReader::new(holder.stdout.take().unwrap()).lines().next_line().await.unwrap();
     assert_eq!(said.as_deref(), Some("holding token 1"));
     holder.kill().await.unwrap();
-    assert_eq!(take(&nodes.locks(NEVER_ENDS, Quorum::Majority)).await.token(), 2);
+    let lock = nodes.locks(NEVER_ENDS, Quorum::Majority).named("count");
+    assert_eq!(lock.lock(PATIENT).await.unwrap().token(), 2);
 }
 
 #[tokio::test]
