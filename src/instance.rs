@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use chrono::TimeDelta;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -12,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::doctor::{self, Symptom};
 use crate::domain::Shard;
+use crate::event::{Endpoint, Pruner, Sender, deliveries};
 use crate::http::{self, ApiKeys, App, Phase};
 use crate::infra::broker::Broker;
 use crate::infra::worker::Worker;
 use crate::infra::{Fault, Stores, postgres, unique_name};
-use crate::order::{Consumer, Desk, Doorbells, Relay};
+use crate::order::{Consumer, Desk, Doorbells, Expirer, Relay, Releaser};
 use crate::settings::{Role, Settings};
-use crate::token::Verifier;
 use crate::voucher::{Catalog, Keeper, gate};
 
 /// For each of: storing what was accepted, and the workers' last rounds.
@@ -32,6 +33,7 @@ pub async fn run(
     let stores = settings.servers.stores.open()?;
     let (amqp, locks) =
         (settings.servers.amqp_uri()?, settings.lock.open(&settings.servers.stores)?);
+    let endpoints = settings.events.endpoints()?;
     let (doorbells, catalog) = (Doorbells::default(), Catalog::new(stores.clone()));
     let (phase, current_phase) = watch::channel(Phase::Starting);
     let app = Arc::new(App {
@@ -40,7 +42,8 @@ pub async fn run(
         desk: Desk::new(stores.clone(), catalog.clone(), &doorbells, settings.max_backlog),
         catalog,
         stores: stores.clone(),
-        tokens: Verifier::new(&settings.access.jwt_secret, &settings.access.jwt_user_claim)?,
+        tokens: settings.access.verifier()?,
+        origins: settings.access.origins()?,
         keys: ApiKeys::new(&settings.access)?,
     });
 
@@ -54,14 +57,28 @@ pub async fn run(
         let relay = Relay::new(stores.clone(), publisher.clone(), shard, doorbells.clone());
         workers.spawn(relay.run(stop_workers.clone()));
     }
-    let schema = shutdown.run_until_cancelled(await_schema(&settings, &phase)).await.transpose()?;
+    let schema = shutdown
+        .run_until_cancelled(await_schema(&settings, &endpoints, &phase))
+        .await
+        .transpose()?;
     if schema.is_some() && settings.role != Role::Api {
         let subscriber = Broker::new(&amqp, "seckill consumer");
         for shard in Shard::all() {
             let consumer = Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard);
             workers.spawn(consumer.run(stop_workers.clone()));
         }
-        workers.spawn(Keeper::new(stores.clone()).run(stop_workers.clone()));
+        let retention = TimeDelta::seconds(settings.sale_retention_seconds.into());
+        workers.spawn(Keeper::new(stores.clone(), retention).run(stop_workers.clone()));
+        workers.spawn(Expirer(stores.db.clone()).run(stop_workers.clone()));
+        workers.spawn(Releaser::new(stores.clone()).run(stop_workers.clone()));
+        for endpoint in &endpoints {
+            workers
+                .spawn(Sender::new(stores.db.clone(), endpoint.clone())?.run(stop_workers.clone()));
+        }
+        let retention = Duration::from_secs(settings.events.event_retention_seconds.into());
+        workers.spawn(
+            Pruner { db: stores.db.clone(), retention, endpoints }.run(stop_workers.clone()),
+        );
     }
     phase.send_replace(Phase::Ready);
     tokio::spawn(report_risks(stores.clone(), publisher));
@@ -94,17 +111,22 @@ async fn report_risks(stores: Stores, broker: Broker) {
 }
 
 /// Waits out an outage, but not a wrong password or a schema that does not fit.
-async fn await_schema(settings: &Settings, phase: &watch::Sender<Phase>) -> anyhow::Result<()> {
+async fn await_schema(
+    settings: &Settings,
+    endpoints: &[Endpoint],
+    phase: &watch::Sender<Phase>,
+) -> anyhow::Result<()> {
     let options = settings.servers.stores.database.options()?;
     loop {
         let attempt = async {
             let mut db =
                 postgres::connect(&options).await.context("could not use SECKILL_DATABASE_URL")?;
             if settings.no_migrate {
-                postgres::check_schema(&mut db).await
+                postgres::check_schema(&mut db).await?;
             } else {
-                postgres::migrate(&mut db).await
+                postgres::migrate(&mut db).await?;
             }
+            Ok(deliveries::register(&mut db, endpoints).await?)
         };
         match attempt.await {
             Err(error) if postgres::is_outage(&error) => {

@@ -10,6 +10,8 @@
 //!     order::relay     outbox -> RabbitMQ; waits for the confirm, then deletes the entry
 //!     order::consume   takes the shard's lock; acknowledges last
 //!     order::record    one fenced transaction in Postgres                          -> 201
+//!     order::pay, settle, expire   the order's later moves, in Postgres, each with its event
+//!     order::release   a dead order's unit returns to Redis, once
 //! ```
 //!
 //! `voucher` keeps each sale's state in Redis true to Postgres, and `audit` checks the promises.
@@ -19,6 +21,7 @@
 pub mod lock;
 
 mod doctor;
+mod event;
 mod http;
 mod instance;
 mod order;

@@ -7,16 +7,20 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use axum::http::HeaderValue;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use lapin::uri::AMQPUri;
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
+use url::Url;
 
+use crate::event::Endpoint;
 use crate::infra::redis::{Redis, RedisUrl};
 use crate::infra::{Keys, Namespace, Stores, postgres};
 use crate::lock::{self, Locks, Quorum};
+use crate::token::Verifier;
 
 /// Longer than Postgres lets a transaction idle; see `infra::postgres`.
 const LOCK_LEASE: Duration = Duration::from_secs(4);
@@ -24,6 +28,12 @@ const LOCK_LEASE: Duration = Duration::from_secs(4);
 /// A value pasted or read from a file often brings a space or a line end with it.
 pub fn secret(text: &str) -> Result<SecretString, &'static str> {
     if text.trim().is_empty() { Err("must not be empty") } else { Ok(text.trim().into()) }
+}
+
+/// The items of a list that is separated by commas, spaces or lines.
+pub fn items(list: &Option<SecretString>) -> impl Iterator<Item = &str> {
+    let text = list.as_ref().map_or("", ExposeSecret::expose_secret);
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
 }
 
 #[derive(Args)]
@@ -37,7 +47,7 @@ impl Database {
     pub fn options(&self) -> anyhow::Result<PgConnectOptions> {
         const FORM: &str =
             "SECKILL_DATABASE_URL must look like postgres://user:password@host/database";
-        let url = url::Url::parse(self.database_url.expose_secret()).context(FORM)?;
+        let url = Url::parse(self.database_url.expose_secret()).context(FORM)?;
         ensure!(matches!(url.scheme(), "postgres" | "postgresql"), FORM);
         let options =
             PgConnectOptions::from_url(&url).map_err(|error| anyhow!("{FORM}: {error}"))?;
@@ -112,7 +122,7 @@ impl Servers {
 #[command(next_help_heading = "The lock")]
 pub struct LockSettings {
     /// Independent Redis primaries to hold the lock, separated by commas [default: the Redis URL]
-    #[arg(long, env = "SECKILL_LOCK_URLS", hide_env_values = true, value_parser = secret, value_name = "URLS")]
+    #[arg(long, env = "SECKILL_LOCK_URLS", hide_env_values = true, value_name = "URLS")]
     lock_urls: Option<SecretString>,
 
     /// How many of them must grant it
@@ -128,15 +138,12 @@ pub struct LockSettings {
 
 impl LockSettings {
     pub fn open(&self, stores: &StoreSettings) -> anyhow::Result<Locks> {
-        let nodes = match &self.lock_urls {
-            None => vec![stores.redis_url()?],
-            Some(urls) => (urls
-                .expose_secret()
-                .split([',', ' ', '\n'])
-                .filter(|url| !url.is_empty()))
-            .map(|url| url.parse().map_err(|why| anyhow!("each of SECKILL_LOCK_URLS {why}")))
-            .collect::<Result<_, _>>()?,
-        };
+        let parse =
+            |url: &str| url.parse().map_err(|why| anyhow!("each of SECKILL_LOCK_URLS {why}"));
+        let mut nodes = items(&self.lock_urls).map(parse).collect::<Result<Vec<_>, _>>()?;
+        if nodes.is_empty() {
+            nodes.push(stores.redis_url()?);
+        }
         let options = lock::Options {
             prefix: Keys::new(&stores.namespace).namespace().to_owned(),
             lease: LOCK_LEASE,
@@ -164,13 +171,89 @@ pub struct Access {
     #[arg(long, env = "SECKILL_ADMIN_KEY", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
     pub admin_key: SecretString,
 
+    /// More keys, as name:scope:secret, separated by commas. Scopes: admin, payments, redeem, read
+    #[arg(long, env = "SECKILL_API_KEYS", hide_env_values = true, value_name = "KEYS")]
+    pub api_keys: Option<SecretString>,
+
     /// The secret with which the shop signs buyers' HS256 tokens
     #[arg(long, env = "SECKILL_JWT_SECRET", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
-    pub jwt_secret: SecretString,
+    #[arg(required_unless_present = "jwks_url")]
+    jwt_secret: Option<SecretString>,
+
+    /// Where an identity provider publishes the keys for buyers' RS256 and ES256 tokens
+    #[arg(long, env = "SECKILL_JWKS_URL", requires_all = ["jwt_issuer", "jwt_audience"], value_name = "URL")]
+    jwks_url: Option<Url>,
+
+    /// The `iss` that the provider's tokens must have
+    #[arg(long, env = "SECKILL_JWT_ISSUER", requires = "jwks_url", value_name = "ISSUER")]
+    jwt_issuer: Option<String>,
+
+    /// The `aud` that the provider's tokens must have
+    #[arg(long, env = "SECKILL_JWT_AUDIENCE", requires = "jwks_url", value_name = "AUDIENCE")]
+    jwt_audience: Option<String>,
 
     /// The claim that names the buyer
     #[arg(long, env = "SECKILL_JWT_USER_CLAIM", default_value = "sub", value_name = "CLAIM")]
-    pub jwt_user_claim: String,
+    jwt_user_claim: String,
+
+    /// Sites whose pages may call the API, such as https://shop.example, separated by commas
+    #[arg(long, env = "SECKILL_CORS_ORIGINS", value_name = "ORIGINS")]
+    cors_origins: Option<SecretString>,
+}
+
+impl Access {
+    pub fn verifier(&self) -> anyhow::Result<Verifier> {
+        let mut verifier = Verifier::new(self.jwt_secret.as_ref(), &self.jwt_user_claim)?;
+        if let (Some(url), Some(issuer), Some(audience)) =
+            (&self.jwks_url, &self.jwt_issuer, &self.jwt_audience)
+        {
+            verifier.trust_provider(url.clone(), issuer.trim(), audience.trim())?;
+        }
+        Ok(verifier)
+    }
+
+    /// As browsers send them: lower case, and without a path or a default port.
+    pub fn origins(&self) -> anyhow::Result<Vec<HeaderValue>> {
+        let origin = |text: &str| {
+            let origin =
+                Url::parse(text).ok().map(|url| url.origin()).filter(url::Origin::is_tuple);
+            let origin = origin.with_context(|| {
+                format!("SECKILL_CORS_ORIGINS: `{text}` is not like https://shop.example")
+            })?;
+            Ok(origin.ascii_serialization().parse()?)
+        };
+        items(&self.cors_origins).map(origin).collect()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Events")]
+pub struct EventSettings {
+    /// Where to send events, as name:whsec_BASE64:URL, separated by commas
+    #[arg(long, env = "SECKILL_WEBHOOKS", hide_env_values = true, value_name = "ENDPOINTS")]
+    webhooks: Option<SecretString>,
+
+    /// How long events and finished deliveries are kept
+    #[arg(long, env = "SECKILL_EVENT_RETENTION_SECONDS", default_value_t = 7 * 86_400, value_name = "SECONDS")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub event_retention_seconds: u32,
+}
+
+impl EventSettings {
+    pub fn endpoints(&self) -> anyhow::Result<Vec<Endpoint>> {
+        let mut endpoints = Vec::<Endpoint>::new();
+        for item in items(&self.webhooks) {
+            let new: Endpoint =
+                item.parse().map_err(|why| anyhow!("each of SECKILL_WEBHOOKS {why}"))?;
+            ensure!(
+                endpoints.iter().all(|old| old.name != new.name),
+                "SECKILL_WEBHOOKS has `{}` twice",
+                new.name
+            );
+            endpoints.push(new);
+        }
+        Ok(endpoints)
+    }
 }
 
 #[derive(Args)]
@@ -184,7 +267,7 @@ pub struct Settings {
 
     /// Sent with every answer, as Seckill-Instance [default: random]
     #[arg(long, env = "SECKILL_INSTANCE_NAME", value_name = "NAME")]
-    pub instance_name: Option<axum::http::HeaderValue>,
+    pub instance_name: Option<HeaderValue>,
 
     /// Leave migrations to `seckill migrate`
     #[arg(long, env = "SECKILL_NO_MIGRATE", value_parser = clap::builder::BoolishValueParser::new())]
@@ -199,6 +282,15 @@ pub struct Settings {
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     pub max_backlog: u64,
 
+    /// How long an ended sale stays in Redis. Its orders stay in Postgres
+    #[arg(
+        long,
+        env = "SECKILL_SALE_RETENTION_SECONDS",
+        default_value_t = 86_400,
+        value_name = "SECONDS"
+    )]
+    pub sale_retention_seconds: u32,
+
     #[command(flatten)]
     pub servers: Servers,
 
@@ -207,4 +299,7 @@ pub struct Settings {
 
     #[command(flatten)]
     pub access: Access,
+
+    #[command(flatten)]
+    pub events: EventSettings,
 }

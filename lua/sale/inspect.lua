@@ -2,7 +2,7 @@
 -- Reads a shard's ledger and some of its gates at one instant.
 --
 -- KEYS  ledger, outbox, then for each voucher: gate, buyers
--- Reply now, orders not yet stored, the ledger's stored_tick, entries in the outbox,
+-- Reply now, orders not yet stored, the ledger's last and stored_tick, entries in the outbox,
 --       and for each voucher: state, generation, seq, taken, last, version, stock
 
 local gates = {}
@@ -13,4 +13,5 @@ for k = 3, #KEYS, 2 do
     tonumber(gate.last) or 0, gate.version, tonumber(gate.stock) or 0,
   }
 end
-return { now, ledger.issued - ledger.stored, ledger.stored_tick, redis.call('XLEN', KEYS[2]), gates }
+local backlog = ledger.issued - ledger.stored
+return { now, backlog, ledger.last, ledger.stored_tick, redis.call('XLEN', KEYS[2]), gates }

@@ -57,6 +57,16 @@ numeric_id! {
     Tick
 }
 
+numeric_id! {
+    /// An event's place in the feed.
+    EventId
+}
+
+numeric_id! {
+    /// A webhook delivery's id.
+    DeliveryId
+}
+
 impl VoucherId {
     pub fn shard(self) -> Shard {
         Shard::of(self.0)

@@ -1,18 +1,22 @@
 //! What the product talks about, and the rules that need no I/O.
 
+mod event;
 mod id;
 mod input;
 mod money;
 mod order;
 mod page;
+mod payment;
 mod text;
 mod voucher;
 
-pub use id::{OrderId, Shard, Tick, VoucherId};
+pub use event::{Delivery, DeliveryStatus, Event, Subject};
+pub use id::{DeliveryId, EventId, OrderId, Shard, Tick, VoucherId};
 pub use input::{FieldError, Invalid, Reason, parse_time};
 pub use money::{Amount, Currency};
 pub use order::{Order, OrderStatus, RedemptionCode};
 pub use page::{Page, Paging};
+pub use payment::{Payment, PaymentStatus};
 pub use text::{Description, Label, Text, UserId};
 pub use voucher::{Refusal, Terms, TermsChange, Voucher, VoucherState};
 

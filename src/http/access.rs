@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use aws_lc_rs::digest::{Digest, SHA256, digest};
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use secrecy::ExposeSecret;
 
 use super::App;
+use super::keys::Scope;
 use super::problem::{Code, Problem};
 use crate::domain::UserId;
-use crate::settings::Access;
 use crate::token::BadToken;
 
 fn bearer(parts: &Parts) -> Result<&str, Problem> {
@@ -34,34 +31,45 @@ impl FromRequestParts<Arc<App>> for Buyer {
         app.tokens.verify(bearer(parts)?).await.map(Self).map_err(|bad| match bad {
             BadToken::Expired => Code::TokenExpired.because(bad.to_string()),
             BadToken::Invalid(why) => Code::Unauthorized.because(why),
+            BadToken::Unchecked(fault) => fault.into(),
         })
     }
 }
 
-pub struct ApiKeys(Digest);
+/// Declares an extractor that admits admin keys, and keys of these scopes.
+macro_rules! operator {
+    ($name:ident: $($scope:ident),*) => {
+        pub struct $name;
 
-impl ApiKeys {
-    pub fn new(access: &Access) -> anyhow::Result<Self> {
-        Ok(Self(digest(&SHA256, access.admin_key.expose_secret().as_bytes())))
-    }
-}
+        impl FromRequestParts<Arc<App>> for $name {
+            type Rejection = Problem;
 
-pub struct Operator;
-
-impl FromRequestParts<Arc<App>> for Operator {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        let credential = bearer(parts)?;
-        let given = digest(&SHA256, credential.as_bytes());
-        if verify_slices_are_equal(given.as_ref(), app.keys.0.as_ref()).is_ok() {
-            return Ok(Self);
+            async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+                admit(parts, app, &[Scope::Admin, $(Scope::$scope),*]).await.map(|()| Self)
+            }
         }
-        Err(match app.tokens.verify(credential).await {
+    };
+}
+operator!(Admin:);
+operator!(Reader: Read);
+operator!(Cashier: Payments);
+operator!(CashierOrReader: Payments, Read);
+operator!(Till: Redeem);
+
+async fn admit(parts: &Parts, app: &App, scopes: &[Scope]) -> Result<(), Problem> {
+    let credential = bearer(parts)?;
+    let Some(key) = app.keys.find(credential) else {
+        return Err(match app.tokens.verify(credential).await {
             Ok(_) => {
                 Code::Forbidden.because("this route takes an operator's key, not a buyer's token")
             }
             Err(_) => Code::Unauthorized.because("the key is not known"),
-        })
+        });
+    };
+    tracing::Span::current().record("key", &key.name);
+    if !scopes.contains(&key.scope) {
+        return Err(Code::Forbidden
+            .because(format!("a key with the scope `{}` may not do this", key.scope)));
     }
+    Ok(())
 }

@@ -52,6 +52,17 @@ impl Fields {
         read.map_err(|invalid| self.errors.push(invalid.at(name))).ok()
     }
 
+    pub fn required<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&Value) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        if self.unread.iter().all(|(key, _)| key != name) {
+            self.errors.push(Reason::Required.because("is required").at(name));
+        }
+        self.optional(name, read)
+    }
+
     pub fn paging<Id: FromStr<Err = Invalid>>(&mut self) -> Paging<Id> {
         let limit = self.optional("limit", |value| {
             let limit =
@@ -62,11 +73,16 @@ impl Fields {
     }
 
     /// A field that nobody read is an error, since ignoring a misspelt one would be worse.
-    pub fn finish(mut self) -> Result<(), Problem> {
+    pub fn finish(self) -> Result<(), Problem> {
+        self.finish_with(Some(()))
+    }
+
+    /// Also unwraps what was made of the required fields.
+    pub fn finish_with<T>(mut self, read: Option<T>) -> Result<T, Problem> {
         let unknown =
             |(name, _): &(String, _)| Reason::UnknownField.because("is not a known field").at(name);
         self.errors.extend(self.unread.iter().map(unknown));
-        if self.errors.is_empty() { Ok(()) } else { Err(self.errors.into()) }
+        read.filter(|_| self.errors.is_empty()).ok_or_else(|| self.errors.into())
     }
 }
 
@@ -86,6 +102,21 @@ pub fn text_or_blank<T: FromStr<Err = Invalid>>(value: &Value) -> Result<Option<
 
 pub fn time(value: &Value) -> Result<Time, Invalid> {
     parse_time(string(value)?)
+}
+
+/// In a query string, the `+` of an offset that nobody encoded arrives as a space.
+pub fn time_in_query(value: &Value) -> Result<Time, Invalid> {
+    let text = string(value)?.trim();
+    let with_plus = text
+        .rsplit_once(' ')
+        .and_then(|(time, offset)| parse_time(&format!("{time}+{offset}")).ok());
+    with_plus.map_or_else(|| parse_time(text), Ok)
+}
+
+pub fn choice<T: FromStr + strum::VariantNames>(value: &Value) -> Result<T, Invalid> {
+    let unknown =
+        |_| Reason::InvalidFormat.because(format!("must be one of {}", T::VARIANTS.join(", ")));
+    string(value)?.trim().to_lowercase().parse().map_err(unknown)
 }
 
 pub fn boolean(value: &Value) -> Result<bool, Invalid> {

@@ -1,24 +1,31 @@
 //! Routes, credentials and problems. No SQL and no Redis.
 
 mod access;
+mod csv;
+mod events;
 mod fields;
 mod health;
+mod keys;
 mod orders;
 mod path;
 mod problem;
+mod records;
 mod server;
+mod settle;
 mod vouchers;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
-use axum::http::HeaderValue;
+use axum::http::{HeaderValue, Method, header};
 use tokio::sync::watch;
+use tower_http::cors::{AllowHeaders, CorsLayer};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub use self::access::ApiKeys;
 pub use self::health::Phase;
+pub use self::keys::ApiKeys;
 use self::problem::Code;
 pub use self::server::serve;
 use crate::infra::Stores;
@@ -35,6 +42,7 @@ pub struct App {
     pub desk: Desk,
     pub tokens: Verifier,
     pub keys: ApiKeys,
+    pub origins: Vec<HeaderValue>,
 }
 
 type State = axum::extract::State<Arc<App>>;
@@ -48,8 +56,22 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(orders::get_my_order))
         .routes(routes!(orders::get_order))
         .routes(routes!(orders::list_my_orders))
+        .routes(routes!(settle::cancel_my_order))
         .routes(routes!(vouchers::create_voucher))
         .routes(routes!(vouchers::audit_voucher))
+        .routes(routes!(vouchers::change_voucher))
+        .routes(routes!(records::list_orders))
+        .routes(routes!(records::export_orders))
+        .routes(routes!(records::read_order))
+        .routes(routes!(settle::pay_order))
+        .routes(routes!(settle::cancel_order))
+        .routes(routes!(settle::refund_order))
+        .routes(routes!(settle::list_payments))
+        .routes(routes!(settle::refund_payment))
+        .routes(routes!(settle::redeem))
+        .routes(routes!(events::list_events))
+        .routes(routes!(events::list_deliveries))
+        .routes(routes!(events::retry_delivery))
 }
 
 fn router(app: Arc<App>, role: Role) -> Router {
@@ -58,10 +80,21 @@ fn router(app: Arc<App>, role: Role) -> Router {
     if role != Role::Worker {
         routes = routes.merge(api());
     }
-    Router::from(routes)
+    let router = Router::from(routes)
         .fallback(async || Code::NotFound.because("there is no such route"))
         .method_not_allowed_fallback(async || {
             Code::MethodNotAllowed.because("see the Allow header")
-        })
-        .with_state(app)
+        });
+    let router = if app.origins.is_empty() { router } else { router.layer(cors(&app.origins)) };
+    router.with_state(app)
+}
+
+/// Without credentials: pages send a token, and the console's cookie stays with the console.
+fn cors(origins: &[HeaderValue]) -> CorsLayer {
+    CorsLayer::new()
+        .allow_origin(origins.to_vec())
+        .allow_methods([Method::GET, Method::POST, Method::PATCH])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([header::LOCATION, header::RETRY_AFTER, header::ETAG, server::REQUEST_ID])
+        .max_age(Duration::from_secs(7200))
 }

@@ -5,26 +5,25 @@ use std::str::FromStr;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
 
-use super::problem::{Problem, no_such_order, no_such_voucher};
-use crate::domain::{OrderId, VoucherId};
+use super::problem::{self, Problem};
+use crate::domain::{DeliveryId, OrderId, VoucherId};
 
 pub async fn parameter<T: FromStr>(parts: &mut Parts, name: &str) -> Option<T> {
     let parameters = RawPathParams::from_request_parts(parts, &()).await.ok()?;
     parameters.iter().find(|(key, _)| *key == name)?.1.parse().ok()
 }
 
-impl<S: Sync> FromRequestParts<S> for VoucherId {
-    type Rejection = Problem;
+macro_rules! from_path {
+    ($id:ty, $name:literal, $not_found:path) => {
+        impl<S: Sync> FromRequestParts<S> for $id {
+            type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        parameter(parts, "id").await.ok_or_else(no_such_voucher)
-    }
+            async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+                parameter(parts, $name).await.ok_or_else($not_found)
+            }
+        }
+    };
 }
-
-impl<S: Sync> FromRequestParts<S> for OrderId {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        parameter(parts, "order").await.ok_or_else(no_such_order)
-    }
-}
+from_path!(VoucherId, "id", problem::no_such_voucher);
+from_path!(OrderId, "order", problem::no_such_order);
+from_path!(DeliveryId, "delivery", problem::no_such_delivery);

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::{FieldError, Refusal};
+use crate::domain::{FieldError, OrderStatus, Refusal};
 use crate::infra::Fault;
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
@@ -37,12 +37,27 @@ pub enum Code {
     NotFound,
     VoucherNotFound,
     OrderNotFound,
+    PaymentNotFound,
+    DeliveryNotFound,
     MethodNotAllowed,
     RequestTimeout,
     SoldOut,
     NotStarted,
     Ended,
     Paused,
+    StockBelowTaken,
+    RefundDue,
+    PaymentIdReused,
+    PaymentApplied,
+    AlreadyRedeemed,
+    OrderUnpaid,
+    OrderPaid,
+    OrderRedeemed,
+    OrderCancelled,
+    OrderExpired,
+    OrderRefunded,
+    OrderRejected,
+    CursorPruned,
     TooLarge,
     InvalidInput,
     IdempotencyKeyReused,
@@ -56,13 +71,34 @@ impl Code {
             BadRequest | InvalidJson => StatusCode::BAD_REQUEST,
             Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
             Forbidden => StatusCode::FORBIDDEN,
-            NotFound | VoucherNotFound | OrderNotFound => StatusCode::NOT_FOUND,
+            NotFound | VoucherNotFound | OrderNotFound | PaymentNotFound | DeliveryNotFound => {
+                StatusCode::NOT_FOUND
+            }
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-            SoldOut | NotStarted | Ended | Paused => StatusCode::CONFLICT,
+            SoldOut | NotStarted | Ended | Paused | StockBelowTaken | RefundDue
+            | PaymentIdReused | PaymentApplied | AlreadyRedeemed | OrderUnpaid | OrderPaid
+            | OrderRedeemed | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => {
+                StatusCode::CONFLICT
+            }
+            CursorPruned => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    /// For a move that an order in this status cannot make.
+    pub fn of_order(status: OrderStatus) -> Self {
+        match status {
+            OrderStatus::Queued => Self::Unavailable,
+            OrderStatus::Unpaid => Self::OrderUnpaid,
+            OrderStatus::Paid => Self::OrderPaid,
+            OrderStatus::Redeemed => Self::OrderRedeemed,
+            OrderStatus::Cancelled => Self::OrderCancelled,
+            OrderStatus::Expired => Self::OrderExpired,
+            OrderStatus::Refunded => Self::OrderRefunded,
+            OrderStatus::Rejected => Self::OrderRejected,
         }
     }
 
@@ -166,4 +202,8 @@ pub fn no_such_voucher() -> Problem {
 
 pub fn no_such_order() -> Problem {
     Code::OrderNotFound.because("there is no such order")
+}
+
+pub fn no_such_delivery() -> Problem {
+    Code::DeliveryNotFound.because("there is no such delivery")
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{HeaderName, HeaderValue, Request};
-use axum::response::Response;
+use axum::http::{HeaderName, HeaderValue, Request, StatusCode};
+use axum::response::{IntoResponse, Response};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -18,7 +18,9 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::Instrument;
+use tracing::field::Empty;
 
+use super::problem::Code;
 use super::{App, router};
 use crate::infra::{Fault, unique_name};
 use crate::settings::Role;
@@ -69,8 +71,17 @@ async fn answer(
     request: Request<Incoming>,
 ) -> Result<Response, Infallible> {
     let id = request_id(&request);
-    let span = tracing::error_span!("request", request_id = id.to_str().unwrap_or_default());
-    let mut response = routes.oneshot(request).instrument(span.clone()).await?;
+    let span =
+        tracing::error_span!("request", request_id = id.to_str().unwrap_or_default(), key = Empty);
+    let mut response =
+        if request.method().is_safe() || !request.uri().path().starts_with("/api/v1/admin/") {
+            routes.oneshot(request).instrument(span.clone()).await?
+        } else {
+            let action = tokio::spawn(operate(routes, request).instrument(span.clone()));
+            action.await.unwrap_or_else(|_| {
+                Code::Unavailable.because("the request was cut short").into_response()
+            })
+        };
     if let Some(fault) = response.extensions().get::<Fault>()
         && FAULT_LOG.check().is_ok()
     {
@@ -78,6 +89,16 @@ async fn answer(
     }
     response.headers_mut().extend([(REQUEST_ID, id), (INSTANCE, app.name.clone())]);
     Ok(response)
+}
+
+/// An operator's action is finished and logged, even if the operator hangs up.
+async fn operate(routes: Router, request: Request<Incoming>) -> Response {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let Ok(response) = routes.oneshot(request).await;
+    if response.status() != StatusCode::UNAUTHORIZED {
+        tracing::info!(%method, path = uri.path(), status = response.status().as_u16(), "operator's action");
+    }
+    response
 }
 
 /// The caller's own, if it is fit for a log line.

@@ -6,12 +6,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::State;
-use super::access::Operator;
+use super::access::{Admin, Reader};
 use super::fields::{self, Body, Fields, Query};
 use super::problem::{Code, Problem, no_such_voucher};
 use crate::audit::{self, VoucherAudit};
 use crate::domain::{Label, Page, Shard, Terms, TermsChange, Time, Voucher, VoucherId};
-use crate::voucher::{self, Creation};
+use crate::voucher::{self, Creation, Rejection};
 
 #[derive(Serialize, ToSchema)]
 pub struct Clock {
@@ -65,7 +65,7 @@ pub async fn get_voucher(app: State, id: VoucherId) -> Result<impl IntoResponse,
 )]
 pub async fn create_voucher(
     app: State,
-    _: Operator,
+    _: Admin,
     headers: HeaderMap,
     Body(body): Body,
 ) -> Result<impl IntoResponse, Problem> {
@@ -81,6 +81,33 @@ pub async fn create_voucher(
     }
 }
 
+/// Change a voucher
+///
+/// Pause, resume, reschedule, reprice or restock, also in the middle of a rush. Orders keep the
+/// price and payment period at which they were won. `stock` is the new total, so a repeat is safe.
+#[utoipa::path(
+    patch, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["admin"])),
+    params(("id" = VoucherId, Path)),
+    request_body(content = TermsChange, example = json!({"paused": true})),
+    responses((status = 200, description = "The voucher", body = Voucher)),
+    extensions(("x-problems" = json!(["stock_below_taken"]))),
+)]
+pub async fn change_voucher(
+    app: State,
+    _: Admin,
+    id: VoucherId,
+    Body(body): Body,
+) -> Result<Json<Voucher>, Problem> {
+    let change = terms(body)?;
+    tracing::info!(voucher = %id, change = %serde_json::json!(change), "changing terms");
+    voucher::change(&app.stores, id, change).await?.map(Json).map_err(|rejection| match rejection {
+        Rejection::Invalid(errors) => errors.into(),
+        Rejection::StockBelowTaken { taken } => Code::StockBelowTaken
+            .because(format!("{taken} units are taken, so the stock cannot be lower")),
+        Rejection::NoSuchVoucher => no_such_voucher(),
+    })
+}
+
 /// Check the promises for a voucher
 #[utoipa::path(
     get, path = "/api/v1/admin/vouchers/{id}/audit", tag = "operators", security(("key" = ["read"])),
@@ -89,7 +116,7 @@ pub async fn create_voucher(
 )]
 pub async fn audit_voucher(
     app: State,
-    _: Operator,
+    _: Reader,
     id: VoucherId,
 ) -> Result<Json<VoucherAudit>, Problem> {
     audit::audit_voucher(&app.stores, id).await?.map(Json).ok_or_else(no_such_voucher)

@@ -6,6 +6,8 @@ pub enum Server {
     Redis,
     RabbitMQ,
     Postgres,
+    #[strum(to_string = "the identity provider")]
+    IdentityProvider,
 }
 
 impl Server {

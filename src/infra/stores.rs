@@ -3,7 +3,7 @@ use sqlx::PgPool;
 
 use super::redis::Redis;
 use super::{Fault, Keys, Server};
-use crate::domain::{Shard, Time};
+use crate::domain::{Shard, Time, VoucherId};
 
 /// Declares a script from `lua/sale`, with the prelude placed under its `#!lua` line.
 macro_rules! sale_script {
@@ -32,6 +32,13 @@ impl Stores {
     /// Starts a call to a sale script, whose first key is always the shard's ledger.
     pub fn call<'a>(&self, script: &'a Script, shard: Shard) -> ScriptInvocation<'a> {
         script.key(self.keys.ledger(shard))
+    }
+
+    /// Starts a call whose keys are the ledger, and a voucher's gate and buyers.
+    pub fn call_on_gate<'a>(&self, script: &'a Script, voucher: VoucherId) -> ScriptInvocation<'a> {
+        let mut call = self.call(script, voucher.shard());
+        call.key(self.keys.gate(voucher)).key(self.keys.buyers(voucher));
+        call
     }
 
     pub async fn run<T: FromRedisValue>(

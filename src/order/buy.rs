@@ -3,14 +3,18 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
+
 use super::Doorbells;
 use super::list::live_order;
 use super::lookup::Lookup;
+use super::release::release_now;
 use super::reserve::{Ask, Decision, Held, Intent, Reserver};
+use super::settle::{self, Move};
 use crate::domain::{Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId};
 use crate::infra::batcher::Batcher;
 use crate::infra::{Fault, Stores};
-use crate::voucher::{Catalog, Standing};
+use crate::voucher::{Catalog, Standing, gate};
 
 pub enum Purchase {
     Won(Box<Order>),
@@ -40,21 +44,30 @@ impl Desk {
     }
 
     pub async fn buy(&self, voucher: VoucherId, user: &UserId) -> Result<Purchase, Fault> {
-        match self.ask(voucher, user, Intent::Buy).await? {
-            Decision::Won(order) => Ok(Purchase::Won(order)),
-            Decision::Refused(refusal) => Ok(Purchase::Refused(refusal)),
-            Decision::Held(held) => match self.current(*held).await? {
-                order if order.status.is_live() => Ok(Purchase::AlreadyHeld(order.into())),
-                _ => Err(Fault::Rebuilding),
-            },
-            Decision::GateMissing => Ok(match self.without_gate(voucher, user).await? {
-                Search::Found(order) => Purchase::AlreadyHeld(order),
-                Search::NoSuchOrder => Purchase::Refused(Refusal::Ended),
-                Search::NoSuchVoucher => Purchase::NoSuchVoucher,
-            }),
-            Decision::Backlog => Err(Fault::Backlog),
-            Decision::GateClosed | Decision::Nothing => Err(Fault::Rebuilding),
+        // The second round follows the release of a dead order that Redis still had.
+        for _ in 0..2 {
+            let order = match self.ask(voucher, user, Intent::Buy).await? {
+                Decision::Won(order) => return Ok(Purchase::Won(order)),
+                Decision::Refused(refusal) => return Ok(Purchase::Refused(refusal)),
+                Decision::Held(held) => self.current(*held).await?,
+                Decision::Backlog => return Err(Fault::Backlog),
+                Decision::NoGate | Decision::Nothing => {
+                    return Ok(match self.without_gate(voucher, user).await? {
+                        Search::Found(order) => Purchase::AlreadyHeld(order),
+                        Search::NoSuchOrder => Purchase::Refused(Refusal::Ended),
+                        Search::NoSuchVoucher => Purchase::NoSuchVoucher,
+                    });
+                }
+            };
+            if order.status.is_live() {
+                return Ok(Purchase::AlreadyHeld(order.into()));
+            }
+            // A rejected order never had a unit to return.
+            if order.status == OrderStatus::Rejected || !release_now(&self.stores, &order).await? {
+                break;
+            }
         }
+        Err(Fault::Rebuilding)
     }
 
     /// The user's live order for a voucher, queued or stored.
@@ -66,7 +79,7 @@ impl Desk {
                 _ => Search::NoSuchOrder,
             }),
             Decision::Nothing => Ok(Search::NoSuchOrder),
-            Decision::GateMissing => self.without_gate(voucher, user).await,
+            Decision::NoGate => self.without_gate(voucher, user).await,
             _ => Err(Fault::Rebuilding),
         }
     }
@@ -91,8 +104,7 @@ impl Desk {
             Decision::Held(held) if held.order.id == id => {
                 return self.current(*held).await.map(Some);
             }
-            Decision::GateMissing => drop(self.without_gate(voucher, user).await?),
-            Decision::GateClosed => return Err(Fault::Rebuilding),
+            Decision::NoGate => drop(self.without_gate(voucher, user).await?),
             _ => {}
         }
         // It may have been stored and released since the first look.
@@ -100,12 +112,41 @@ impl Desk {
         Ok(self.lookup.stored(id).await?.and_then(own))
     }
 
+    /// Any stored order. One that may still be in the queue is waited for, briefly.
+    pub async fn await_stored(&self, id: OrderId) -> Result<Option<Order>, Fault> {
+        if let Some(order) = self.lookup.stored(id).await? {
+            return Ok(Some(order));
+        }
+        let shard = gate::inspect(&self.stores, id.shard(), &[]).await?;
+        if id.tick() <= shard.stored_through
+            || id.tick() > shard.accepted_through
+            || shard.backlog <= 0
+        {
+            return self.lookup.stored(id).await;
+        }
+        timeout(Duration::from_secs(2), self.lookup.once_stored(id))
+            .await
+            .map(Some)
+            .or(Err(Fault::NotStored))
+    }
+
+    /// Cancels or refunds an order.
+    pub async fn end(&self, id: OrderId, ending: OrderStatus) -> Result<Move, Fault> {
+        self.await_stored(id).await?;
+        let outcome = settle::end(&self.stores.db, id, ending).await?;
+        if let Move::Made(order) = &outcome {
+            // The worker would get to it, but this way the unit is on sale by the time of the answer.
+            let _ = timeout(Duration::from_millis(250), release_now(&self.stores, order)).await;
+        }
+        Ok(outcome)
+    }
+
     /// Waits for a queued order to be stored, and gives it back as it was if that takes too long.
     pub async fn wait_until_stored(&self, order: Order, patience: Duration) -> Order {
         if order.status != OrderStatus::Queued || patience.is_zero() {
             return order;
         }
-        let stored = tokio::time::timeout(patience, self.lookup.once_stored(order.id)).await;
+        let stored = timeout(patience, self.lookup.once_stored(order.id)).await;
         stored.ok().filter(|stored| stored.user_id == order.user_id).unwrap_or(order)
     }
 

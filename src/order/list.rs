@@ -1,5 +1,7 @@
 //! Stored orders, newest first.
 
+use std::collections::HashMap;
+
 use sqlx::PgPool;
 
 use super::with_columns;
@@ -48,4 +50,10 @@ pub(super) async fn live_order(
         "FROM orders WHERE voucher_id = $1 AND user_id = $2 AND is_live(status)"
     );
     timely(sqlx::query_as(query).bind(voucher).bind(user).fetch_optional(db)).await
+}
+
+pub async fn by_ids(db: &PgPool, ids: &[OrderId]) -> Result<HashMap<OrderId, Order>, Fault> {
+    let query = sqlx::query_as(with_columns!("SELECT", "FROM orders WHERE id = ANY($1)"));
+    let orders: Vec<Order> = timely(query.bind(ids).fetch_all(db)).await?;
+    Ok(orders.into_iter().map(|order| (order.id, order)).collect())
 }

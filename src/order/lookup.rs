@@ -1,6 +1,5 @@
 //! Finds stored orders, and waits for queued ones, with one query for all who ask at once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +7,10 @@ use sqlx::PgPool;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::list;
 use super::message::Entry;
-use super::with_columns;
 use crate::domain::{Order, OrderId, Shard, Tick};
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::postgres::timely;
 use crate::infra::redis::Heard;
 use crate::infra::{Fault, Stores, sale_script};
 
@@ -100,9 +98,7 @@ impl Handler for ById {
     const PACE: Duration = Duration::from_millis(2);
 
     async fn answer(&mut self, ids: &[OrderId]) -> Result<Vec<Option<Order>>, Fault> {
-        let query = sqlx::query_as(with_columns!("SELECT", "FROM orders WHERE id = ANY($1)"));
-        let orders: Vec<Order> = timely(query.bind(ids).fetch_all(&self.0)).await?;
-        let orders: HashMap<_, _> = orders.into_iter().map(|order| (order.id, order)).collect();
+        let orders = list::by_ids(&self.0, ids).await?;
         Ok(ids.iter().map(|id| orders.get(id).cloned()).collect())
     }
 }

@@ -2,17 +2,23 @@
 
 mod buy;
 mod consume;
+mod expire;
 pub mod list;
 mod lookup;
 mod message;
 pub mod parked;
+pub mod pay;
 mod record;
 mod relay;
+mod release;
 mod reserve;
+pub mod settle;
 
 pub use self::buy::{Desk, Purchase, Search};
 pub use self::consume::Consumer;
+pub use self::expire::Expirer;
 pub use self::relay::{Doorbells, Relay};
+pub use self::release::Releaser;
 
 /// Puts an [`Order`](crate::domain::Order)'s columns into a query.
 macro_rules! with_columns {

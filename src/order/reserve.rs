@@ -38,8 +38,8 @@ pub enum Decision {
     /// The user only looked, and holds nothing.
     Nothing,
     Backlog,
-    GateClosed,
-    GateMissing,
+    /// The gate is missing, closed, or not to be trusted.
+    NoGate,
 }
 
 #[derive(Clone, Debug)]
@@ -177,17 +177,16 @@ impl Handler for Reserver {
 
         let last_tick = self.last_tick;
         let (stored_through, verdicts) = self.run(asks, &groups).await?;
-        let mut decisions = vec![Decision::GateClosed; asks.len()];
+        let mut decisions = vec![Decision::NoGate; asks.len()];
         for ((voucher, members), verdict) in groups.into_iter().zip(verdicts) {
             match verdict.state.as_str() {
                 "open" => {
                     self.seen.insert(voucher, verdict.position);
                     for (index, answer) in members.into_iter().zip(&verdict.answers) {
                         let decision = self.decide(&asks[index], answer, &verdict, stored_through);
-                        decisions[index] = decision.unwrap_or(Decision::GateClosed);
+                        decisions[index] = decision.unwrap_or(Decision::NoGate);
                     }
                 }
-                "missing" => members.into_iter().for_each(|i| decisions[i] = Decision::GateMissing),
                 "behind" => self.close_gate_that_is_behind(voucher, verdict.position).await,
                 _ => {}
             }

@@ -4,7 +4,7 @@
 //! the two readings bound what Redis held at that instant, and orders in flight raise no alarm.
 
 use super::gate::{self, Gate, Inspection, State};
-use crate::domain::{Shard, Tick, VoucherId};
+use crate::domain::{Shard, Tick, Time, VoucherId};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, Stores};
 
@@ -18,6 +18,7 @@ pub struct Books {
     pub stored_seq: i64,
     pub needs_rebuild: bool,
     pub archived: bool,
+    pub ends_at: Option<Time>,
     /// Dead orders whose units Redis may or may not have taken back.
     pub releasing: i64,
 }
@@ -64,7 +65,7 @@ pub async fn compare(
     ids: &[VoucherId],
 ) -> Result<(Vec<Comparison>, Inspection), Fault> {
     let query = sqlx::query_as(
-        "SELECT id, stock, taken, version, generation, stored_seq, needs_rebuild, archived,
+        "SELECT id, stock, taken, version, generation, stored_seq, needs_rebuild, archived, ends_at,
              (SELECT count(*) FROM releases WHERE voucher_id = vouchers.id) AS releasing
          FROM vouchers WHERE id = ANY($1)",
     );

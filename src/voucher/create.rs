@@ -4,11 +4,9 @@
 //! finds a voucher without a gate and has one built. A repeat with the same idempotency key
 //! finds the row, and waits for that.
 
-use std::time::Duration;
-
 use sqlx::types::Json;
 
-use super::gate::{self, Loaded, State};
+use super::gate::{self, Loaded};
 use super::{Row, bind_terms, with_columns};
 use crate::domain::{FieldError, Label, Shard, Terms, TermsChange, Voucher};
 use crate::infra::postgres::timely;
@@ -51,7 +49,7 @@ pub async fn create(
     };
 
     gate::open(stores, &row, Loaded::default()).await?;
-    once_on_sale(stores, row).await.map(Creation::Created)
+    gate::once_open(stores, row).await.map(Creation::Created)
 }
 
 async fn repeat(
@@ -74,28 +72,9 @@ async fn repeat(
     let find = sqlx::query_as(find).bind(key).bind(Json(request));
     Ok(match timely(find.fetch_optional(&stores.db)).await? {
         Some(Earlier { row, is_same: true }) => {
-            Some(Creation::Created(once_on_sale(stores, row).await?))
+            Some(Creation::Created(gate::once_open(stores, row).await?))
         }
         Some(_) => Some(Creation::KeyReused),
         None => None,
     })
-}
-
-/// A `201` promises that every instance can sell the voucher.
-async fn once_on_sale(stores: &Stores, row: Row) -> Result<Voucher, Fault> {
-    let wait = async {
-        loop {
-            let shard = gate::inspect(stores, row.id.shard(), &[row.id]).await?;
-            let taken = match shard.gates.first() {
-                _ if row.archived => Some(row.taken),
-                Some(gate) if gate.state == State::Open => Some(gate.taken),
-                _ => None,
-            };
-            if let Some(taken) = taken {
-                return Ok(Voucher::new(row.id, row.terms, taken, shard.now));
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(4), wait).await.unwrap_or(Err(Fault::Rebuilding))
 }

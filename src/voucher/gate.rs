@@ -1,10 +1,12 @@
 //! A voucher's state in Redis: reading it, closing it and opening it. Its layout is described in
 //! `lua/sale/prelude.lua`.
 
+use std::time::Duration;
+
 use redis::{ScriptInvocation, Value};
 
 use super::Row;
-use crate::domain::{Amount, Shard, Tick, Time, VoucherId};
+use crate::domain::{Amount, Shard, Tick, Time, Voucher, VoucherId};
 use crate::infra::{Fault, Stores, sale_script, unique_name};
 
 sale_script!(INSPECT, "inspect.lua");
@@ -43,6 +45,7 @@ pub struct Inspection {
     pub now: Time,
     /// The shard's orders that are accepted and not yet stored.
     pub backlog: i64,
+    pub accepted_through: Tick,
     pub stored_through: Tick,
     pub outbox_entries: i64,
     pub gates: Vec<Gate>,
@@ -77,8 +80,14 @@ pub async fn inspect(
     for &id in ids {
         call.key(stores.keys.gate(id)).key(stores.keys.buyers(id));
     }
-    let (now, backlog, stored_through, outbox_entries, gates): (_, _, _, _, Vec<Value>) =
-        stores.run(shard, &call).await?;
+    let (now, backlog, accepted_through, stored_through, outbox_entries, gates): (
+        _,
+        _,
+        _,
+        _,
+        _,
+        Vec<Value>,
+    ) = stores.run(shard, &call).await?;
     let gate = |reply| {
         let (state, generation, seq, taken, last_order, version, stock): (
             String,
@@ -96,6 +105,7 @@ pub async fn inspect(
     Ok(Inspection {
         now: Stores::time_from(now)?,
         backlog,
+        accepted_through: Tick(accepted_through),
         stored_through: Tick(stored_through),
         outbox_entries,
         gates: gates.into_iter().map(gate).collect::<Result<_, Fault>>()?,
@@ -120,12 +130,29 @@ pub(super) struct Loaded {
 
 /// Only whoever made Postgres issue `row.generation` may call this, and only once.
 pub(super) async fn open(stores: &Stores, row: &Row, loaded: Loaded) -> Result<bool, Fault> {
-    let (keys, shard) = (&stores.keys, row.id.shard());
-    let mut call = stores.call(&OPEN, shard);
-    call.key(keys.gate(row.id)).key(keys.buyers(row.id));
+    let mut call = stores.call_on_gate(&OPEN, row.id);
     call.arg(row.generation).arg(loaded.buyers).arg(loaded.highest_tick.0);
     push_terms(&mut call, row);
-    stores.run_replicated(shard, &call, |&opened| opened).await
+    stores.run_replicated(row.id.shard(), &call, |&opened| opened).await
+}
+
+/// Shows a voucher once every instance can sell it, as the answer to an operator promises.
+pub(super) async fn once_open(stores: &Stores, row: Row) -> Result<Voucher, Fault> {
+    let wait = async {
+        loop {
+            let shard = inspect(stores, row.id.shard(), &[row.id]).await?;
+            let taken = match shard.gates.first() {
+                _ if row.archived => Some(row.taken),
+                Some(gate) if gate.state == State::Open => Some(gate.taken),
+                _ => None,
+            };
+            if let Some(taken) = taken {
+                return Ok(Voucher::new(row.id, row.terms, taken, shard.now));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(4), wait).await.unwrap_or(Err(Fault::Rebuilding))
 }
 
 pub(super) fn push_terms(call: &mut ScriptInvocation<'_>, row: &Row) {

@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
+use super::archive::archive;
 use super::compare::{Comparison, Finding, compare};
 use super::{change, gate};
-use crate::domain::{Shard, VoucherId};
+use crate::domain::{Shard, Time, VoucherId};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, Stores, sale_script};
@@ -20,13 +22,15 @@ const REST: Duration = Duration::from_millis(700);
 
 pub struct Keeper {
     stores: Stores,
+    /// How long an ended sale stays in Redis.
+    retention: TimeDelta,
     after: VoucherId,
     last_page_took: Duration,
 }
 
 impl Keeper {
-    pub fn new(stores: Stores) -> Self {
-        Self { stores, after: VoucherId::default(), last_page_took: Duration::ZERO }
+    pub fn new(stores: Stores, retention: TimeDelta) -> Self {
+        Self { stores, retention, after: VoucherId::default(), last_page_took: Duration::ZERO }
     }
 
     async fn keep_shard(&self, shard: Shard, page: &[VoucherId]) -> Result<(), Fault> {
@@ -40,14 +44,16 @@ impl Keeper {
             self.stores.run::<()>(shard, probe.key(self.stores.keys.outbox(shard))).await?;
         }
         for comparison in comparisons {
-            self.repair(&comparison).await?;
+            self.repair(&comparison, latest.now).await?;
         }
         Ok(())
     }
 
-    async fn repair(&self, comparison: &Comparison) -> Result<(), Fault> {
+    async fn repair(&self, comparison: &Comparison, now: Time) -> Result<(), Fault> {
         let (id, gate) = (comparison.books.id, &comparison.after);
+        let is_long_over = comparison.books.ends_at.is_some_and(|end| now - end >= self.retention);
         let (generation, cause) = match comparison.finding() {
+            Finding::Sound if is_long_over => return archive(&self.stores, comparison).await,
             Finding::Sound | Finding::Archived | Finding::Unsettled => return Ok(()),
             Finding::TermsDiffer => return change::reassert(&self.stores, id, gate.version).await,
             Finding::NoGate => (0, "Redis does not have its state".to_owned()),

@@ -1,5 +1,6 @@
 //! A voucher lives in Postgres, and has a gate in Redis that can be rebuilt from there.
 
+mod archive;
 mod catalog;
 mod change;
 pub mod compare;
@@ -11,6 +12,7 @@ pub mod rebuild;
 use serde::{Deserialize, Serialize};
 
 pub use self::catalog::{Catalog, Standing};
+pub use self::change::{Rejection, change};
 pub use self::create::{Creation, create};
 pub use self::keeper::Keeper;
 use crate::domain::{Terms, VoucherId};

@@ -96,8 +96,8 @@ async fn load(
     ticket: &str,
     orders: &[LiveOrder],
 ) -> Result<bool, Fault> {
-    let mut call = stores.call(&LOAD, id.shard());
-    call.key(stores.keys.gate(id)).key(stores.keys.buyers(id)).arg(ticket).arg(generation);
+    let mut call = stores.call_on_gate(&LOAD, id);
+    call.arg(ticket).arg(generation);
     for order in orders {
         call.arg(order.user.as_str()).arg(order.holding.encode());
     }

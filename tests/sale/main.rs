@@ -3,12 +3,18 @@
 
 mod support;
 
+mod access;
 mod buying;
 mod commands;
+mod control;
+mod events;
+mod export;
 mod failover;
 mod input;
 mod lock;
+mod model;
 mod outages;
 mod recording;
 mod servers;
+mod settling;
 mod vouchers;

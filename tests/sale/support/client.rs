@@ -134,6 +134,39 @@ impl TestApp {
         .await
     }
 
+    pub async fn change(&self, voucher: VoucherId, terms: Value) -> Answer {
+        self.as_operator(0, &format!("PATCH /admin/vouchers/{voucher}"))
+            .json(&terms)
+            .outcome()
+            .await
+    }
+
+    pub async fn pay(&self, order: &str, payment: &str) -> Answer {
+        let body = json!({"payment_id": payment, "amount": 8000});
+        self.as_operator(1, &format!("POST /admin/orders/{order}/pay")).json(&body).outcome().await
+    }
+
+    /// `verb` is `cancel` or `refund`.
+    pub async fn operate(&self, order: &str, verb: &str) -> Answer {
+        self.as_operator(0, &format!("POST /admin/orders/{order}/{verb}")).outcome().await
+    }
+
+    pub async fn redeem(&self, code: &str, redemption: &str) -> Answer {
+        let body = json!({"code": code, "redemption_id": redemption});
+        self.as_operator(1, "POST /admin/redemptions").json(&body).outcome().await
+    }
+
+    /// Brings an order's deadline forward, and waits for the timer.
+    pub async fn expire(&self, order: &str) {
+        self.sql(&format!("UPDATE orders SET pay_by = now() WHERE id = {order}")).await.unwrap();
+        until(async || {
+            let order = self.as_operator(0, &format!("GET /admin/orders/{order}")).outcome().await;
+            ensure!(order.body["status"] == "expired");
+            Ok(())
+        })
+        .await;
+    }
+
     /// Everyone buys at once, spread over the instances. The answers are in the users' order.
     pub async fn rush(&self, voucher: VoucherId, users: &[String]) -> Vec<Answer> {
         let buy = |(via, user): (usize, &String)| self.buy(via, voucher, user).outcome();

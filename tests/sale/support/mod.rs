@@ -1,5 +1,6 @@
 mod app;
 mod client;
+mod receiver;
 mod shared;
 
 use std::time::Duration;
@@ -10,6 +11,7 @@ pub use serde_json::{Value, json};
 
 pub use self::app::{SECKILL, TestApp};
 pub use self::client::{Answer, Send, users};
+pub use self::receiver::Receiver;
 
 /// Waits for a condition. The limit is generous, since it is there only to end a failing test.
 pub async fn until<T>(condition: impl AsyncFnMut() -> anyhow::Result<T>) -> T {

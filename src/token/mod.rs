@@ -1,13 +1,18 @@
 //! Buyers' tokens: JWTs from the shop's own login.
 
+mod jwks;
+
 use std::time::Duration;
 
 use jsonwebtoken::errors::{Error, ErrorKind};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value, json};
+use url::Url;
 
+use self::jwks::Jwks;
 use crate::domain::UserId;
+use crate::infra::Fault;
 
 const CLOCK_SKEW_SECONDS: u64 = 5;
 
@@ -17,23 +22,69 @@ pub enum BadToken {
     Expired,
     #[error("{0}")]
     Invalid(String),
+    /// The keys to check it with could not be had.
+    #[error(transparent)]
+    Unchecked(#[from] Fault),
 }
 
 pub struct Verifier {
-    secret: (DecodingKey, Validation),
+    secret: Option<(DecodingKey, Validation)>,
+    provider: Option<Provider>,
     user_claim: String,
 }
 
+struct Provider {
+    keys: Jwks,
+    rules: [Validation; 2],
+}
+
 impl Verifier {
-    pub fn new(secret: &SecretString, user_claim: &str) -> anyhow::Result<Self> {
-        let key = DecodingKey::from_secret(secret.expose_secret().as_bytes())?;
+    pub fn new(secret: Option<&SecretString>, user_claim: &str) -> anyhow::Result<Self> {
+        let key = secret.map(|secret| DecodingKey::from_secret(secret.expose_secret().as_bytes()));
         let mut rules = rules(Algorithm::HS256);
         rules.validate_aud = false;
-        Ok(Self { secret: (key, rules), user_claim: user_claim.to_owned() })
+        let secret = key.transpose()?.map(|key| (key, rules));
+        Ok(Self { secret, provider: None, user_claim: user_claim.to_owned() })
+    }
+
+    /// A provider signs tokens for many parties, so only those made out to this one count.
+    pub fn trust_provider(
+        &mut self,
+        jwks: Url,
+        issuer: &str,
+        audience: &str,
+    ) -> anyhow::Result<()> {
+        let rules = [Algorithm::RS256, Algorithm::ES256].map(|algorithm| {
+            let mut rules = rules(algorithm);
+            rules.set_required_spec_claims(&["exp", "iss", "aud"]);
+            rules.set_issuer(&[issuer]);
+            rules.set_audience(&[audience]);
+            rules
+        });
+        self.provider = Some(Provider { keys: Jwks::new(jwks)?, rules });
+        Ok(())
     }
 
     pub async fn verify(&self, token: &str) -> Result<UserId, BadToken> {
-        let (key, rules) = &self.secret;
+        if let Some(provider) = &self.provider {
+            let header = jsonwebtoken::decode_header(token)?;
+            if let Some(rules) =
+                provider.rules.iter().find(|rules| rules.algorithms == [header.alg])
+            {
+                let keys = provider.keys.keys_for(&header).await?;
+                let is_by_this_key = |decoded: &Result<_, Error>| {
+                    !decoded
+                        .as_ref()
+                        .is_err_and(|error| *error.kind() == ErrorKind::InvalidSignature)
+                };
+                let decoded = keys
+                    .iter()
+                    .map(|key| jsonwebtoken::decode(token, key, rules))
+                    .find(is_by_this_key);
+                return self.user(decoded.ok_or(Error::from(ErrorKind::InvalidSignature))??.claims);
+            }
+        }
+        let (key, rules) = self.secret.as_ref().ok_or(Error::from(ErrorKind::InvalidAlgorithm))?;
         self.user(jsonwebtoken::decode(token, key, rules)?.claims)
     }
 

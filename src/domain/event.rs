@@ -1,0 +1,84 @@
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{DeliveryId, EventId, Order, OrderStatus, Payment, PaymentStatus, Time};
+
+/// Something that happened, in the feed and as a webhook alike.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Event {
+    pub id: EventId,
+    /// `order.` and the order's new status, or `payment.refund_due`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub timestamp: Time,
+    pub data: Subject,
+}
+
+/// The order or the payment, as it was just after the event.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Subject {
+    Order(Order),
+    Payment(Payment),
+}
+
+impl Order {
+    /// The order when it reached an earlier status. Each field is set once and never changed, so
+    /// events need not store a copy.
+    pub fn as_it_was(mut self, status: OrderStatus, at: Time) -> Self {
+        if status == self.status {
+            return self;
+        }
+        if status == OrderStatus::Unpaid {
+            (self.payment_id, self.paid_at, self.redemption_code) = (None, None, None);
+        }
+        let version = if status == OrderStatus::Unpaid { 1 } else { self.version - 1 };
+        Self { status, version, updated_at: at, redeemed_at: None, ..self }
+    }
+}
+
+impl Payment {
+    pub fn as_it_was_recorded(self) -> Self {
+        Self { status: PaymentStatus::RefundDue, updated_at: self.created_at, ..self }
+    }
+}
+
+/// One event on its way to one webhook endpoint.
+#[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+pub struct Delivery {
+    pub id: DeliveryId,
+    pub endpoint: String,
+    pub event_id: EventId,
+    pub event_type: String,
+    pub status: DeliveryStatus,
+    pub attempts: i32,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub next_attempt_at: Option<Time>,
+    pub last_error: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Time,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    ToSchema,
+    sqlx::Type,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum DeliveryStatus {
+    Pending,
+    Delivered,
+    /// Every attempt is used up.
+    Failed,
+}

@@ -1,0 +1,55 @@
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Amount, Currency, Label, Order, OrderId, OrderStatus, Time};
+
+/// Money that the shop says it has taken for an order. The product never moves money itself.
+#[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+pub struct Payment {
+    /// The shop's own `payment_id`.
+    #[schema(value_type = String)]
+    pub id: Label,
+    pub order_id: OrderId,
+    pub amount: Amount,
+    pub currency: Option<Currency>,
+    pub status: PaymentStatus,
+    /// Why it could not be applied: `wrong_amount`, or `order_` and the order's status then.
+    pub reason: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Time,
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Time,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    ToSchema,
+    sqlx::Type,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PaymentStatus {
+    Applied,
+    RefundDue,
+    /// The refund that was due has been made.
+    Refunded,
+}
+
+impl Order {
+    /// An order past its deadline that the timer has not reached still holds its unit, and the
+    /// buyer has paid, so that is no obstacle.
+    pub fn obstacle_to_payment(&self, amount: Amount) -> Option<String> {
+        if !self.status.may_become(OrderStatus::Paid) {
+            return Some(format!("order_{}", self.status));
+        }
+        (amount != self.price).then(|| "wrong_amount".to_owned())
+    }
+}

@@ -1,0 +1,92 @@
+//! The record of what is to be sent to whom, and how that went.
+
+use sqlx::{PgConnection, PgPool};
+
+use super::{Endpoint, feed};
+use crate::domain::{Delivery, DeliveryId, DeliveryStatus, EventId, Page, Paging};
+use crate::infra::Fault;
+use crate::infra::postgres::timely;
+
+macro_rules! with_columns {
+    ($before:literal, $after:literal) => {
+        concat!(
+            $before,
+            " id, endpoint, event_id, event_type, status, attempts, next_attempt_at, last_error, updated_at ",
+            $after
+        )
+    };
+}
+
+/// An endpoint gets the events from the first time that an instance starts with it.
+pub async fn register(db: &mut PgConnection, endpoints: &[Endpoint]) -> Result<(), Fault> {
+    for endpoint in endpoints {
+        let insert = sqlx::query(
+            "INSERT INTO webhook_cursors (endpoint, last_event)
+             SELECT $1, last_event + (
+                 SELECT coalesce(sum(cardinality(subjects)), 0) FROM event_batches WHERE last_event IS NULL
+             ) FROM event_log
+             ON CONFLICT DO NOTHING",
+        );
+        timely(insert.bind(&endpoint.name).execute(&mut *db)).await?;
+    }
+    Ok(())
+}
+
+/// Makes out deliveries for an endpoint's next events. Tells whether there were any.
+pub(super) async fn make_out(db: &PgPool, endpoint: &str) -> Result<bool, Fault> {
+    let cursor = sqlx::query_as(
+        "SELECT webhook_cursors.last_event, greatest(webhook_cursors.last_event, last_pruned)
+         FROM webhook_cursors, event_log WHERE endpoint = $1",
+    );
+    let (cursor, start): (EventId, EventId) = timely(cursor.bind(endpoint).fetch_one(db)).await?;
+    let page = feed::read(db, &Paging { starting_after: Some(start), limit: 500 }).await?;
+    let events = page.map(|page| page.data).unwrap_or_default();
+    let Some(last) = events.last() else { return Ok(false) };
+
+    // Of two instances that read the same events, only one moves the cursor.
+    let insert = sqlx::query(
+        "WITH moved AS (
+             UPDATE webhook_cursors SET last_event = $3 WHERE endpoint = $1 AND last_event = $2 RETURNING 1
+         )
+         INSERT INTO deliveries (endpoint, event_id, event_type, body)
+         SELECT $1, event.* FROM moved, unnest($4, $5, $6) AS event",
+    );
+    let (ids, kinds, bodies): (Vec<_>, Vec<_>, Vec<_>) = (events.iter())
+        .map(|event| (event.id, event.kind.as_str(), serde_json::json!(event).to_string()))
+        .collect();
+    timely(
+        insert
+            .bind(endpoint)
+            .bind(cursor)
+            .bind(last.id)
+            .bind(ids)
+            .bind(kinds)
+            .bind(bodies)
+            .execute(db),
+    )
+    .await?;
+    Ok(true)
+}
+
+pub async fn list(
+    db: &PgPool,
+    status: Option<DeliveryStatus>,
+    paging: &Paging<DeliveryId>,
+) -> Result<Page<Delivery>, Fault> {
+    let query = sqlx::query_as(with_columns!(
+        "SELECT",
+        "FROM deliveries WHERE ($1::text IS NULL OR status = $1) AND ($2::bigint IS NULL OR id < $2)
+         ORDER BY id DESC LIMIT $3"
+    ));
+    let query = query.bind(status).bind(paging.starting_after).bind(paging.rows_to_fetch());
+    Ok(paging.page(timely(query.fetch_all(db)).await?))
+}
+
+pub async fn send_again(db: &PgPool, id: DeliveryId) -> Result<Option<Delivery>, Fault> {
+    let update = sqlx::query_as(with_columns!(
+        "UPDATE deliveries SET status = 'pending', attempts = 0, next_attempt_at = now(), updated_at = now()
+         WHERE id = $1 RETURNING",
+        ""
+    ));
+    timely(update.bind(id).fetch_optional(db)).await
+}

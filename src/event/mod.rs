@@ -1,0 +1,12 @@
+//! Tells the shop what has happened. Triggers in Postgres write the events; everything here runs
+//! beside the sale, and nothing in the sale waits for it.
+
+pub mod deliveries;
+mod endpoint;
+pub mod feed;
+mod prune;
+mod send;
+
+pub use self::endpoint::Endpoint;
+pub use self::prune::Pruner;
+pub use self::send::Sender;

@@ -1,0 +1,121 @@
+//! Sends one endpoint's webhooks, at least once each.
+//!
+//! A delivery is claimed by moving its next attempt into the future, so no transaction stays open
+//! while a receiver dawdles, and one whose sender died simply falls due again.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use reqwest::header::CONTENT_TYPE;
+use sqlx::PgPool;
+
+use super::{Endpoint, deliveries};
+use crate::domain::{DeliveryId, DeliveryStatus, EventId};
+use crate::infra::Fault;
+use crate::infra::postgres::timely;
+use crate::infra::worker::{Progress, Worker};
+
+const AT_ONCE: usize = 32;
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+const HOUR: f64 = 3600.0;
+/// Seconds before each further attempt, each stretched by up to a fifth: more than 27 hours in all.
+const BACKOFF: [f64; 9] =
+    [2.0, 10.0, 60.0, 300.0, 0.5 * HOUR, 2.0 * HOUR, 5.0 * HOUR, 10.0 * HOUR, 10.0 * HOUR];
+
+pub struct Sender {
+    db: PgPool,
+    endpoint: Endpoint,
+    http: reqwest::Client,
+}
+
+#[derive(sqlx::FromRow)]
+struct Claim {
+    id: DeliveryId,
+    event_id: EventId,
+    body: String,
+    attempts: i32,
+}
+
+impl Sender {
+    pub fn new(db: PgPool, endpoint: Endpoint) -> reqwest::Result<Self> {
+        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        Ok(Self { db, endpoint, http: http.user_agent("seckill").timeout(ANSWER_WITHIN).build()? })
+    }
+
+    async fn claim(&self) -> Result<Vec<Claim>, Fault> {
+        let claim = sqlx::query_as(
+            "UPDATE deliveries SET attempts = attempts + 1, next_attempt_at = now() + interval '20 seconds'
+             WHERE id = ANY(ARRAY(
+                 SELECT id FROM deliveries WHERE endpoint = $1 AND status = 'pending' AND next_attempt_at <= now()
+                 ORDER BY next_attempt_at LIMIT $2 FOR UPDATE SKIP LOCKED
+             ))
+             RETURNING id, event_id, body, attempts",
+        );
+        timely(claim.bind(&self.endpoint.name).bind(AT_ONCE as i64).fetch_all(&self.db)).await
+    }
+
+    /// Returns what went wrong, without the URL, which may hold a secret.
+    async fn post(&self, claim: &Claim) -> Option<String> {
+        let (id, now) = (claim.event_id.to_string(), chrono::Utc::now().timestamp());
+        let request = (self.http.post(self.endpoint.url.clone()))
+            .header(CONTENT_TYPE, "application/json")
+            .header("webhook-signature", self.endpoint.sign(&id, now, &claim.body))
+            .header("webhook-timestamp", now)
+            .header("webhook-id", id);
+        match request.body(claim.body.clone()).send().await {
+            Ok(response) if response.status().is_success() => None,
+            Ok(response) => Some(format!("answered {}", response.status())),
+            Err(error) => Some(anyhow::Error::from(error.without_url()).root_cause().to_string()),
+        }
+    }
+
+    async fn note(&self, claims: &[Claim], errors: &[Option<String>]) -> Result<(), Fault> {
+        let outcome = |(claim, error): (&Claim, &Option<String>)| {
+            let wait = BACKOFF.get(claim.attempts.unsigned_abs().saturating_sub(1) as usize);
+            match (error, wait) {
+                (None, _) => (claim.id, DeliveryStatus::Delivered, None),
+                (Some(_), None) => (claim.id, DeliveryStatus::Failed, None),
+                (Some(_), Some(wait)) => {
+                    (claim.id, DeliveryStatus::Pending, Some(wait * rand::random_range(1.0..1.2)))
+                }
+            }
+        };
+        let (ids, statuses, waits): (Vec<_>, Vec<_>, Vec<_>) =
+            claims.iter().zip(errors).map(outcome).collect();
+        let update = sqlx::query(
+            "UPDATE deliveries SET status = outcome.status, last_error = error, updated_at = now(),
+                 next_attempt_at = now() + wait * interval '1 second'
+             FROM unnest($1, $2::text[], $3, $4) AS outcome (id, status, wait, error)
+             WHERE deliveries.id = ANY($1) AND deliveries.id = outcome.id",
+        );
+        let statuses: Vec<&str> = statuses.into_iter().map(Into::into).collect();
+        timely(update.bind(ids).bind(statuses).bind(waits).bind(errors).execute(&self.db))
+            .await
+            .map(drop)
+    }
+}
+
+impl Worker for Sender {
+    fn name(&self) -> String {
+        format!("webhook {}", self.endpoint.name)
+    }
+
+    /// New deliveries are made out only as fast as the receiver gets through them. So a dead one
+    /// costs a few requests a second, however large the sale.
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        let mut claims = self.claim().await?;
+        if claims.is_empty() && deliveries::make_out(&self.db, &self.endpoint.name).await? {
+            claims = self.claim().await?;
+        }
+        if claims.is_empty() {
+            return Ok(Progress::Idle);
+        }
+        let errors = join_all(claims.iter().map(|claim| self.post(claim))).await;
+        self.note(&claims, &errors).await?;
+        Ok(if errors.contains(&None) { Progress::Busy } else { Progress::Idle })
+    }
+
+    async fn rest(&mut self) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}

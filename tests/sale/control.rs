@@ -1,0 +1,163 @@
+//! Changing a sale while it runs, and archiving it afterwards.
+
+use chrono::{TimeDelta, Utc};
+
+use crate::buying::time;
+use crate::support::*;
+
+#[tokio::test]
+async fn a_sale_is_paused_resumed_and_rescheduled() {
+    let app = TestApp::start().await;
+    let voucher = app
+        .voucher_with(json!({"description": "Spicy", "starts_at": "2020-01-01T00:00:00Z"}))
+        .await;
+    let won = app.order(voucher, "ann").await;
+    for (change, state, code) in [
+        (json!({"paused": true}), "paused", "paused"),
+        (
+            json!({"paused": false, "starts_at": Utc::now() + TimeDelta::hours(1)}),
+            "scheduled",
+            "not_started",
+        ),
+        (
+            json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2021-01-01T00:00:00Z"}),
+            "ended",
+            "ended",
+        ),
+    ] {
+        assert_eq!(app.change(voucher, change).await.is(200).body["state"], state);
+        app.buy(1, voucher, "bob").outcome().await.problem(409, code);
+        assert_eq!(app.buy(1, voucher, "ann").outcome().await.is(200).id(), won.id());
+    }
+    let reopened = app.change(voucher, json!({"ends_at": null})).await.is(200).body;
+    assert_eq!(
+        json!([reopened["state"], reopened["description"], reopened["remaining"]]),
+        json!(["on_sale", "Spicy", 9])
+    );
+    app.buy(1, voucher, "bob").outcome().await.is(202);
+
+    for bad in [
+        json!({"currency": "USD"}),
+        json!({"stock": null}),
+        json!({"ends_at": "2019-01-01T00:00:00Z"}),
+    ] {
+        app.change(voucher, bad).await.problem(422, "invalid_input");
+    }
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_cut_throws_out_no_queued_winner_and_they_keep_their_terms() {
+    let app = TestApp::builder().proxied().start().await;
+    let voucher = app.voucher(200).await;
+    let mut answers = app.rush(voucher, &users(0..40)).await;
+    app.settle().await;
+    app.set_links(|links| &links.rabbitmq, Link::Cut);
+    answers.extend(app.rush(voucher, &users(40..100)).await);
+
+    app.change(voucher, json!({"stock": 50, "paused": true}))
+        .await
+        .problem(409, "stock_below_taken");
+    app.change(voucher, json!({"stock": 101, "price": 1, "pay_within_seconds": 3600}))
+        .await
+        .is(200);
+    assert_eq!(app.buy(1, voucher, "user-99").outcome().await.is(200).body["price"], 8000);
+    app.set_links(|links| &links.rabbitmq, Link::Sound);
+
+    for (user, price, seconds) in [("user-99", 8000, 900), ("last", 1, 3600)] {
+        let order = app.order(voucher, user).await;
+        assert_eq!(order.body["price"], price);
+        assert_eq!(
+            (time(&order.body["pay_by"]) - time(&order.body["updated_at"])).num_seconds(),
+            seconds
+        );
+        answers.push(order);
+    }
+    app.buy(0, voucher, "too late").outcome().await.problem(409, "sold_out");
+    assert_eq!(app.assert_stored(voucher, &answers).await, 101);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn stock_raised_and_cut_throughout_a_rush_is_sold_exactly() {
+    let app = TestApp::start().await;
+    let voucher = app.voucher(50).await;
+    let crowd = app.crowd(voucher, users(0..2000));
+    let mut stock = 50;
+    while !crowd.is_finished() && stock < 1000 {
+        for step in [40, -25] {
+            let answer = app.change(voucher, json!({ "stock": stock + step })).await;
+            match answer.status {
+                200 => stock += step,
+                _ => drop(answer.problem(409, "stock_below_taken")),
+            }
+        }
+    }
+    let mut answers = crowd.await.unwrap();
+    answers.extend(app.rush(voucher, &users(2000..3100)).await);
+    assert_eq!(app.assert_stored(voucher, &answers).await, stock as usize);
+    assert_eq!(app.count("SELECT count(*) FROM orders WHERE status = 'rejected'").await, 0);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_stock_change_that_dies_half_way_strands_no_unit() {
+    let mut app = TestApp::builder().proxied().lay_out().await;
+    app.instances[0].set("ROLE", "api");
+    // A cut that reached only Redis is undone. A raise that reached only Postgres is finished.
+    for (asked, sold) in [(2, 5), (8, 8)] {
+        app.start_instances().await;
+        let voucher = app.voucher(5).await;
+        let links = &app.links[0];
+        let (link, at) = if asked < 5 {
+            (&links.postgres, &b"COMMIT"[..])
+        } else {
+            (&links.redis, &b"pay_within"[..])
+        };
+        link.set(Link::BlackHoleAt(at));
+        let change = app
+            .as_operator(0, &format!("PATCH /admin/vouchers/{voucher}"))
+            .json(&json!({ "stock": asked }));
+        let doomed = tokio::spawn(change.answer());
+        link.sprung().await;
+        app.instances[0].process.kill();
+        link.set(Link::Cut);
+        assert!(!doomed.await.unwrap().is_final());
+
+        app.settle().await;
+        link.set(Link::Sound);
+        let answers = app.crowd(voucher, users(0..20)).await.unwrap();
+        assert_eq!(app.assert_stored(voucher, &answers).await, sold);
+    }
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn an_ended_sale_leaves_redis_and_still_answers() {
+    let app = TestApp::builder().set("SALE_RETENTION_SECONDS", 0).start().await;
+    let voucher = app.voucher_with(json!({"stock": 3, "starts_at": "2020-01-01T00:00:00Z"})).await;
+    let (ann, bob) = (app.order(voucher, "ann").await, app.order(voucher, "bob").await);
+    app.change(voucher, json!({"ends_at": "2021-01-01T00:00:00Z"})).await.is(200);
+    until(async || {
+        ensure!(app.count("SELECT count(*) FROM vouchers WHERE archived").await == 1);
+        let keys = [app.stores.keys.gate(voucher), app.stores.keys.buyers(voucher)];
+        ensure!(app.ask_redis::<u32>(&["EXISTS", &keys[0], &keys[1]]).await == 0);
+        Ok(())
+    })
+    .await;
+
+    assert_eq!(app.buy(1, voucher, "ann").outcome().await.is(200).body, ann.body);
+    assert_eq!(
+        app.as_user(1, "ann", &format!("GET /vouchers/{voucher}/orders/mine")).outcome().await.body,
+        ann.body
+    );
+    app.buy(1, voucher, "cy").outcome().await.problem(409, "ended");
+    app.operate(&bob.id(), "cancel").await.is(200);
+    app.until_remaining(voucher, 2).await;
+    app.settle().await;
+
+    app.change(voucher, json!({"ends_at": null})).await.is(200);
+    let answers = app.rush(voucher, &[vec!["ann".to_owned()], users(0..10)].concat()).await;
+    assert_eq!(app.assert_stored(voucher, &answers).await, 3);
+    app.finish_healed().await;
+}

@@ -1,0 +1,175 @@
+//! The event feed and webhooks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use futures_util::{StreamExt, stream};
+
+use crate::support::*;
+
+const SECRET: &str = "whsec_c2Vja2lsbCB0ZXN0cycgd2ViaG9vayBzZWNyZXQ=";
+
+/// Reads on from the last event in `events` until there are `total`.
+async fn read_feed(app: &TestApp, events: &mut Vec<Value>, total: usize) {
+    until(async || {
+        let cursor = events.last().map_or("0", |event| event["id"].as_str().unwrap());
+        let page = app.as_operator(
+            events.len(),
+            &format!("GET /admin/events?limit=100&starting_after={cursor}"),
+        );
+        events.extend(page.outcome().await.is(200).body["data"].as_array().unwrap().clone());
+        ensure!(events.len() >= total, "{} events", events.len());
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_event_shows_its_order_as_it_was_in_the_feed_and_as_a_signed_webhook() {
+    let shop = Receiver::start(|_| (204, String::new())).await;
+    let app =
+        TestApp::builder().set("WEBHOOKS", format!("shop:{SECRET}:{}", shop.url)).start().await;
+    let unpaid = app.order(app.voucher(1).await, "张三").await;
+    let paid = app.pay(&unpaid.id(), "p1").await.body;
+    app.pay(&unpaid.id(), "p2").await.problem(409, "refund_due");
+    let due =
+        app.as_operator(0, "GET /admin/payments?limit=1").outcome().await.body["data"][0].clone();
+    app.as_operator(0, "POST /admin/payments/p2/refund").outcome().await.is(200);
+    let redeemed = app.redeem(paid["redemption_code"].as_str().unwrap(), "r").await.body;
+
+    let mut events = Vec::new();
+    read_feed(&app, &mut events, 4).await;
+    let expected = [
+        ("order.unpaid", unpaid.body),
+        ("order.paid", paid),
+        ("payment.refund_due", due),
+        ("order.redeemed", redeemed),
+    ];
+    for ((event, (kind, data)), id) in events.iter().zip(expected).zip(1..) {
+        assert_eq!(
+            *event,
+            json!({"id": id.to_string(), "type": kind, "timestamp": data["updated_at"], "data": data})
+        );
+    }
+
+    let official = standardwebhooks::Webhook::new(SECRET).unwrap();
+    until(async || {
+        let mut received = BTreeMap::new();
+        for request in shop.requests() {
+            official.verify(request.body.as_bytes(), &request.headers).unwrap();
+            assert!(official.verify(b"{}", &request.headers).is_err());
+            received.insert(
+                request.headers["webhook-id"].to_str()?.to_owned(),
+                serde_json::from_str::<Value>(&request.body)?,
+            );
+        }
+        ensure!(received.into_values().collect::<Vec<_>>() == events);
+        Ok(())
+    })
+    .await;
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn the_feed_skips_nothing_while_others_write() {
+    let app = TestApp::start().await;
+    let vouchers = [app.voucher(100).await, app.voucher(100).await, app.voucher(100).await];
+    let straggler = app.order(app.voucher(1).await, "straggler").await.id();
+    // This transaction writes its event first, and commits last.
+    let mut slow =
+        seckill::infra::postgres::connect(&app.env["DATABASE_URL"].parse().unwrap()).await.unwrap();
+    sqlx::raw_sql("BEGIN; UPDATE orders SET status = 'cancelled'")
+        .execute(&mut slow)
+        .await
+        .unwrap();
+
+    let live = async |n: usize| {
+        app.operate(&app.order(vouchers[n % 3], &n.to_string()).await.id(), "cancel").await.is(200)
+    };
+    let mut events = Vec::new();
+    tokio::join!(
+        stream::iter(0..300).map(live).buffer_unordered(30).count(),
+        read_feed(&app, &mut events, 601)
+    );
+    sqlx::raw_sql("COMMIT").execute(&mut slow).await.unwrap();
+    read_feed(&app, &mut events, 602).await;
+
+    assert_eq!(events[601]["data"]["id"], straggler);
+    let mut unpaid = BTreeSet::new();
+    for (event, id) in events.iter().zip(1..) {
+        assert_eq!(event["id"], id.to_string());
+        let order = event["data"]["id"].to_string();
+        assert!(if event["type"] == "order.unpaid" {
+            unpaid.insert(order)
+        } else {
+            unpaid.remove(&order)
+        });
+    }
+    assert!(unpaid.is_empty());
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_failing_webhook_is_retried_given_up_and_sent_again_while_a_hung_one_stops_nothing() {
+    let status = Arc::new(AtomicU16::new(500));
+    let reply = status.clone();
+    let shop = Receiver::start(move |_| (reply.load(Ordering::Relaxed), String::new())).await;
+    let never_answers = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let hooks = format!(
+        "hung:{SECRET}:http://{},shop:{SECRET}:{}",
+        never_answers.local_addr().unwrap(),
+        shop.url
+    );
+    let app = TestApp::builder().set("WEBHOOKS", hooks).start().await;
+    app.order(app.voucher(1).await, "ann").await;
+
+    let listed = async |status: &str| {
+        until(async || {
+            let page = app.as_operator(1, &format!("GET /admin/deliveries?status={status}")).outcome().await.is(200).body;
+            let mut all = page["data"].as_array().unwrap().iter();
+            let found = all.find(|delivery| delivery["endpoint"] == "shop" && delivery["attempts"] != 0);
+            if found.is_none() && status == "failed" {
+                app.sql("UPDATE deliveries SET next_attempt_at = now() WHERE endpoint = 'shop' AND next_attempt_at <> updated_at").await?;
+            }
+            found.cloned().ok_or(anyhow::anyhow!("{page}"))
+        })
+        .await
+    };
+    let failed = listed("failed").await;
+    assert_eq!(failed["last_error"], "answered 500 Internal Server Error");
+    assert!(shop.requests().len() >= 10);
+
+    status.store(200, Ordering::Relaxed);
+    let retry = format!("POST /admin/deliveries/{}/retry", failed["id"].as_str().unwrap());
+    app.as_operator(0, &retry).outcome().await.is(200);
+    listed("delivered").await;
+    assert!(shop.requests().iter().all(|request| request.headers["webhook-id"] == "1"));
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn old_events_are_pruned_and_a_cursor_before_them_is_gone() {
+    let mut app = TestApp::builder().instances(1).start().await;
+    let voucher = app.voucher(3).await;
+    for user in ["ann", "bob", "cy"] {
+        app.order(voucher, user).await;
+    }
+    app.sql("UPDATE event_batches SET happened_at = '2020-01-01' WHERE id <= 2").await.unwrap();
+    app.restart_with("EVENT_RETENTION_SECONDS", "3600").await;
+    until(async || {
+        ensure!(app.count("SELECT count(*) FROM event_batches").await == 1);
+        Ok(())
+    })
+    .await;
+
+    app.as_operator(0, "GET /admin/events?starting_after=1")
+        .outcome()
+        .await
+        .problem(410, "cursor_pruned");
+    for route in ["GET /admin/events", "GET /admin/events?starting_after=2"] {
+        assert_eq!(app.as_operator(0, route).outcome().await.is(200).body["data"][0]["id"], "3");
+    }
+    assert_eq!(app.count("SELECT count(*) FROM deliveries").await, 0);
+    app.finish().await;
+}
