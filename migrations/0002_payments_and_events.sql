@@ -11,6 +11,10 @@ CREATE TRIGGER refuse_move BEFORE UPDATE ON orders FOR EACH ROW
     ))
     EXECUTE FUNCTION refuse_move();
 
+-- For the operators' filters. Neither costs a new order more than a comparison.
+CREATE INDEX orders_by_change ON orders USING brin (updated_at) WITH (autosummarize = on);
+CREATE INDEX orders_by_ending ON orders (status, id) WHERE status NOT IN ('unpaid', 'paid');
+
 CREATE TABLE payments (
     id         text PRIMARY KEY,
     serial     bigint GENERATED ALWAYS AS IDENTITY UNIQUE,

@@ -64,7 +64,7 @@ pub async fn examine(stores: &Stores, broker: &Broker) -> Vec<Symptom> {
     let mut chart = Chart { server: "Redis".into(), ..Chart::default() };
     for primary in chart.reached(stores.redis.primaries().await).unwrap_or_default() {
         chart.server = format!("Redis at {}", primary.address());
-        examine_redis(&mut chart, &primary, stores.replica_acks).await;
+        examine_redis(&mut chart, &primary, stores).await;
     }
     chart.server = "Postgres".into();
     examine_postgres(&mut chart, stores).await;
@@ -73,7 +73,8 @@ pub async fn examine(stores: &Stores, broker: &Broker) -> Vec<Symptom> {
     chart.symptoms
 }
 
-async fn examine_redis(chart: &mut Chart, node: &Node, replica_acks: u8) -> Option<()> {
+async fn examine_redis(chart: &mut Chart, node: &Node, stores: &Stores) -> Option<()> {
+    let replica_acks = stores.replica_acks;
     chart.reached(node.send::<()>(&redis::cmd("PING")).await)?;
     let info = node.send::<InfoDict>(&redis::cmd("INFO")).await.ok();
     let mut ask = redis::pipe();
@@ -86,8 +87,8 @@ async fn examine_redis(chart: &mut Chart, node: &Node, replica_acks: u8) -> Opti
     let setting = |name: &str| config.as_ref()?.get(name).cloned();
 
     if info.is_none() || config.is_none() {
-        let remedy =
-            "Confirm with its provider: version 7 or later, appendfsync always, noeviction.";
+        let remedy = "Confirm with its provider: version 7 or later, appendfsync always, noeviction, \
+            and with replicas min-replicas-to-write 1.";
         chart.note(Gravity::Unchecked, "it denies CONFIG or INFO", remedy);
     }
     let major =
@@ -117,17 +118,18 @@ async fn examine_redis(chart: &mut Chart, node: &Node, replica_acks: u8) -> Opti
         "Set `maxmemory-policy noeviction`.",
     );
 
-    let replicas: u8 = fact("connected_slaves")?.parse().ok()?;
+    let replicas: Option<u8> = fact("connected_slaves").and_then(|count| count.parse().ok());
+    chart.risk_if(
+        replica_acks == 0 && replicas.map_or(stores.redis.can_fail_over(), |count| count > 0),
+        "orders are answered before a replica has them, so a failover loses some",
+        "Set SECKILL_REDIS_REPLICA_ACKS=1.",
+    );
+    let replicas = replicas?;
     chart.risk_if(
         // INFO has this line only when the setting is on.
         replicas > 0 && fact("min_slaves_good_slaves").is_none(),
         "after a failover, the old primary would take orders and then discard them",
         "Set `min-replicas-to-write 1`.",
-    );
-    chart.risk_if(
-        replicas > 0 && replica_acks == 0,
-        "orders are answered before a replica has them, so a failover loses some",
-        "Set SECKILL_REDIS_REPLICA_ACKS=1.",
     );
     chart.risk_if(
         replicas < replica_acks,

@@ -13,6 +13,8 @@ end
 
 if gate.taken <= tonumber(ARGV[1]) then
   set_terms_if_newer(KEYS[2], gate, 2)
-  redis.call('HSET', KEYS[2], 'stock', ARGV[1])
+  -- A cut that arrives late must not undo a deeper one.
+  local stock = math.min(tonumber(ARGV[1]), tonumber(redis.call('HGET', KEYS[2], 'stock')))
+  redis.call('HSET', KEYS[2], 'stock', stock)
 end
 return gate.taken

@@ -1,5 +1,6 @@
-#!lua
--- Gives a gate newer terms. A missing gate gets them from its rebuild.
+#!lua flags=allow-oom
+-- Gives a gate newer terms. A missing gate gets them from its rebuild. Ending a sale is one way
+-- to empty a full Redis, so that must work too.
 --
 -- KEYS  ledger, gate, buyers
 -- ARGV  the terms

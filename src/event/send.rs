@@ -85,13 +85,24 @@ impl Sender {
         let update = sqlx::query(
             "UPDATE deliveries SET status = outcome.status, last_error = error, updated_at = now(),
                  next_attempt_at = now() + wait * interval '1 second'
-             FROM unnest($1, $2::text[], $3, $4) AS outcome (id, status, wait, error)
-             WHERE deliveries.id = ANY($1) AND deliveries.id = outcome.id",
+             FROM unnest($1, $2::text[], $3, $4, $5) AS outcome (id, status, wait, error, attempts)
+             WHERE deliveries.id = ANY($1) AND deliveries.id = outcome.id
+                 AND deliveries.attempts = outcome.attempts AND deliveries.status = 'pending'",
         );
         let statuses: Vec<&str> = statuses.into_iter().map(Into::into).collect();
-        timely(update.bind(ids).bind(statuses).bind(waits).bind(errors).execute(&self.db))
-            .await
-            .map(drop)
+        // If the count has moved on, so has the delivery, and this outcome is stale.
+        let attempts: Vec<_> = claims.iter().map(|claim| claim.attempts).collect();
+        timely(
+            update
+                .bind(ids)
+                .bind(statuses)
+                .bind(waits)
+                .bind(errors)
+                .bind(attempts)
+                .execute(&self.db),
+        )
+        .await
+        .map(drop)
     }
 }
 

@@ -52,8 +52,8 @@ fn as_text(text: &str, audience: Option<Audience>) -> String {
     let starts_formula =
         |cell: &str| cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(FORMULA);
     let mut safe = String::with_capacity(text.len() + 2);
-    // In many locales a spreadsheet starts a new cell at a semicolon.
-    for part in text.split_inclusive(';') {
+    // In many locales a spreadsheet starts a new cell at a semicolon, and then misses the quotes too.
+    for part in text.split_inclusive([';', '\n', '\r', '\t']) {
         if starts_formula(part) {
             safe.push('\'');
         }

@@ -153,7 +153,12 @@ impl Nodes {
             }
         }
 
+        // The nodes that kept silent may be those that know the outer hold's token.
+        let reentered = votes.iter().filter(|vote| vote.reentered).count();
+        let may_be_inner =
+            (1..self.needed).contains(&reentered) && reentered + faults.len() >= self.needed;
         let refusal = match faults.first() {
+            Some(fault) if may_be_inner => Error::Unavailable(fault.to_string()).into(),
             _ if votes.len() >= self.needed => match self.agree(hold, &votes).await {
                 Some((token, holds)) if Instant::now() < valid_until => {
                     return Ok(Grant { token, holds, valid_until });

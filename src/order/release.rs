@@ -3,12 +3,12 @@
 //! A row in `releases` is deleted only after Redis has taken its unit back, so no outage loses one.
 //! Repeating it is safe, since the script credits a unit only while its buyer holds that order.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 
-use crate::domain::{Order, OrderId, UserId, VoucherId};
+use crate::domain::{Order, OrderId, Shard, UserId, VoucherId};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, Stores, sale_script};
@@ -52,11 +52,13 @@ pub struct Releaser {
     stores: Stores,
     /// Releases that have to wait must not hide those behind them.
     after: OrderId,
+    /// Nor must a shard whose primary hangs make every round wait for it.
+    shunned_until: HashMap<Shard, Instant>,
 }
 
 impl Releaser {
     pub fn new(stores: Stores) -> Self {
-        Self { stores, after: OrderId::default() }
+        Self { stores, after: OrderId::default(), shunned_until: HashMap::new() }
     }
 }
 
@@ -76,7 +78,12 @@ impl Worker for Releaser {
         self.after = next_page.unwrap_or_default();
 
         let mut by_voucher = BTreeMap::<_, Vec<_>>::new();
-        dues.into_iter().for_each(|due| by_voucher.entry(due.voucher_id).or_default().push(due));
+        self.shunned_until.retain(|_, until| Instant::now() < *until);
+        for due in
+            dues.into_iter().filter(|due| !self.shunned_until.contains_key(&due.voucher_id.shard()))
+        {
+            by_voucher.entry(due.voucher_id).or_default().push(due);
+        }
         let stores = &self.stores;
         let mut calls = stream::iter(by_voucher)
             .map(|(voucher, dues)| async move { (release(stores, voucher, &dues).await, dues) })
@@ -87,7 +94,15 @@ impl Worker for Releaser {
             match released {
                 Ok(true) => done.extend(dues.iter().map(|due| due.order_id)),
                 Ok(false) => {}
-                Err(fault) => outcome = Err(fault),
+                Err(fault) => {
+                    if let (Fault::Silent(_), Some(due)) = (&fault, dues.first()) {
+                        self.shunned_until.insert(
+                            due.voucher_id.shard(),
+                            Instant::now() + Duration::from_secs(3),
+                        );
+                    }
+                    outcome = Err(fault);
+                }
             }
         }
         if !done.is_empty() {

@@ -39,14 +39,19 @@ impl Keeper {
             return Ok(());
         }
         let (comparisons, latest) = compare(&self.stores, shard, &ids).await?;
+        // A repair that Redis refuses must not keep the others from being made.
+        let mut outcome = Ok(());
+        for comparison in comparisons {
+            outcome = outcome.and(self.repair(&comparison, latest.now).await);
+            if matches!(outcome, Err(Fault::Silent(_))) {
+                return outcome;
+            }
+        }
         if latest.backlog > 0 && (latest.now - latest.stored_through.time()).num_seconds() >= 2 {
             let mut probe = self.stores.call(&PROBE, shard);
             self.stores.run::<()>(shard, probe.key(self.stores.keys.outbox(shard))).await?;
         }
-        for comparison in comparisons {
-            self.repair(&comparison, latest.now).await?;
-        }
-        Ok(())
+        outcome
     }
 
     async fn repair(&self, comparison: &Comparison, now: Time) -> Result<(), Fault> {

@@ -51,12 +51,24 @@ pub async fn every_shard_sells_with_ids_of_its_own(app: &TestApp) {
     assert_eq!(ids.len(), 20 * 15);
 }
 
+pub async fn units_return_and_stock_changes(app: &TestApp) {
+    let voucher = app.voucher(5).await;
+    let (ann, bob) = (app.order(voucher, "ann").await.id(), app.order(voucher, "bob").await.id());
+    app.change(voucher, json!({"stock": 1})).await.problem(409, "stock_below_taken");
+    app.change(voucher, json!({"stock": 2})).await.is(200);
+    app.operate(&ann, "cancel").await.is(200);
+    app.expire(&bob).await;
+    app.until_remaining(voucher, 2).await;
+    assert_eq!(app.assert_stored(voucher, &app.rush(voucher, &users(0..10)).await).await, 2);
+}
+
 /// The sales that every Redis topology must pass.
 pub async fn sales(app: &TestApp) {
     the_last_unit_goes_to_one_of_200(app).await;
     repeat_clicks_burn_no_stock(app).await;
     a_winner_who_retries_after_sell_out_gets_their_order(app).await;
     every_shard_sells_with_ids_of_its_own(app).await;
+    units_return_and_stock_changes(app).await;
 }
 
 #[tokio::test]

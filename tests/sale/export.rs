@@ -14,8 +14,8 @@ async fn no_cell_is_a_formula_and_excel_keeps_chinese_and_long_ids() {
     let names = [
         ("=1+1", "'=1+1"),
         (" @SUM(A1)", "' @SUM(A1)"),
-        ("\t-2", "'\t-2"),
-        ("a;=b", "a;'=b"),
+        ("\t-2", "'\t'-2"),
+        ("a\n=1;=b", "a\n'=1;'=b"),
         ("张三, \"jr\"\nx", "张三, \"jr\"\nx"),
     ];
     let mut ids = Vec::new();

@@ -129,6 +129,29 @@ async fn payment_racing_expiry_500_times_has_one_outcome_each() {
 }
 
 #[tokio::test]
+async fn a_payment_that_waits_for_an_expiry_in_progress_is_a_refund_due() {
+    let app = TestApp::start().await;
+    let id = app.order(app.voucher(1).await, "ann").await.id();
+    let mut expiry =
+        seckill::infra::postgres::connect(&app.env["DATABASE_URL"].parse().unwrap()).await.unwrap();
+    sqlx::raw_sql("BEGIN; UPDATE orders SET status = 'expired'")
+        .execute(&mut expiry)
+        .await
+        .unwrap();
+    let commit_once_contended = async {
+        until(async || {
+            let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+            ensure!(app.count(waiting).await > 0);
+            Ok(())
+        })
+        .await;
+        sqlx::raw_sql("COMMIT").execute(&mut expiry).await.unwrap();
+    };
+    tokio::join!(app.pay(&id, "p"), commit_once_contended).0.problem(409, "refund_due");
+    app.finish().await;
+}
+
+#[tokio::test]
 async fn a_cancelled_or_refunded_unit_returns_once_and_sells_on_either_instance() {
     let app = TestApp::start().await;
     let voucher = app.voucher(1).await;

@@ -66,7 +66,7 @@ pub enum Heard {
 pub struct Redis {
     routes: watch::Receiver<Option<Result<Routes, Fault>>>,
     doubted: Arc<Notify>,
-    _discovery: Option<Arc<AbortOnDropHandle<()>>>,
+    discovery: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
 impl Redis {
@@ -83,7 +83,11 @@ impl Redis {
             let follow = discovery::follow(url.clone(), seeds, found, doubted.clone());
             Some(Arc::new(AbortOnDropHandle::new(tokio::spawn(follow))))
         };
-        Ok(Self { routes, doubted, _discovery: discovery })
+        Ok(Self { routes, doubted, discovery })
+    }
+
+    pub fn can_fail_over(&self) -> bool {
+        self.discovery.is_some()
     }
 
     /// Sends a request to the primary that serves `key`.
