@@ -10,6 +10,7 @@ packages_for() {
     case "$1" in
         postgres) echo postgresql postgresql ;;
         k6 | biome) echo "$1" - ;;
+        faketime) echo - faketime ;;
         luacheck) echo - lua-check ;;
         promtool) echo - prometheus ;;
         chromedriver) echo - chromium-driver ;;

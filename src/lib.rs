@@ -21,6 +21,7 @@
 pub mod lock;
 
 mod doctor;
+mod drill;
 mod event;
 mod http;
 mod instance;

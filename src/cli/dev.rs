@@ -5,8 +5,7 @@ use anyhow::{Context, bail};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::Voucher;
-use crate::stack::{Plan, Stack, Topology, http_client};
+use crate::stack::{Plan, Stack, Topology};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +51,11 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
 
 async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
     stack.start(|name| println!("  {name} is up")).await?;
-    let voucher = seed(stack).await.context("could not create the demo voucher")?;
+    let terms = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "face_value": 10_000, "currency": "CNY"});
+    let voucher = stack
+        .create_voucher("seckill-dev-demo", &terms)
+        .await
+        .context("could not create the demo voucher")?;
     let env_file = stack.write_env()?;
     let (url, token) = (&stack.url, stack.credentials.token("alice")?);
     println!(
@@ -79,21 +82,4 @@ async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
             bail!("every server has stopped");
         }
     }
-}
-
-async fn seed(stack: &Stack) -> anyhow::Result<Voucher> {
-    let terms = json!({
-        "title": "100 off hotpot", "stock": 100, "price": 8000, "face_value": 10_000, "currency": "CNY",
-    });
-    let request = http_client()?
-        .post(format!("{}/api/v1/admin/vouchers", stack.url))
-        .bearer_auth(&stack.credentials.admin_key)
-        .header("Idempotency-Key", "seckill-dev-demo")
-        .json(&terms);
-    // After a crash, the sale may need its rebuild first.
-    let attempt = async || {
-        let request = request.try_clone().context("the request cannot be repeated")?;
-        Ok(request.send().await?.error_for_status()?.json().await?)
-    };
-    crate::stack::eventually(Duration::from_secs(30), attempt).await
 }

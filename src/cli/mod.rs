@@ -3,6 +3,7 @@
 mod audit;
 mod dev;
 mod doctor;
+mod drill;
 mod serve;
 mod token;
 
@@ -39,6 +40,8 @@ enum Command {
     Audit(audit::Args),
     /// Report server settings that put orders at risk. Exits with 1 if there are any
     Doctor(Servers),
+    /// Inject faults into a private stack while buyers shop, and check that every promise held
+    Drill(drill::Args),
 }
 
 /// The command could not do its job. clap uses the same code for bad arguments.
@@ -75,6 +78,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Token(args) => token::run(&args)?,
         Command::Audit(args) => return audit::run(args).await,
+        Command::Drill(args) => return drill::run(args, on_signal()?).await,
         Command::Doctor(servers) => return doctor::run(&servers).await,
     }
     Ok(ExitCode::SUCCESS)

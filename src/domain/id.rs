@@ -67,6 +67,11 @@ numeric_id! {
     DeliveryId
 }
 
+numeric_id! {
+    /// A parked message's id.
+    ParkedId
+}
+
 impl VoucherId {
     pub fn shard(self) -> Shard {
         Shard::of(self.0)

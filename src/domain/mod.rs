@@ -11,7 +11,7 @@ mod text;
 mod voucher;
 
 pub use event::{Delivery, DeliveryStatus, Event, Subject};
-pub use id::{DeliveryId, EventId, OrderId, Shard, Tick, VoucherId};
+pub use id::{DeliveryId, EventId, OrderId, ParkedId, Shard, Tick, VoucherId};
 pub use input::{FieldError, Invalid, Reason, parse_time};
 pub use money::{Amount, Currency};
 pub use order::{Order, OrderStatus, RedemptionCode};

@@ -7,6 +7,7 @@ mod fields;
 mod health;
 mod keys;
 mod orders;
+mod parked;
 mod path;
 mod problem;
 mod records;
@@ -72,6 +73,9 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(events::list_events))
         .routes(routes!(events::list_deliveries))
         .routes(routes!(events::retry_delivery))
+        .routes(routes!(parked::list_parked))
+        .routes(routes!(parked::replay_parked))
+        .routes(routes!(parked::discard_parked))
 }
 
 fn router(app: Arc<App>, role: Role) -> Router {

@@ -39,6 +39,7 @@ pub enum Code {
     OrderNotFound,
     PaymentNotFound,
     DeliveryNotFound,
+    MessageNotFound,
     MethodNotAllowed,
     RequestTimeout,
     SoldOut,
@@ -71,9 +72,8 @@ impl Code {
             BadRequest | InvalidJson => StatusCode::BAD_REQUEST,
             Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
             Forbidden => StatusCode::FORBIDDEN,
-            NotFound | VoucherNotFound | OrderNotFound | PaymentNotFound | DeliveryNotFound => {
-                StatusCode::NOT_FOUND
-            }
+            NotFound | VoucherNotFound | OrderNotFound | PaymentNotFound | DeliveryNotFound
+            | MessageNotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             SoldOut | NotStarted | Ended | Paused | StockBelowTaken | RefundDue
@@ -206,4 +206,8 @@ pub fn no_such_order() -> Problem {
 
 pub fn no_such_delivery() -> Problem {
     Code::DeliveryNotFound.because("there is no such delivery")
+}
+
+pub fn no_such_message() -> Problem {
+    Code::MessageNotFound.because("there is no such parked message")
 }

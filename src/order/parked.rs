@@ -1,11 +1,32 @@
 //! Lines of a message that can never be stored are set aside in Postgres, so that they block
 //! nothing and are not lost.
 
-use sqlx::PgExecutor;
+use serde::{Serialize, Serializer};
+use sqlx::{PgExecutor, PgPool};
+use utoipa::ToSchema;
 
-use crate::domain::Shard;
-use crate::infra::Fault;
+use crate::domain::{Page, Paging, ParkedId, Shard, Time};
 use crate::infra::postgres::timely;
+use crate::infra::{Fault, Stores, sale_script};
+
+sale_script!(RESEND, "resend.lua");
+
+#[derive(Serialize, sqlx::FromRow, ToSchema)]
+pub struct Parked {
+    id: ParkedId,
+    shard: i16,
+    reason: String,
+    /// Its first 4 KiB.
+    #[serde(serialize_with = "excerpt")]
+    #[schema(value_type = String)]
+    body: Vec<u8>,
+    #[schema(value_type = String, format = DateTime)]
+    parked_at: Time,
+}
+
+fn excerpt<S: Serializer>(body: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&String::from_utf8_lossy(body.get(..4096).unwrap_or(body)))
+}
 
 pub(super) async fn park(
     db: impl PgExecutor<'_>,
@@ -21,4 +42,36 @@ pub(super) async fn park(
     timely(insert.bind(shard.index() as i16).bind(line).bind(&reason).execute(db)).await?;
     tracing::error!(%shard, reason, "message parked");
     Ok(())
+}
+
+pub async fn list(db: &PgPool, paging: &Paging<ParkedId>) -> Result<Page<Parked>, Fault> {
+    let query = sqlx::query_as(
+        "SELECT id, shard, reason, substr(body, 1, 4096) AS body, parked_at FROM parked_messages
+         WHERE $1::bigint IS NULL OR id < $1 ORDER BY id DESC LIMIT $2",
+    );
+    Ok(paging.page(
+        timely(query.bind(paging.starting_after).bind(paging.rows_to_fetch()).fetch_all(db))
+            .await?,
+    ))
+}
+
+pub async fn remove(db: impl PgExecutor<'_>, id: ParkedId) -> Result<Option<Parked>, Fault> {
+    let delete =
+        "DELETE FROM parked_messages WHERE id = $1 RETURNING id, shard, reason, body, parked_at";
+    timely(sqlx::query_as(delete).bind(id).fetch_optional(db)).await
+}
+
+/// The removal commits only once the outbox has the line. Parking it again waits for that commit.
+pub async fn replay(stores: &Stores, id: ParkedId) -> Result<Option<Parked>, Fault> {
+    timely(async {
+        let mut transaction = stores.db.begin().await?;
+        let Some(parked) = remove(&mut *transaction, id).await? else { return Ok(None) };
+        let shard = Shard::of(parked.shard.into());
+        let mut call = stores.call(&RESEND, shard);
+        call.key(stores.keys.outbox(shard)).arg(&parked.body);
+        stores.run_replicated(shard, &call, |()| true).await?;
+        transaction.commit().await?;
+        Ok::<_, Fault>(Some(parked))
+    })
+    .await
 }

@@ -16,6 +16,7 @@ pub mod redis;
 mod redis_group;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::ensure;
 use futures_util::future::{join_all, try_join_all};
@@ -27,7 +28,8 @@ pub use self::probe::{Probe, eventually, http_client};
 pub use self::process::Process;
 pub use self::rabbitmq::RabbitMq;
 pub use self::redis::RedisNode;
-pub use self::redis_group::{RedisGroup, SERVICE, Topology};
+pub use self::redis_group::{RedisGroup, Topology};
+use crate::domain::Voucher;
 
 pub struct Plan {
     /// The `seckill` binary.
@@ -127,6 +129,23 @@ impl Stack {
             report(&format!("seckill at {}", instance.url));
         }
         self.nginx.start().await.map(|()| report("nginx"))
+    }
+
+    /// Asks again for a while, since after a crash the voucher may need its rebuild first.
+    pub async fn create_voucher(
+        &self,
+        idempotency_key: &str,
+        terms: &serde_json::Value,
+    ) -> anyhow::Result<Voucher> {
+        let http = http_client()?;
+        let attempt = async || {
+            let request = http.post(format!("{}/api/v1/admin/vouchers", self.url)).json(terms);
+            let request = request
+                .bearer_auth(&self.credentials.admin_key)
+                .header("Idempotency-Key", idempotency_key);
+            Ok(request.send().await?.error_for_status()?.json().await?)
+        };
+        eventually(Duration::from_secs(30), attempt).await
     }
 
     /// Writes the settings as `NAME=value` lines, which a shell can source.

@@ -12,6 +12,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::{Env, Instance, RedisGroup, Topology};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
     Sound,
@@ -41,6 +43,33 @@ pub struct Proxy {
     _listener: AbortOnDropHandle<()>,
 }
 
+/// One instance's links to its three servers.
+pub struct Links {
+    /// In use only with a lone Redis. Otherwise an instance finds the nodes by itself.
+    pub redis: Proxy,
+    pub rabbitmq: Proxy,
+    pub postgres: Proxy,
+}
+
+impl Links {
+    pub async fn insert(
+        instance: &mut Instance,
+        env: &Env,
+        redis: &RedisGroup,
+    ) -> anyhow::Result<Self> {
+        let links = Self {
+            redis: Proxy::to(&redis.nodes[0].url).await?,
+            rabbitmq: Proxy::to(&env["AMQP_URL"]).await?,
+            postgres: Proxy::to(&env["DATABASE_URL"]).await?,
+        };
+        instance.set("AMQP_URL", &links.rabbitmq.url).set("DATABASE_URL", &links.postgres.url);
+        if redis.topology == Topology::Standalone {
+            instance.set("REDIS_URL", &links.redis.url);
+        }
+        Ok(links)
+    }
+}
+
 impl Proxy {
     pub async fn to(server_url: &str) -> anyhow::Result<Self> {
         let mut url = url::Url::parse(server_url)?;
@@ -67,6 +96,13 @@ impl Proxy {
 
     pub fn set(&self, link: Link) {
         self.shared.link.send_replace(link);
+    }
+
+    /// Closes every connection, with whatever it was holding back, and is sound again.
+    pub async fn sever(&self) {
+        self.set(Link::Cut);
+        self.shared.link.closed().await;
+        self.set(Link::Sound);
     }
 
     /// Returns once a black hole has begun.

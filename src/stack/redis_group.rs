@@ -9,7 +9,7 @@ use redis::InfoDict;
 use super::redis::{DURABLE, RedisNode};
 use super::{Home, Process, eventually};
 
-pub const SERVICE: &str = "seckill";
+const SERVICE: &str = "seckill";
 const PRIMARIES: usize = 3;
 const REPLICAS_EACH: usize = 2;
 const FORMING: Duration = Duration::from_secs(60);

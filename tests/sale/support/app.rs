@@ -7,7 +7,7 @@ use seckill::domain::VoucherId;
 use seckill::infra::broker::{Broker, Queue};
 use seckill::infra::redis::Redis;
 use seckill::infra::{Keys, Stores, postgres};
-use seckill::stack::proxy::Proxy;
+use seckill::stack::proxy::{Links, Proxy};
 use seckill::stack::{
     self, Credentials, Env, Home, Instance, Postgres, Process, RedisGroup, Topology,
 };
@@ -42,12 +42,6 @@ pub struct TestApp {
     pub home: Home,
     finished: bool,
     _folder: TempDir,
-}
-
-pub struct Links {
-    pub redis: Proxy,
-    pub rabbitmq: Proxy,
-    pub postgres: Proxy,
 }
 
 impl Builder {
@@ -117,16 +111,7 @@ impl Builder {
             let mut instance =
                 Instance::lay_out(&home, SECKILL.as_ref(), number, port, &env).unwrap();
             if self.proxied {
-                let new = Links {
-                    redis: Proxy::to(&redis.nodes[0].url).await.unwrap(),
-                    rabbitmq: Proxy::to(&env["AMQP_URL"]).await.unwrap(),
-                    postgres: Proxy::to(&env["DATABASE_URL"]).await.unwrap(),
-                };
-                instance.set("AMQP_URL", &new.rabbitmq.url).set("DATABASE_URL", &new.postgres.url);
-                if self.topology == Topology::Standalone {
-                    instance.set("REDIS_URL", &new.redis.url);
-                }
-                links.push(new);
+                links.push(Links::insert(&mut instance, &env, &redis).await.unwrap());
             }
             instances.push(instance);
         }

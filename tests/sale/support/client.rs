@@ -207,6 +207,21 @@ impl TestApp {
         }
     }
 
+    pub async fn until_relayed(&self, voucher: VoucherId) {
+        self.until_outbox_has(voucher, 0).await;
+    }
+
+    pub async fn until_outbox_has(&self, voucher: VoucherId, entries: u32) {
+        until(async || {
+            ensure!(
+                self.ask_redis::<u32>(&["XLEN", &self.stores.keys.outbox(voucher.shard())]).await
+                    == entries
+            );
+            Ok(())
+        })
+        .await;
+    }
+
     /// Returns once Redis has accepted this many orders for the voucher.
     pub async fn until_accepted(stores: &seckill::infra::Stores, voucher: VoucherId, orders: u64) {
         let key = stores.keys.buyers(voucher);

@@ -6,7 +6,7 @@ mod shared;
 use std::time::Duration;
 
 pub use anyhow::ensure;
-pub use seckill::stack::proxy::Link;
+pub use seckill::stack::proxy::{Link, Links};
 pub use serde_json::{Value, json};
 
 pub use self::app::{SECKILL, TestApp};

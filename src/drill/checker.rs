@@ -1,0 +1,266 @@
+//! Checks a history against the stores. It shares no code with the product's audit, so that one
+//! mistake cannot blind both.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::history::{Action, Attempt, History, Outcome, StoredOrder, World};
+use crate::domain::{OrderId, Time, VoucherId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    /// An accepted order, or a confirmed payment, cancellation or refund, is not in Postgres.
+    Lost,
+    /// An order that was only ever shown as queued went when Redis's data was destroyed.
+    LostWithRedis,
+    Duplicated,
+    Oversold,
+    Stranded,
+    /// A buyer who held a live order was not given it.
+    Denied,
+    /// An order exists that no request can have made.
+    Phantom,
+}
+
+impl Kind {
+    pub fn is_excused(self) -> bool {
+        self == Self::LostWithRedis
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub kind: Kind,
+    pub at: Time,
+    pub what: String,
+}
+
+struct Case<'a> {
+    history: &'a History,
+    world: &'a World,
+    rows: HashMap<OrderId, &'a StoredOrder>,
+    /// The first answer that named each order, and when it was first shown as stored.
+    told: HashMap<OrderId, (&'a Attempt, Option<Time>)>,
+    findings: Vec<Finding>,
+}
+
+impl StoredOrder {
+    fn is_live(&self) -> bool {
+        ["unpaid", "paid", "redeemed"].contains(&self.status.as_str())
+    }
+
+    /// An order is live at least until the transaction that ends it begins.
+    fn live_until(&self) -> Time {
+        if self.is_live() {
+            Time::MAX_UTC
+        } else {
+            self.updated_at - chrono::TimeDelta::milliseconds(1)
+        }
+    }
+}
+
+pub fn check(history: &History, world: &World) -> Vec<Finding> {
+    let rows = world.orders.iter().map(|order| (order.id, order)).collect();
+    let mut case = Case { history, world, rows, told: HashMap::new(), findings: Vec::new() };
+    case.read_answers();
+    case.every_win_is_stored();
+    case.every_confirmed_move_is_stored();
+    case.never_too_many_at_once();
+    case.every_retry_got_its_order();
+    case.no_order_from_nowhere();
+    case.no_unit_is_stranded();
+    case.findings
+}
+
+impl<'a> Case<'a> {
+    fn find(&mut self, kind: Kind, at: Time, what: String) {
+        self.findings.push(Finding { kind, at, what });
+    }
+
+    fn read_answers(&mut self) {
+        let mut attempts: Vec<_> = self.history.attempts.iter().collect();
+        attempts.sort_by_key(|attempt| attempt.answered);
+        for attempt in attempts {
+            let Outcome::Won { order, stored } = attempt.outcome else { continue };
+            let (first, seen_stored) = self.told.entry(order).or_insert((attempt, None));
+            *seen_stored = seen_stored.or(stored.then_some(attempt.answered));
+            if (first.voucher, &first.user) != (attempt.voucher, &attempt.user) {
+                self.find(
+                    Kind::Duplicated,
+                    attempt.answered,
+                    format!("order {order} was given to two buyers"),
+                );
+            }
+        }
+    }
+
+    fn every_win_is_stored(&mut self) {
+        for (order, (first, seen_stored)) in self.told.clone() {
+            let row = self
+                .rows
+                .get(&order)
+                .filter(|row| (row.voucher_id, &row.user_id) == (first.voucher, &first.user));
+            if row.is_none_or(|row| row.status == "rejected") {
+                let is_excused = seen_stored.is_none() && self.was_only_in_redis(first);
+                let kind = if is_excused { Kind::LostWithRedis } else { Kind::Lost };
+                self.find(kind, first.answered, format!("order {order} of {}", first.user));
+            }
+        }
+    }
+
+    /// A voucher's orders are stored in order. So one that is older than another that was seen
+    /// stored before the destruction has no excuse.
+    fn was_only_in_redis(&self, win: &Attempt) -> bool {
+        self.history.destructions.iter().any(|destruction| {
+            let overtaken = self.told.values().any(|(other, seen_stored)| {
+                other.voucher == win.voucher
+                    && other.sent > win.answered
+                    && seen_stored.is_some_and(|seen| seen < destruction.began)
+                    && self.is_only_buy_so_far(other)
+            });
+            win.sent <= destruction.healed && !overtaken
+        })
+    }
+
+    /// Otherwise its order may stem from an earlier request that got no answer.
+    fn is_only_buy_so_far(&self, buy: &Attempt) -> bool {
+        let is_rival = |other: &&Attempt| other.user == buy.user && other.sent <= buy.answered;
+        self.history.attempts.iter().filter(is_rival).count() == 1
+    }
+
+    fn every_confirmed_move_is_stored(&mut self) {
+        for attempt in self
+            .history
+            .attempts
+            .iter()
+            .filter(|attempt| matches!(attempt.outcome, Outcome::Won { .. }))
+        {
+            let holds = |order, check: fn(&StoredOrder) -> bool| {
+                self.rows.get(&order).is_none_or(|row| check(row))
+            };
+            let is_stored = match attempt.action {
+                Action::Buy => true,
+                Action::Pay(order) => holds(order, |row| row.is_paid && row.status != "expired"),
+                Action::Cancel(order) => holds(order, |row| row.status == "cancelled"),
+                Action::Refund(order) => holds(order, |row| row.status == "refunded"),
+            };
+            if !is_stored {
+                self.find(
+                    Kind::Lost,
+                    attempt.answered,
+                    format!("{:?} of {}", attempt.action, attempt.user),
+                );
+            }
+        }
+    }
+
+    /// Checks every moment of the sale, not just its end.
+    fn never_too_many_at_once(&mut self) {
+        let end =
+            self.history.attempts.iter().map(|attempt| attempt.answered).max().unwrap_or_default();
+        let mut steps = Vec::new();
+        for row in &self.world.orders {
+            let seen_stored = self.told.get(&row.id).and_then(|(_, seen)| *seen);
+            if let Some(from) =
+                seen_stored.or(row.is_live().then_some(end)).filter(|from| *from < row.live_until())
+            {
+                steps.extend([(from, 1, row), (row.live_until(), -1, row)]);
+            }
+        }
+        steps.sort_by_key(|(at, step, _)| (*at, *step));
+
+        let stock: HashMap<_, _> = self.history.vouchers.iter().copied().collect();
+        let (mut per_voucher, mut per_user) = (HashMap::<_, i64>::new(), HashMap::<_, i64>::new());
+        for (at, step, row) in steps {
+            let live = per_voucher.entry(row.voucher_id).or_default();
+            let held = per_user.entry((row.voucher_id, &row.user_id)).or_default();
+            (*live, *held) = (*live + step, *held + step);
+            if step > 0 && *live > stock.get(&row.voucher_id).map_or(0, |stock| *stock as i64) {
+                self.find(
+                    Kind::Oversold,
+                    at,
+                    format!("voucher {} had {live} live orders", row.voucher_id),
+                );
+            }
+            if step > 0 && *held > 1 {
+                self.find(Kind::Duplicated, at, format!("{} held {held} live orders", row.user_id));
+            }
+        }
+    }
+
+    fn every_retry_got_its_order(&mut self) {
+        let mut held = HashMap::<(VoucherId, &str), Vec<_>>::new();
+        for (order, (first, _)) in &self.told {
+            let row = self.rows.get(order).filter(|row| row.status != "rejected");
+            held.entry((first.voucher, &first.user))
+                .or_default()
+                .extend(row.map(|row| (*order, first.answered, row.live_until())));
+        }
+        for buy in self.history.attempts.iter().filter(|attempt| attempt.action == Action::Buy) {
+            let mut orders = held.get(&(buy.voucher, buy.user.as_str())).into_iter().flatten();
+            let Some((due, ..)) =
+                orders.find(|(_, from, until)| *from < buy.sent && buy.answered < *until)
+            else {
+                continue;
+            };
+            let is_denied = match &buy.outcome {
+                Outcome::Won { order, .. } => order != due,
+                Outcome::Refused(_) => true,
+                Outcome::Unknown => false,
+            };
+            // A Redis that has gone back in time answers wrongly until that is noticed.
+            let mut destructions = self.history.destructions.iter();
+            if is_denied
+                && !destructions
+                    .any(|lapse| buy.answered >= lapse.began && buy.sent <= lapse.healed)
+            {
+                self.find(
+                    Kind::Denied,
+                    buy.answered,
+                    format!("{} held order {due}, and got {:?}", buy.user, buy.outcome),
+                );
+            }
+        }
+    }
+
+    fn no_order_from_nowhere(&mut self) {
+        let unanswered: HashSet<_> = (self.history.attempts.iter())
+            .filter(|attempt| attempt.action == Action::Buy && attempt.outcome == Outcome::Unknown)
+            .map(|attempt| (attempt.voucher, &attempt.user))
+            .collect();
+        // nginx may repeat a request, and the buyer sees only the second answer.
+        let winners: HashSet<_> =
+            self.told.values().map(|(first, _)| (first.voucher, &first.user)).collect();
+        for row in &self.world.orders {
+            let buyer = (row.voucher_id, &row.user_id);
+            if !unanswered.contains(&buyer) && !winners.contains(&buyer) && row.status != "rejected"
+            {
+                self.find(
+                    Kind::Phantom,
+                    row.updated_at,
+                    format!("order {} of {}, who was only refused", row.id, row.user_id),
+                );
+            }
+        }
+    }
+
+    fn no_unit_is_stranded(&mut self) {
+        for &(voucher, stock) in &self.history.vouchers {
+            let live =
+                self.world.orders.iter().filter(|row| row.voucher_id == voucher && row.is_live());
+            let holders: BTreeSet<_> = live.map(|row| row.user_id.clone()).collect();
+            let gate = self.world.gates.get(&voucher).cloned().unwrap_or_default();
+            if gate.remaining != stock as i64 - holders.len() as i64 || gate.buyers != holders {
+                let (remaining, orders, buyers) =
+                    (gate.remaining, holders.len(), gate.buyers.len());
+                let what = format!(
+                    "voucher {voucher}: stock {stock}, remaining {remaining}, {orders} in Postgres, {buyers} in Redis"
+                );
+                self.find(Kind::Stranded, Time::MAX_UTC, what);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

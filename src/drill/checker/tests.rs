@@ -1,0 +1,142 @@
+//! A checker that cannot fail shows nothing, so each kind of damage is fed to it.
+
+use super::super::history::{Destruction, GateContents};
+use super::*;
+
+const VOUCHER: VoucherId = VoucherId(1);
+
+fn at(second: i64) -> Time {
+    Time::from_timestamp(second, 0).unwrap()
+}
+
+fn attempt(second: i64, user: &str, action: Action, outcome: Outcome) -> Attempt {
+    Attempt {
+        voucher: VOUCHER,
+        user: user.into(),
+        action,
+        sent: at(second),
+        answered: at(second + 1),
+        outcome,
+    }
+}
+
+fn win(second: i64, user: &str, order: i64, stored: bool) -> Attempt {
+    attempt(second, user, Action::Buy, Outcome::Won { order: OrderId(order), stored })
+}
+
+fn refusal(second: i64, user: &str) -> Attempt {
+    attempt(second, user, Action::Buy, Outcome::Refused("sold_out".into()))
+}
+
+fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
+    let (user_id, status) = (user.into(), status.into());
+    StoredOrder {
+        id: OrderId(id),
+        voucher_id: VOUCHER,
+        user_id,
+        status,
+        updated_at: at(second),
+        is_paid: false,
+    }
+}
+
+/// Two units. Ann wins and cancels, Bob and Cy win, and Dee is too late.
+fn kinds_after(damage: impl FnOnce(&mut History, &mut World)) -> Vec<Kind> {
+    let cancel = attempt(
+        30,
+        "ann",
+        Action::Cancel(OrderId(1)),
+        Outcome::Won { order: OrderId(1), stored: true },
+    );
+    let attempts = vec![
+        win(10, "ann", 1, true),
+        win(20, "bob", 2, false),
+        cancel,
+        win(40, "cy", 3, true),
+        refusal(50, "dee"),
+    ];
+    let mut history = History { vouchers: vec![(VOUCHER, 2)], attempts, destructions: Vec::new() };
+    let orders = vec![
+        row(1, "ann", "cancelled", 30),
+        row(2, "bob", "unpaid", 20),
+        row(3, "cy", "unpaid", 40),
+    ];
+    let mut world = World { orders, ..World::default() };
+    damage(&mut history, &mut world);
+
+    let buyers: BTreeSet<_> =
+        world.orders.iter().filter(|row| row.is_live()).map(|row| row.user_id.clone()).collect();
+    world.gates.entry(VOUCHER).or_insert(GateContents {
+        remaining: history.vouchers[0].1 as i64 - buyers.len() as i64,
+        buyers,
+    });
+    check(&history, &world).into_iter().map(|finding| finding.kind).collect()
+}
+
+#[test]
+fn a_sound_history_passes() {
+    assert_eq!(kinds_after(|_, _| {}), []);
+}
+
+#[test]
+fn it_finds_a_lost_order_or_move() {
+    assert_eq!(kinds_after(|_, world| drop(world.orders.remove(1))), [Kind::Lost]);
+    assert_eq!(kinds_after(|_, world| world.orders[1].status = "rejected".into()), [Kind::Lost]);
+    assert_eq!(kinds_after(|_, world| world.orders[0].status = "expired".into()), [Kind::Lost]);
+}
+
+#[test]
+fn only_a_queued_order_that_redis_alone_had_is_excused() {
+    let lose = |index, began| {
+        kinds_after(|history, world| {
+            history.destructions.push(Destruction { began: at(began), healed: at(began + 2) });
+            world.orders.remove(index);
+        })
+    };
+    assert_eq!(lose(1, 22), [Kind::LostWithRedis]);
+    assert_eq!(lose(1, 5), [Kind::Lost], "accepted after the healing");
+    assert_eq!(lose(1, 45), [Kind::Lost], "a later order was already stored");
+    assert_eq!(lose(2, 41), [Kind::Lost], "it had been answered with 201");
+}
+
+#[test]
+fn it_finds_a_duplicate() {
+    let second_order = kinds_after(|history, world| {
+        history.vouchers[0].1 = 3;
+        world.orders.push(row(4, "bob", "unpaid", 45));
+    });
+    assert_eq!(second_order, [Kind::Duplicated]);
+    assert_eq!(
+        kinds_after(|history, _| history.attempts.push(win(60, "eve", 3, true))),
+        [Kind::Duplicated]
+    );
+}
+
+#[test]
+fn it_finds_an_oversell_even_one_that_has_passed() {
+    let third_order = |status: &'static str| {
+        kinds_after(move |history, world| {
+            history.attempts.extend([win(42, "eve", 4, true), win(44, "bob", 2, true)]);
+            world.orders.push(row(4, "eve", status, 48));
+        })
+    };
+    assert_eq!(third_order("unpaid"), [Kind::Oversold]);
+    assert_eq!(third_order("expired"), [Kind::Oversold]);
+}
+
+#[test]
+fn it_finds_a_denied_retry_a_phantom_and_a_stranded_unit() {
+    assert_eq!(kinds_after(|history, _| history.attempts.push(refusal(60, "bob"))), [Kind::Denied]);
+    assert_eq!(
+        kinds_after(|_, world| world.orders.push(row(4, "dee", "expired", 60))),
+        [Kind::Phantom]
+    );
+    let stranded = kinds_after(|history, world| {
+        history.vouchers[0].1 = 3;
+        world.gates.insert(
+            VOUCHER,
+            GateContents { remaining: 0, buyers: ["bob".into(), "cy".into()].into() },
+        );
+    });
+    assert_eq!(stranded, [Kind::Stranded]);
+}

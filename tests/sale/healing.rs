@@ -1,0 +1,201 @@
+//! Redis loses data or drifts, messages go missing, and nobody has to step in.
+
+use seckill::domain::VoucherId;
+
+use crate::support::*;
+
+/// Returns what puts the voucher's state back as it is now.
+async fn snapshot(app: &TestApp, voucher: VoucherId) -> redis::Pipeline {
+    let (keys, mut restore) = (&app.stores.keys, redis::pipe());
+    restore.atomic();
+    for key in [keys.gate(voucher), keys.buyers(voucher), keys.ledger(voucher.shard())] {
+        let dump: Vec<u8> = app.ask_redis(&["DUMP", &key]).await;
+        restore.cmd("RESTORE").arg(key).arg(0).arg(dump).arg("REPLACE");
+    }
+    restore
+}
+
+#[tokio::test]
+async fn a_wiped_redis_is_rebuilt_from_postgres_and_the_orders_in_the_queue() {
+    let mut app = TestApp::start().await;
+    let voucher = app.voucher(3000).await;
+    let mut answers = app.rush(voucher, &users(0..2100)).await;
+    app.settle().await;
+    app.restart_with("ROLE", "api").await;
+    answers.extend(app.rush(voucher, &users(2100..2200)).await);
+    app.until_relayed(voucher).await;
+
+    app.ask_redis::<()>(&["FLUSHALL"]).await;
+    app.buy(0, voucher, "early").answer().await.problem(503, "unavailable");
+    app.request(0, &format!("GET /vouchers/{voucher}")).outcome().await.is(200);
+    app.restart_with("ROLE", "all").await;
+    answers.extend(app.rush(voucher, &users(2000..3200)).await);
+    assert_eq!(app.assert_stored(voucher, &answers).await, 3000);
+    assert_eq!(app.count("SELECT count(*) FROM orders").await, 3000);
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn an_instance_that_has_seen_later_orders_sells_nothing_from_an_old_snapshot() {
+    let mut app = TestApp::builder().instances(1).set("ROLE", "api").start().await;
+    let voucher = app.voucher(2).await;
+    app.buy(0, voucher, "ann").outcome().await.is(202);
+    let old = snapshot(&app, voucher).await;
+    app.buy(0, voucher, "bob").outcome().await.is(202);
+    app.until_relayed(voucher).await;
+
+    app.stores.redis.send::<()>("", &old).await.unwrap();
+    app.buy(0, voucher, "cy").answer().await.problem(503, "unavailable");
+    app.restart_with("ROLE", "all").await;
+    app.buy(0, voucher, "cy").outcome().await.problem(409, "sold_out");
+    app.buy(0, voucher, "bob").outcome().await.is(200);
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn orders_that_an_old_snapshot_should_not_have_sold_end_as_rejected() {
+    let mut app = TestApp::start().await;
+    let voucher = app.voucher(3).await;
+    app.order(voucher, "ann").await;
+    let old = snapshot(&app, voucher).await;
+    let first = app.order(voucher, "bob").await;
+    app.change(voucher, json!({"title": "Renamed"})).await.is(200);
+    app.order(voucher, "cy").await;
+
+    // Fresh instances have seen nothing, so only Postgres is left to notice.
+    app.restart_with("ROLE", "api").await;
+    app.stores.redis.send::<()>("", &old).await.unwrap();
+    let mut doomed = Vec::new();
+    for user in ["bob", "dee"] {
+        doomed.push((user, app.buy(0, voucher, user).outcome().await.is(202).id()));
+    }
+    app.restart_with("ROLE", "all").await;
+    app.settle().await;
+
+    for (user, id) in doomed {
+        let own =
+            app.as_user(1, user, &format!("GET /vouchers/{voucher}/orders/{id}")).outcome().await;
+        assert_eq!(own.is(200).body["status"], "rejected");
+    }
+    let listed = app.as_operator(0, "GET /admin/orders?status=rejected").outcome().await.body;
+    assert_eq!(listed["data"].as_array().unwrap().len(), 2);
+    assert_eq!(app.buy(1, voucher, "bob").outcome().await.is(200).id(), first.id());
+    app.buy(1, voucher, "dee").outcome().await.problem(409, "sold_out");
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn a_release_that_redis_forgot_is_noticed_with_nobody_buying() {
+    let app = TestApp::start().await;
+    let voucher = app.voucher(1).await;
+    let id = app.order(voucher, "ann").await.id();
+    let old = snapshot(&app, voucher).await;
+    app.operate(&id, "cancel").await.is(200);
+    app.settle().await;
+
+    app.stores.redis.send::<()>("", &old).await.unwrap();
+    app.until_logged("count different numbers of units").await;
+    app.order(voucher, "bob").await;
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn a_unit_whose_message_was_destroyed_goes_back_on_sale() {
+    let mut app = TestApp::builder().set("ROLE", "api").start().await;
+    let voucher = app.voucher(1).await;
+    app.buy(0, voucher, "ann").outcome().await.is(202);
+    app.until_relayed(voucher).await;
+    assert!(app.queue_of(voucher).await.purge().await.unwrap() > 0);
+
+    app.restart_with("ROLE", "all").await;
+    app.until_logged("accepted orders never reached Postgres").await;
+    app.order(voucher, "bob").await;
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn a_backlog_sheds_new_buyers_before_reserving_and_still_answers_winners() {
+    let app = TestApp::builder().proxied().set("MAX_BACKLOG", 20).start().await;
+    let voucher = app.voucher(100).await;
+    app.set_links(|links| &links.rabbitmq, Link::Cut);
+    let mut answers = app.rush(voucher, &users(0..20)).await;
+    assert!(
+        app.buy(0, voucher, "shed")
+            .answer()
+            .await
+            .problem(503, "unavailable")
+            .text
+            .contains("waiting to be stored")
+    );
+    app.buy(1, voucher, "user-0").outcome().await.is(200);
+    app.until_remaining(voucher, 80).await;
+
+    app.set_links(|links| &links.rabbitmq, Link::Sound);
+    answers.extend(app.rush(voucher, &users(20..120)).await);
+    assert_eq!(app.assert_stored(voucher, &answers).await, 100);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_parked_order_is_listed_and_stored_by_a_replay() {
+    let app = TestApp::start().await;
+    let voucher = app.voucher(5).await;
+    app.sql("ALTER TABLE orders ADD CONSTRAINT obstacle CHECK (user_id <> 'ann')").await.unwrap();
+    let won = app.buy(0, voucher, "ann").outcome().await.is(202);
+    let parked_after = async |id: &str| {
+        until(async || {
+            let newest =
+                app.as_operator(0, "GET /admin/parked").outcome().await.is(200).body["data"][0]
+                    .clone();
+            ensure!(newest["id"].as_str().is_some_and(|newest| newest != id));
+            Ok((newest["id"].as_str().unwrap().to_owned(), newest.to_string()))
+        })
+        .await
+    };
+    let act = |id: &str, verb: &str| {
+        app.as_operator(1, &format!("POST /admin/parked/{id}/{verb}")).outcome()
+    };
+
+    let (first, shown) = parked_after("").await;
+    assert!(shown.contains("obstacle") && shown.contains("ann"), "{shown}");
+    act(&first, "replay").await.is(200);
+    let (second, _) = parked_after(&first).await;
+    app.sql("ALTER TABLE orders DROP CONSTRAINT obstacle").await.unwrap();
+    act(&second, "replay").await.is(200);
+    act(&second, "replay").await.problem(404, "message_not_found");
+    until(async || {
+        ensure!(app.stored_ids(voucher).await.contains(&won.id()));
+        Ok(())
+    })
+    .await;
+
+    app.queue_of(voucher).await.publish(b"garbage").await.unwrap();
+    assert_eq!(act(&parked_after("").await.0, "discard").await.is(200).body["body"], "garbage");
+    assert_eq!(app.count("SELECT count(*) FROM parked_messages").await, 0);
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn a_consumer_whose_servers_hang_gives_way_to_the_other_instance() {
+    let mut app = TestApp::builder().proxied().lay_out().await;
+    app.instances[0].process.start().await.unwrap();
+    let voucher = app.voucher(5).await;
+    app.order(voucher, "first").await;
+    app.start_instances().await;
+
+    app.links[0].postgres.set(Link::BlackHole);
+    app.links[0].redis.set(Link::BlackHole);
+    let (buying, listing) = tokio::join!(
+        app.buy(0, voucher, "first").answer(),
+        app.as_user(0, "ann", "GET /orders").answer()
+    );
+    buying.problem(503, "unavailable");
+    listing.problem(503, "unavailable");
+    let won = app.buy(1, voucher, "ann").outcome().await.is(202);
+    until(async || {
+        ensure!(app.stored_ids(voucher).await.contains(&won.id()));
+        Ok(())
+    })
+    .await;
+    app.finish().await;
+}
