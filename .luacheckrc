@@ -12,4 +12,4 @@ files['lua/sale'] = {
 }
 files['lua/sale/prelude.lua'] = { ignore = { '211' } }
 
-files['loadtest'] = { globals = { 'wrk', 'setup', 'init', 'request', 'done' } }
+files['loadtest'] = { globals = { 'init', 'delay', 'request', 'done' } }

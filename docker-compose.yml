@@ -20,6 +20,7 @@ services:
   app:
     build: .
     deploy: { replicas: 2 }
+    env_file: [{ path: .env, required: false }]
     environment:
       SECKILL_DATABASE_URL: postgres://seckill:${POSTGRES_PASSWORD:?run scripts/secrets}@postgres/seckill
       SECKILL_REDIS_URL: redis://:${REDIS_PASSWORD:?run scripts/secrets}@redis

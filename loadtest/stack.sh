@@ -9,8 +9,7 @@ scratch=$(mktemp -d)
 stack_pid=
 trap '[[ -z $stack_pid ]] || { kill "$stack_pid" && wait "$stack_pid"; }; rm -rf "$scratch"' EXIT
 
-cargo build --locked --release --bin seckill
-seckill=${CARGO_TARGET_DIR:-target}/release/seckill
+provide_seckill
 
 start_stack() {
     provide_servers

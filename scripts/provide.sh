@@ -80,3 +80,10 @@ provide_servers() {
     }
     provide redis-server rabbitmq-server postgres nginx
 }
+
+# Sets `$seckill` to a release build, or to the binary that SECKILL_PROGRAM names.
+provide_seckill() {
+    seckill=${SECKILL_PROGRAM:-${CARGO_TARGET_DIR:-target}/release/seckill}
+    [[ -n ${SECKILL_PROGRAM:-} ]] || cargo build --locked --release --bin seckill
+    export seckill
+}

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::doctor::{self, Symptom};
 use crate::domain::Shard;
 use crate::event::{Endpoint, Pruner, Sender, deliveries};
-use crate::http::{self, ApiKeys, App, Phase};
+use crate::http::{self, ApiKeys, App, Limits, Phase};
 use crate::infra::broker::Broker;
 use crate::infra::worker::Worker;
 use crate::infra::{Fault, Stores, postgres, unique_name};
@@ -44,6 +44,7 @@ pub async fn run(
         stores: stores.clone(),
         tokens: settings.access.verifier()?,
         origins: settings.access.origins()?,
+        limits: Limits::new(settings.rate_limit, settings.max_requests, settings.max_connections),
         keys: ApiKeys::new(&settings.access)?,
     });
 
@@ -62,6 +63,8 @@ pub async fn run(
         .await
         .transpose()?;
     if schema.is_some() && settings.role != Role::Api {
+        // With connections of their own, no flood of requests can keep orders from being stored.
+        let stores = settings.servers.stores.open()?;
         let subscriber = Broker::new(&amqp, "seckill consumer");
         for shard in Shard::all() {
             let consumer = Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard);

@@ -61,8 +61,8 @@ pub struct StoreSettings {
     #[command(flatten)]
     pub database: Database,
 
-    /// Connections to Postgres, at most
-    #[arg(long, env = "SECKILL_DATABASE_CONNECTIONS", default_value_t = 16, value_name = "N")]
+    /// Connections to Postgres, at most: half for requests, and half for the background steps
+    #[arg(long, env = "SECKILL_DATABASE_CONNECTIONS", default_value_t = 20, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(4..=1000))]
     database_connections: u32,
 
@@ -84,9 +84,10 @@ impl StoreSettings {
         self.redis_url.expose_secret().parse().map_err(|why| anyhow!("SECKILL_REDIS_URL {why}"))
     }
 
+    /// With half of the connections to Postgres.
     pub fn open(&self) -> anyhow::Result<Stores> {
         Ok(Stores {
-            db: postgres::pool(self.database.options()?, self.database_connections),
+            db: postgres::pool(self.database.options()?, self.database_connections / 2),
             redis: Redis::new(&self.redis_url()?)?,
             keys: Keys::new(&self.namespace),
             replica_acks: self.redis_replica_acks,
@@ -281,6 +282,20 @@ pub struct Settings {
     #[arg(long, env = "SECKILL_MAX_BACKLOG", default_value_t = 500_000, value_name = "ORDERS")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     pub max_backlog: u64,
+
+    /// Requests a second that one user may send to one instance, in bursts of twice that. 0 is no limit
+    #[arg(long, env = "SECKILL_RATE_LIMIT", default_value_t = 50, value_name = "N")]
+    pub rate_limit: u16,
+
+    /// Requests in hand at once, past which more get 503
+    #[arg(long, env = "SECKILL_MAX_REQUESTS", default_value_t = 12_000, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_requests: u32,
+
+    /// Open connections, past which new ones are closed
+    #[arg(long, env = "SECKILL_MAX_CONNECTIONS", default_value_t = 20_000, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: u32,
 
     /// How long an ended sale stays in Redis. Its orders stay in Postgres
     #[arg(

@@ -19,6 +19,14 @@ function request()
   return starts[sent % #starts + 1] .. tokens[sent % #tokens + 1] .. '\r\n\r\n'
 end
 
+-- With PAUSE_MS, each connection rests for about that long between requests.
+local pause_ms = tonumber(os.getenv('PAUSE_MS')) or 0
+if pause_ms > 0 then
+  function delay()
+    return pause_ms * (0.5 + math.random())
+  end
+end
+
 function done(summary, latency)
   local errors = summary.errors
   print(('{"answers":%d,"seconds":%f,"p99_ms":%f,"refusals":%d,"failures":%d}'):format(

@@ -28,11 +28,12 @@ impl FromRequestParts<Arc<App>> for Buyer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        app.tokens.verify(bearer(parts)?).await.map(Self).map_err(|bad| match bad {
+        let user = app.tokens.verify(bearer(parts)?).await.map_err(|bad| match bad {
             BadToken::Expired => Code::TokenExpired.because(bad.to_string()),
             BadToken::Invalid(why) => Code::Unauthorized.because(why),
             BadToken::Unchecked(fault) => fault.into(),
-        })
+        })?;
+        app.limits.admit(&user).map(|()| Self(user))
     }
 }
 

@@ -1,11 +1,13 @@
 //! Routes, credentials and problems. No SQL and no Redis.
 
 mod access;
+mod cached;
 mod csv;
 mod events;
 mod fields;
 mod health;
 mod keys;
+mod limits;
 mod orders;
 mod parked;
 mod path;
@@ -27,6 +29,7 @@ use utoipa_axum::routes;
 
 pub use self::health::Phase;
 pub use self::keys::ApiKeys;
+pub use self::limits::Limits;
 use self::problem::Code;
 pub use self::server::serve;
 use crate::infra::Stores;
@@ -43,6 +46,7 @@ pub struct App {
     pub desk: Desk,
     pub tokens: Verifier,
     pub keys: ApiKeys,
+    pub limits: Limits,
     pub origins: Vec<HeaderValue>,
 }
 

@@ -62,6 +62,7 @@ pub enum Code {
     TooLarge,
     InvalidInput,
     IdempotencyKeyReused,
+    RateLimited,
     Unavailable,
 }
 
@@ -84,6 +85,7 @@ impl Code {
             CursorPruned => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
     }

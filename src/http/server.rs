@@ -20,7 +20,7 @@ use tower::ServiceExt;
 use tracing::Instrument;
 use tracing::field::Empty;
 
-use super::problem::Code;
+use super::problem::{Code, Problem};
 use super::{App, router};
 use crate::infra::{Fault, unique_name};
 use crate::settings::Role;
@@ -57,6 +57,9 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, role: Role, stop: Cance
                     continue;
                 }
             };
+        if connections.count() >= app.limits.max_connections {
+            continue;
+        }
         let (routes, app) = (routes.clone(), app.clone());
         let service = service_fn(move |request| answer(routes.clone(), app.clone(), request));
         tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service)));
@@ -73,15 +76,22 @@ async fn answer(
     let id = request_id(&request);
     let span =
         tracing::error_span!("request", request_id = id.to_str().unwrap_or_default(), key = Empty);
-    let mut response =
-        if request.method().is_safe() || !request.uri().path().starts_with("/api/v1/admin/") {
+    let path = request.uri().path();
+    let mut response = match app.limits.requests.try_acquire() {
+        // Shedding comes before the token check, which is most of what a request costs.
+        Err(_) if !matches!(path, "/livez" | "/readyz") => {
+            Problem::from(Fault::Overloaded).into_response()
+        }
+        _room if request.method().is_safe() || !path.starts_with("/api/v1/admin/") => {
             routes.oneshot(request).instrument(span.clone()).await?
-        } else {
+        }
+        _room => {
             let action = tokio::spawn(operate(routes, request).instrument(span.clone()));
             action.await.unwrap_or_else(|_| {
                 Code::Unavailable.because("the request was cut short").into_response()
             })
-        };
+        }
+    };
     if let Some(fault) = response.extensions().get::<Fault>()
         && FAULT_LOG.check().is_ok()
     {

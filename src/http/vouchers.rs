@@ -5,10 +5,10 @@ use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::State;
 use super::access::{Admin, Reader};
 use super::fields::{self, Body, Fields, Query};
 use super::problem::{Code, Problem, no_such_voucher};
+use super::{State, cached};
 use crate::audit::{self, VoucherAudit};
 use crate::domain::{Label, Page, Shard, Terms, TermsChange, Time, Voucher, VoucherId};
 use crate::voucher::{self, Creation, Rejection};
@@ -32,24 +32,29 @@ pub async fn time(app: State) -> Result<impl IntoResponse, Problem> {
 #[utoipa::path(
     get, path = "/api/v1/vouchers", tag = "vouchers",
     params(("shop_id" = Option<String>, Query), fields::PageParameters),
-    responses((status = 200, description = "Newest first", body = Page<Voucher>)),
+    responses((status = 200, description = "Newest first", body = Page<Voucher>), (status = 304, description = "It still has the `If-None-Match` tag")),
 )]
 pub async fn list_vouchers(
     app: State,
+    headers: HeaderMap,
     Query(mut query): Query,
 ) -> Result<impl IntoResponse, Problem> {
     let (shop, paging) = (query.optional("shop_id", fields::text), query.paging());
     query.finish()?;
-    Ok(Json(app.catalog.list(shop, paging).await?))
+    Ok(cached::json(&headers, &app.catalog.list(shop, paging).await?))
 }
 
 /// Read a voucher
 #[utoipa::path(
     get, path = "/api/v1/vouchers/{id}", tag = "vouchers", params(("id" = VoucherId, Path)),
-    responses((status = 200, description = "The voucher", body = Voucher)),
+    responses((status = 200, description = "The voucher", body = Voucher), (status = 304, description = "It still has the `If-None-Match` tag")),
 )]
-pub async fn get_voucher(app: State, id: VoucherId) -> Result<impl IntoResponse, Problem> {
-    app.catalog.get(id).await?.map(Json).ok_or_else(no_such_voucher)
+pub async fn get_voucher(
+    app: State,
+    headers: HeaderMap,
+    id: VoucherId,
+) -> Result<impl IntoResponse, Problem> {
+    Ok(cached::json(&headers, &app.catalog.get(id).await?.ok_or_else(no_such_voucher)?))
 }
 
 /// Create a voucher
@@ -71,6 +76,7 @@ pub async fn create_voucher(
 ) -> Result<impl IntoResponse, Problem> {
     match voucher::create(&app.stores, terms(body)?, idempotency_key(&headers)?).await? {
         Creation::Created(voucher) => {
+            app.catalog.forget(voucher.id).await;
             let location = format!("/api/v1/vouchers/{}", voucher.id);
             Ok((StatusCode::CREATED, [(LOCATION, location)], Json(voucher)))
         }
@@ -100,7 +106,9 @@ pub async fn change_voucher(
 ) -> Result<Json<Voucher>, Problem> {
     let change = terms(body)?;
     tracing::info!(voucher = %id, change = %serde_json::json!(change), "changing terms");
-    voucher::change(&app.stores, id, change).await?.map(Json).map_err(|rejection| match rejection {
+    let changed = voucher::change(&app.stores, id, change).await?;
+    app.catalog.forget(id).await;
+    changed.map(Json).map_err(|rejection| match rejection {
         Rejection::Invalid(errors) => errors.into(),
         Rejection::StockBelowTaken { taken } => Code::StockBelowTaken
             .because(format!("{taken} units are taken, so the stock cannot be lower")),

@@ -1,5 +1,7 @@
 //! Lets requests that arrive while a call is in flight share the next call.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -9,6 +11,8 @@ use super::Fault;
 
 /// No caller waits longer, whatever is queued ahead of it.
 const PATIENCE: Duration = Duration::from_secs(4);
+/// A long queue serves nobody sooner, so a caller who would wait longer is turned away at once.
+const MAX_EXPECTED_WAIT_MS: usize = 1000;
 
 pub trait Handler: Send + 'static {
     type Question: Send + 'static;
@@ -31,18 +35,26 @@ type Reply<H> = oneshot::Sender<Result<<H as Handler>::Answer, Fault>>;
 
 /// The handler runs in a task of its own, so a caller that hangs up cannot interrupt a call.
 /// The task ends when the batcher is dropped.
-pub struct Batcher<H: Handler>(mpsc::Sender<(H::Question, Reply<H>)>);
+pub struct Batcher<H: Handler> {
+    queue: mpsc::Sender<(H::Question, Reply<H>)>,
+    last_call_ms: Arc<AtomicUsize>,
+}
 
 impl<H: Handler> Batcher<H> {
     pub fn spawn(handler: H) -> Self {
-        let (sender, queue) = mpsc::channel(H::MAX_QUEUED);
-        tokio::spawn(serve(handler, queue));
-        Self(sender)
+        let ((queue, waiting), last_call_ms) =
+            (mpsc::channel(H::MAX_QUEUED), Arc::<AtomicUsize>::default());
+        tokio::spawn(serve(handler, waiting, last_call_ms.clone()));
+        Self { queue, last_call_ms }
     }
 
     pub async fn ask(&self, question: H::Question) -> Result<H::Answer, Fault> {
+        let batches_ahead = (H::MAX_QUEUED - self.queue.capacity()) / H::MAX_BATCH;
+        if batches_ahead * self.last_call_ms.load(Ordering::Relaxed) > MAX_EXPECTED_WAIT_MS {
+            return Err(Fault::Overloaded);
+        }
         let (reply, answer) = oneshot::channel();
-        self.0.try_send((question, reply)).map_err(|_| Fault::Overloaded)?;
+        self.queue.try_send((question, reply)).map_err(|_| Fault::Overloaded)?;
         match tokio::time::timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => answer,
             _ => Err(Fault::Overloaded),
@@ -50,10 +62,14 @@ impl<H: Handler> Batcher<H> {
     }
 }
 
-async fn serve<H: Handler>(mut handler: H, mut queue: mpsc::Receiver<(H::Question, Reply<H>)>) {
+async fn serve<H: Handler>(
+    mut handler: H,
+    mut queue: mpsc::Receiver<(H::Question, Reply<H>)>,
+    last_call_ms: Arc<AtomicUsize>,
+) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, H::MAX_BATCH).await > 0 {
-        let next_call = Instant::now() + H::PACE;
+        let began = Instant::now();
         let (questions, replies): (Vec<_>, Vec<_>) =
             batch.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip();
         if questions.is_empty() {
@@ -66,8 +82,9 @@ async fn serve<H: Handler>(mut handler: H, mut queue: mpsc::Receiver<(H::Questio
             }
             Err(fault) => replies.into_iter().for_each(|to| drop(to.send(Err(fault.clone())))),
         }
+        last_call_ms.store(began.elapsed().as_millis() as usize, Ordering::Relaxed);
         if queue.len() < H::MAX_BATCH {
-            tokio::time::sleep_until(next_call).await;
+            tokio::time::sleep_until(began + H::PACE).await;
         }
     }
 }

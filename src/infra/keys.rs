@@ -62,6 +62,14 @@ impl Keys {
         self.in_shard(voucher.shard(), format_args!("buyers:{voucher}"))
     }
 
+    pub fn card(&self, voucher: VoucherId) -> String {
+        self.in_shard(voucher.shard(), format_args!("card:{voucher}"))
+    }
+
+    pub fn card_mutex(&self, voucher: VoucherId) -> String {
+        self.in_shard(voucher.shard(), format_args!("card-mutex:{voucher}"))
+    }
+
     pub fn stored_channel(&self) -> String {
         format!("{}:stored", self.0)
     }

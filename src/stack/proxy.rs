@@ -1,8 +1,8 @@
 //! A TCP link to a local server that can be made to misbehave.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -13,6 +13,9 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Env, Instance, RedisGroup, Topology};
+
+/// The start of the protocol's Execute message for the unnamed portal.
+const POSTGRES_EXECUTE: &[u8] = b"E\0\0\0\x09\0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
@@ -33,7 +36,9 @@ pub enum Link {
 struct Shared {
     link: watch::Sender<Link>,
     disturbances: AtomicU64,
-    exchanges: AtomicU64,
+    executions: AtomicU64,
+    watched_for: OnceLock<Vec<u8>>,
+    sightings: AtomicU64,
 }
 
 pub struct Proxy {
@@ -81,7 +86,9 @@ impl Proxy {
         let shared = Arc::new(Shared {
             link: watch::Sender::new(Link::Sound),
             disturbances: 0.into(),
-            exchanges: 0.into(),
+            executions: 0.into(),
+            watched_for: OnceLock::new(),
+            sightings: 0.into(),
         });
         let state = shared.clone();
         let accept = tokio::spawn(async move {
@@ -110,9 +117,18 @@ impl Proxy {
         let _ = self.shared.link.subscribe().wait_for(|link| *link == Link::BlackHole).await;
     }
 
-    /// How many times clients have sent something.
-    pub fn exchanges(&self) -> u64 {
-        self.shared.exchanges.load(Ordering::Relaxed)
+    /// How many queries have been sent, if the server is Postgres.
+    pub fn executions(&self) -> u64 {
+        self.shared.executions.load(Ordering::Relaxed)
+    }
+
+    /// Counts the requests from now on that contain these bytes.
+    pub fn watch_for(&self, bytes: impl Into<Vec<u8>>) {
+        self.shared.watched_for.get_or_init(|| bytes.into());
+    }
+
+    pub fn sightings(&self) -> u64 {
+        self.shared.sightings.load(Ordering::Relaxed)
     }
 
     /// How often traffic has been cut, held, delayed or dropped.
@@ -148,9 +164,12 @@ impl Shared {
         loop {
             let length = from.read(&mut buffer).await?;
             let chunk = &buffer[..length];
-            let mentions =
-                |bytes: &[u8]| requests && chunk.windows(bytes.len()).any(|window| window == bytes);
-            self.exchanges.fetch_add(requests.into(), Ordering::Relaxed);
+            let mentions = |bytes: &[u8]| requests && memchr::memmem::find(chunk, bytes).is_some();
+            self.executions.fetch_add(mentions(POSTGRES_EXECUTE).into(), Ordering::Relaxed);
+            self.sightings.fetch_add(
+                self.watched_for.get().is_some_and(|bytes| mentions(bytes)).into(),
+                Ordering::Relaxed,
+            );
             let mut state = *link.borrow();
             match state {
                 Link::BlackHoleAfter(bytes) if mentions(bytes) => {

@@ -1,12 +1,21 @@
-//! Vouchers as anyone may read them: terms from Postgres, and what remains from Redis.
+//! Vouchers as anyone may read them: terms from Postgres, and what remains from Redis. Readers who
+//! ask at the same moment share one read, and its result for a fraction of a second.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use moka::future::Cache;
 
+use super::directory::Directory;
 use super::gate::{self, State};
-use super::{Row, with_columns};
+use super::{Row, card, with_columns};
 use crate::domain::{Label, Page, Paging, Shard, Voucher, VoucherId};
 use crate::infra::postgres::timely;
-use crate::infra::{Fault, Stores};
+use crate::infra::{Fault, Server, Stores};
+
+const CACHE_BYTES: u64 = 4 << 20;
 
 /// Why a voucher may have no gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,55 +25,92 @@ pub enum Standing {
     Active,
 }
 
+type Listing = (Option<Label>, Paging<VoucherId>);
+
 #[derive(Clone)]
 pub struct Catalog {
     stores: Stores,
+    directory: Arc<Directory>,
+    vouchers: Cache<VoucherId, Arc<Voucher>>,
+    pages: Cache<Listing, Arc<Page<Voucher>>>,
 }
 
 impl Catalog {
     pub fn new(stores: Stores) -> Self {
-        Self { stores }
+        Self {
+            directory: Arc::new(Directory::new(stores.db.clone())),
+            vouchers: brief_cache(|voucher: &Arc<Voucher>| bytes(voucher)),
+            pages: brief_cache(|page: &Arc<Page<Voucher>>| {
+                512 + page.data.iter().map(bytes).sum::<u32>()
+            }),
+            stores,
+        }
     }
 
-    pub async fn get(&self, id: VoucherId) -> Result<Option<Voucher>, Fault> {
-        Ok(self.show(Vec::from_iter(self.row(id).await?)).await.pop())
+    pub async fn get(&self, id: VoucherId) -> Result<Option<Arc<Voucher>>, Fault> {
+        // The cache keeps no errors, so absence is made one: the voucher may be about to be created.
+        let read = async { self.read(id).await.map_err(Some)?.map(Arc::new).ok_or(None) };
+        match self.vouchers.try_get_with(id, Box::pin(read)).await.map_err(Arc::unwrap_or_clone) {
+            Ok(voucher) => Ok(Some(voucher)),
+            Err(Some(fault)) => Err(fault),
+            // A read that this one shared may have begun before the voucher was created.
+            Err(None) => Ok(Box::pin(self.read_without_redis(id)).await?.map(Arc::new)),
+        }
+    }
+
+    /// Past this instance's cache.
+    pub async fn read(&self, id: VoucherId) -> Result<Option<Voucher>, Fault> {
+        match card::read(&self.stores, &self.directory, id).await {
+            Ok(Some(voucher)) => Ok(Some(voucher)),
+            Err(fault) if fault.server() != Some(Server::Redis) => Err(fault),
+            _ => self.read_without_redis(id).await,
+        }
+    }
+
+    async fn read_without_redis(&self, id: VoucherId) -> Result<Option<Voucher>, Fault> {
+        let show = |row: Row| Voucher::new(id, row.terms, row.taken, chrono::Utc::now());
+        Ok(self.directory.find(id).await?.map(show))
     }
 
     pub async fn list(
         &self,
         shop: Option<Label>,
         paging: Paging<VoucherId>,
-    ) -> Result<Page<Voucher>, Fault> {
-        let query = sqlx::query_as(with_columns!(
-            "SELECT",
-            "FROM vouchers WHERE ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
-             ORDER BY id DESC LIMIT $3"
-        ));
-        let query = query.bind(shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
-        Ok(paging.page(self.show(timely(query.fetch_all(&self.stores.db)).await?).await))
+    ) -> Result<Arc<Page<Voucher>>, Fault> {
+        let read = async {
+            let query = sqlx::query_as(with_columns!(
+                "SELECT",
+                "FROM vouchers WHERE ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
+                 ORDER BY id DESC LIMIT $3"
+            ));
+            let query = query.bind(&shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
+            let rows: Vec<Row> = timely(query.fetch_all(&self.stores.db)).await?;
+            let shards = join_all(Shard::all().map(|shard| self.show_shard(shard, &rows))).await;
+            let mut vouchers: Vec<_> = shards.into_iter().flatten().collect();
+            vouchers.sort_by_key(|voucher| std::cmp::Reverse(voucher.id));
+            Ok(Arc::new(paging.page(vouchers)))
+        };
+        self.pages
+            .try_get_with((shop.clone(), paging.clone()), Box::pin(read))
+            .await
+            .map_err(Arc::unwrap_or_clone)
+    }
+
+    /// Lets an operator see their own change at once, at least on this instance.
+    pub async fn forget(&self, id: VoucherId) {
+        self.vouchers.invalidate(&id).await;
+        self.pages.invalidate_all();
     }
 
     pub async fn standing(&self, id: VoucherId) -> Result<Standing, Fault> {
-        Ok(match self.row(id).await? {
+        Ok(match self.directory.find(id).await? {
             None => Standing::Unknown,
             Some(row) if row.archived => Standing::Archived,
             Some(_) => Standing::Active,
         })
     }
 
-    async fn row(&self, id: VoucherId) -> Result<Option<Row>, Fault> {
-        let query = sqlx::query_as(with_columns!("SELECT", "FROM vouchers WHERE id = $1"));
-        timely(query.bind(id).fetch_optional(&self.stores.db)).await
-    }
-
     /// Where Redis cannot say what is taken, Postgres's count stands in.
-    async fn show(&self, rows: Vec<Row>) -> Vec<Voucher> {
-        let shards = Shard::all().map(|shard| self.show_shard(shard, &rows));
-        let mut vouchers: Vec<_> = join_all(shards).await.into_iter().flatten().collect();
-        vouchers.sort_by_key(|voucher| std::cmp::Reverse(voucher.id));
-        vouchers
-    }
-
     async fn show_shard(&self, shard: Shard, rows: &[Row]) -> Vec<Voucher> {
         let rows: Vec<_> = rows.iter().filter(|row| row.id.shard() == shard).collect();
         if rows.is_empty() {
@@ -80,5 +126,41 @@ impl Catalog {
             Voucher::new(row.id, row.terms.clone(), gate.map_or(row.taken, |gate| gate.taken), now)
         };
         rows.into_iter().enumerate().map(show).collect()
+    }
+}
+
+fn brief_cache<K, V>(bytes: fn(&V) -> u32) -> Cache<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    Cache::builder()
+        .max_capacity(CACHE_BYTES)
+        .weigher(move |_, value| bytes(value))
+        .expire_after(Jitter)
+        .build()
+}
+
+fn bytes(voucher: &Voucher) -> u32 {
+    1024 + voucher.terms.description.as_ref().map_or(0, |text| text.as_str().len() as u32)
+}
+
+/// Short enough for an edit to show everywhere within a second, and never the same twice.
+struct Jitter;
+
+impl<K, V> moka::Expiry<K, V> for Jitter {
+    fn expire_after_create(&self, _: &K, _: &V, _: Instant) -> Option<Duration> {
+        Some(Duration::from_millis(rand::random_range(250..500)))
+    }
+
+    /// An expired entry that is read again counts as updated.
+    fn expire_after_update(
+        &self,
+        key: &K,
+        value: &V,
+        at: Instant,
+        _: Option<Duration>,
+    ) -> Option<Duration> {
+        self.expire_after_create(key, value, at)
     }
 }

@@ -1,15 +1,15 @@
 //! A voucher lives in Postgres, and has a gate in Redis that can be rebuilt from there.
 
 mod archive;
+mod card;
 mod catalog;
 mod change;
 pub mod compare;
 mod create;
+mod directory;
 pub mod gate;
 mod keeper;
 pub mod rebuild;
-
-use serde::{Deserialize, Serialize};
 
 pub use self::catalog::{Catalog, Standing};
 pub use self::change::{Rejection, change};
@@ -18,7 +18,7 @@ pub use self::keeper::Keeper;
 use crate::domain::{Terms, VoucherId};
 
 /// A voucher's row in Postgres.
-#[derive(Clone, Debug, Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Clone, Debug, sqlx::FromRow)]
 struct Row {
     id: VoucherId,
     #[sqlx(flatten)]

@@ -158,7 +158,7 @@ async fn waiting_buyers_share_their_queries() {
     let voucher = app.voucher(300).await;
     app.order(voucher, "first").await;
     app.set_links(|links| &links.rabbitmq, Link::Cut);
-    let queries = || app.links.iter().map(|links| links.postgres.exchanges()).sum::<u64>();
+    let queries = || app.links.iter().map(|links| links.postgres.executions()).sum::<u64>();
 
     let crowd = users(0..299);
     let buy = |(via, user): (usize, &String)| {
@@ -172,7 +172,7 @@ async fn waiting_buyers_share_their_queries() {
     };
     let (answers, before) =
         tokio::join!(futures_util::future::join_all(crowd.iter().enumerate().map(buy)), heal);
-    assert!(queries() - before < 299, "{} exchanges with Postgres", queries() - before);
+    assert!(queries() - before < 299, "{} queries", queries() - before);
     answers.into_iter().for_each(|answer| assert_eq!(answer.is(201).body["status"], "unpaid"));
     app.finish().await;
 }

@@ -19,4 +19,5 @@ mod outages;
 mod recording;
 mod servers;
 mod settling;
+mod shields;
 mod vouchers;

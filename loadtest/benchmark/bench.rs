@@ -1,0 +1,264 @@
+//! The stack, whose instances can be swapped for a rival's, and the means to load and watch it.
+
+use std::fs;
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures_util::future::{join_all, try_join_all};
+use seckill::audit::audit_voucher;
+use seckill::domain::VoucherId;
+use seckill::infra::redis::Redis;
+use seckill::infra::{Keys, Stores, unique_name};
+use seckill::stack::{Instance, Plan, Process, Stack, eventually};
+use seckill::token::Signer;
+use serde_json::json;
+
+pub const PLENTY: i64 = 100_000_000;
+pub const PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy)]
+pub enum Server<'a> {
+    Seckill(&'a Path),
+    Ceiling,
+    Textbook,
+}
+
+pub struct Bench {
+    pub stack: Stack,
+    pub stores: Stores,
+    script: PathBuf,
+    tokens: PathBuf,
+}
+
+pub struct Load {
+    pub url: String,
+    pub vouchers: Range<i64>,
+    pub connections: u32,
+    pub seconds: u64,
+    /// How long each connection rests between requests.
+    pub pause_ms: u64,
+}
+
+#[derive(serde::Deserialize)]
+pub struct Run {
+    pub answers: f64,
+    pub seconds: f64,
+    pub p99_ms: f64,
+    /// Answers that were not 2xx.
+    pub refusals: f64,
+    pub failures: u64,
+    /// wrk reads its tokens first, so this is worked back from its end.
+    #[serde(skip, default = "Instant::now")]
+    ended: Instant,
+}
+
+impl Run {
+    pub fn since_first_request(&self) -> f64 {
+        self.seconds + self.ended.elapsed().as_secs_f64()
+    }
+}
+
+impl Bench {
+    pub async fn start(dir: &Path, program: &Path) -> anyhow::Result<Self> {
+        let mut stack = Stack::lay_out(dir, &Plan::new(program.to_owned()))?;
+        stack.env.insert("DRAIN_SECONDS", "0".into());
+        stack.start(|_| {}).await?;
+        let stores = Stores {
+            db: sqlx::PgPool::connect(&stack.env["DATABASE_URL"]).await?,
+            redis: Redis::new(&stack.redis.url.parse()?)?,
+            keys: Keys::new(&stack.env["NAMESPACE"].parse().map_err(anyhow::Error::msg)?),
+            replica_acks: 0,
+        };
+        sqlx::raw_sql(crate::textbook::SCHEMA).execute(&stores.db).await?;
+        let script = stack.home.write("buy.lua", include_str!("../wrk/buy.lua"))?;
+        Ok(Self { tokens: dir.join("tokens"), script, stack, stores })
+    }
+
+    /// Puts two fresh instances behind the same nginx.
+    pub async fn serve(&mut self, server: Server<'_>) -> anyhow::Result<()> {
+        let Stack { instances, home, env, .. } = &mut self.stack;
+        join_all(instances.iter_mut().map(|instance| instance.process.stop())).await;
+        let (program, rival) = match server {
+            Server::Seckill(program) => (program.to_owned(), ""),
+            Server::Ceiling => (std::env::current_exe()?, "ceiling"),
+            Server::Textbook => (std::env::current_exe()?, "textbook"),
+        };
+        for (number, instance) in (1..).zip(&mut *instances) {
+            *instance = Instance::lay_out(home, &program, number, instance.port, env)?;
+            instance.set("RIVAL", rival);
+        }
+        try_join_all(instances.iter_mut().map(|instance| instance.process.start())).await?;
+        self.new_users()
+    }
+
+    /// More users than a run can get through, with ids of 36 bytes in no order.
+    pub fn new_users(&self) -> anyhow::Result<()> {
+        let signer = Signer::new(&self.stack.credentials.jwt_secret, "sub")?;
+        let mut file = BufWriter::new(fs::File::create(&self.tokens)?);
+        for _ in 0..std::thread::available_parallelism()?.get() * 100_000 {
+            writeln!(
+                file,
+                "{}",
+                signer.sign(&format!("usr_{}", unique_name()), Duration::from_secs(7200))?
+            )?;
+        }
+        Ok(file.into_inner()?.sync_all()?)
+    }
+
+    pub async fn vouchers(&self, count: i64, stock: i64) -> anyhow::Result<Range<i64>> {
+        let terms = json!({"title": "Benchmark", "stock": stock, "price": 8000, "currency": "CNY", "pay_within_seconds": 86_400});
+        let mut last = 0;
+        for _ in 0..count {
+            last = self.stack.create_voucher(&unique_name(), &terms).await?.id.0;
+        }
+        Ok(last + 1 - count..last + 1)
+    }
+
+    pub async fn textbook_voucher(&self, stock: i64) -> anyhow::Result<Range<i64>> {
+        let insert =
+            sqlx::query_scalar("INSERT INTO textbook_vouchers (stock) VALUES ($1) RETURNING id");
+        let id: i64 = insert.bind(stock).fetch_one(&self.stores.db).await?;
+        self.stack.redis.nodes[0]
+            .ask::<()>(&["SET", &format!("textbook:stock:{id}"), &stock.to_string()])
+            .await?;
+        Ok(id..id + 1)
+    }
+
+    pub fn load(&self, vouchers: &Range<i64>, seconds: u64) -> Load {
+        Load {
+            url: self.stack.url.clone(),
+            vouchers: vouchers.clone(),
+            connections: 256,
+            seconds,
+            pause_ms: 0,
+        }
+    }
+
+    pub async fn wrk(&self, load: Load) -> anyhow::Result<Run> {
+        let mut wrk = tokio::process::Command::new("wrk");
+        wrk.args([
+            "-t1",
+            "--timeout",
+            "10s",
+            &format!("-c{}", load.connections),
+            &format!("-d{}s", load.seconds),
+        ]);
+        wrk.arg("-s").arg(&self.script).args([&load.url, "--"]).arg(&self.tokens);
+        wrk.args(
+            [load.vouchers.start, load.vouchers.end - load.vouchers.start]
+                .map(|number| number.to_string()),
+        );
+        let output =
+            wrk.env("PAUSE_MS", load.pause_ms.to_string()).kill_on_drop(true).output().await?;
+        let summary = str::from_utf8(&output.stdout)?.lines().last().context("wrk said nothing")?;
+        let run: Run =
+            serde_json::from_str(summary).with_context(|| format!("wrk failed: {output:?}"))?;
+        ensure!(run.failures == 0 || load.connections > 256, "{} requests failed", run.failures);
+        Ok(run)
+    }
+
+    /// Waits until Postgres has every order that Redis accepted, and returns how many that is.
+    pub async fn until_stored(&self, vouchers: &Range<i64>) -> anyhow::Result<i64> {
+        let mut ledgers = redis::pipe();
+        for shard in seckill::domain::Shard::all() {
+            ledgers.cmd("HMGET").arg(self.stores.keys.ledger(shard)).arg("issued").arg("stored");
+        }
+        eventually(PATIENCE, async || {
+            let counts: Vec<Vec<Option<i64>>> = self.stores.redis.send("", &ledgers).await?;
+            ensure!(
+                counts.iter().all(|pair| pair[0].unwrap_or(0) == pair[1].unwrap_or(0)),
+                "there is a backlog"
+            );
+            Ok(())
+        })
+        .await?;
+        let taken = sqlx::query_scalar(
+            "SELECT sum(taken)::bigint FROM vouchers WHERE id >= $1 AND id < $2",
+        );
+        Ok(taken.bind(vouchers.start).bind(vouchers.end).fetch_one(&self.stores.db).await?)
+    }
+
+    /// Waits for the orders that were answered with `202`, and returns how many are stored.
+    pub async fn until_textbook_stored(
+        &self,
+        voucher: i64,
+        stock: i64,
+        run: &Run,
+    ) -> anyhow::Result<i64> {
+        eventually(PATIENCE, async || {
+            let left = sqlx::query_scalar("SELECT stock FROM textbook_vouchers WHERE id = $1")
+                .bind(voucher);
+            let left: i64 = left.fetch_one(&self.stores.db).await?;
+            ensure!((stock - left) as f64 >= run.answers - run.refusals, "there is a backlog");
+            Ok(stock - left)
+        })
+        .await
+    }
+
+    /// Audits the vouchers, and ends their sales so that they weigh on no later run.
+    pub async fn close(&self, vouchers: &Range<i64>) -> anyhow::Result<()> {
+        for id in vouchers.clone() {
+            let audit =
+                audit_voucher(&self.stores, VoucherId(id)).await?.context("the voucher is gone")?;
+            ensure!(audit.ok && audit.queued == 0 && audit.rejected_orders == 0, "{audit:?}");
+        }
+        let end = sqlx::query(
+            "UPDATE vouchers SET starts_at = '2020-01-01', ends_at = '2020-01-02' WHERE id >= $1 AND id < $2",
+        );
+        end.bind(vouchers.start).bind(vouchers.end).execute(&self.stores.db).await?;
+        eventually(PATIENCE, async || {
+            let left = sqlx::query_scalar(
+                "SELECT NOT EXISTS (SELECT FROM vouchers WHERE NOT archived AND id >= $1)",
+            );
+            left.bind(vouchers.start)
+                .fetch_one(&self.stores.db)
+                .await
+                .map(|done: bool| done.then_some(()))?
+                .context("not archived")
+        })
+        .await
+    }
+
+    /// Processor seconds so far, for each part of the stack.
+    pub fn cpu(&self) -> [(&'static str, f64); 5] {
+        let Stack { instances, nginx, redis, rabbitmq, postgres, .. } = &self.stack;
+        [
+            ("instances", instances.iter().map(|instance| cpu(&instance.process)).sum()),
+            ("nginx", cpu(nginx)),
+            ("Redis", cpu(&redis.nodes[0].process)),
+            ("RabbitMQ", cpu(&rabbitmq.process)),
+            ("Postgres", cpu(&postgres.process)),
+        ]
+    }
+
+    /// The most that any instance has held since it started.
+    pub fn peak_megabytes(&self) -> f64 {
+        let peak = |instance: &Instance| {
+            let status =
+                fs::read_to_string(format!("/proc/{}/status", instance.process.pid()?)).ok()?;
+            status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()
+        };
+        self.stack.instances.iter().filter_map(peak).fold(f64::NAN, f64::max) / 1024.0
+    }
+}
+
+fn cpu(process: &Process) -> f64 {
+    let pid = process.pid().unwrap_or_default().to_string();
+    let children =
+        fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    let ticks = |pid: &str| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        // User and system time, its own and then its ended children's.
+        stat.rsplit_once(") ")?
+            .1
+            .split(' ')
+            .skip(11)
+            .take(4)
+            .map(|ticks| ticks.parse::<f64>().ok())
+            .sum::<Option<f64>>()
+    };
+    children.split_whitespace().chain([pid.as_str()]).filter_map(ticks).sum::<f64>() / 100.0
+}

@@ -1,0 +1,94 @@
+//! The benchmark, and the two servers that the product is measured against.
+
+mod bench;
+mod ceiling;
+mod textbook;
+mod works;
+
+use std::path::PathBuf;
+
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::serve::ListenerExt;
+use clap::{Parser, ValueEnum};
+use seckill::domain::UserId;
+use seckill::token::Verifier;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+enum Command {
+    Measure(Options),
+    /// Run the rival that SECKILL_RIVAL names
+    Serve,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to measure [default: all]
+    works: Vec<Work>,
+    /// Interleaved runs of each, of which the median is reported
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// The length of a run
+    #[arg(long, default_value_t = 5)]
+    seconds: u64,
+    #[arg(long, hide = true)]
+    program: PathBuf,
+    /// Another build of seckill, to run in the rush too
+    #[arg(long)]
+    against: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Work {
+    /// Many buyers for 1,000 units
+    Rush,
+    /// Everyone wins, on one voucher and on 1,000; then latency at half that rate
+    Wins,
+    /// The textbook design, in whichever of those two are chosen
+    Textbook,
+    /// One instance under 256, 1,280 and 10,000 connections
+    Overload,
+    /// Rebuilding and expiring 100,000 orders
+    Chores,
+    /// A voucher with a million orders, and their export
+    Million,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    rlimit::increase_nofile_limit(1 << 20)?;
+    let routes = match Command::parse() {
+        Command::Measure(options) => return works::measure(options).await,
+        Command::Serve if setting("RIVAL")? == "ceiling" => ceiling::routes()?,
+        Command::Serve => textbook::routes().await?,
+    };
+    let routes: Router = routes.route("/readyz", axum::routing::get(async || "ok"));
+    let listener = tokio::net::TcpListener::bind(setting("LISTEN")?).await?;
+    Ok(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), routes).await?)
+}
+
+const BUY: &str = "/api/v1/vouchers/{id}/orders";
+const SOLD_OUT: (StatusCode, [(header::HeaderName, &str); 1], &str) = (
+    StatusCode::CONFLICT,
+    [(header::CONTENT_TYPE, "application/problem+json")],
+    r#"{"title":"Conflict","status":409,"code":"sold_out","detail":"every unit is taken"}"#,
+);
+
+fn setting(name: &str) -> anyhow::Result<String> {
+    Ok(std::env::var(format!("SECKILL_{name}"))?)
+}
+
+fn verifier() -> anyhow::Result<Verifier> {
+    Verifier::new(Some(&setting("JWT_SECRET")?.into()), "sub")
+}
+
+/// The product's own token check.
+async fn buyer(tokens: &Verifier, headers: &HeaderMap) -> Option<UserId> {
+    tokens
+        .verify(headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?)
+        .await
+        .ok()
+}

@@ -1,0 +1,138 @@
+//! Finds vouchers in Postgres, and keeps requests for made-up ones away from it.
+//!
+//! Ids come from a sequence, which splits them in three:
+//!
+//! - old ones, which either exist or never will: a Bloom filter knows, and its mistakes are
+//!   remembered for a while;
+//! - recent ones and the next few thousand, which Postgres is asked about in shared queries;
+//! - those far ahead, which cannot have been issued in the second since it was last asked.
+//!
+//! None of this depends on Redis, so no loss of data there can hide a voucher.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastbloom::BloomFilter;
+use moka::future::Cache;
+use sqlx::PgPool;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::{Row, with_columns};
+use crate::domain::VoucherId;
+use crate::infra::Fault;
+use crate::infra::batcher::{Batcher, Handler};
+use crate::infra::postgres::timely;
+
+/// More vouchers than can be created while a horizon holds.
+const MARGIN: i64 = 2000;
+const HORIZON_HOLDS: Duration = Duration::from_secs(1);
+const FILTER_LASTS: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+struct Census {
+    old_ids: Arc<OldIds>,
+    horizon: VoucherId,
+    taken_at: Instant,
+}
+
+struct OldIds {
+    filter: BloomFilter,
+    through: VoucherId,
+    read_at: Instant,
+}
+
+pub struct Directory {
+    finder: Batcher<Finder>,
+    census: watch::Receiver<Option<Census>>,
+    false_positives: Cache<VoucherId, ()>,
+}
+
+impl Directory {
+    pub fn new(db: PgPool) -> Self {
+        let (publish, census) = watch::channel(None);
+        let false_positives =
+            Cache::builder().max_capacity(10_000).time_to_live(FILTER_LASTS).build();
+        Self { finder: Batcher::spawn(Finder { db, census: publish }), census, false_positives }
+    }
+
+    pub(super) async fn find(&self, id: VoucherId) -> Result<Option<Row>, Fault> {
+        let (is_old, may_exist) = match &*self.census.borrow() {
+            Some(Census { old_ids, .. }) if id <= old_ids.through => {
+                (true, old_ids.filter.contains(&id) && !self.false_positives.contains_key(&id))
+            }
+            Some(census) => {
+                (false, id <= census.horizon || census.taken_at.elapsed() > HORIZON_HOLDS)
+            }
+            None => (false, true),
+        };
+        if !may_exist {
+            return Ok(None);
+        }
+        let row = self.finder.ask(id).await?;
+        if row.is_none() && is_old {
+            self.false_positives.insert(id, ()).await;
+        }
+        Ok(row)
+    }
+}
+
+struct Finder {
+    db: PgPool,
+    census: watch::Sender<Option<Census>>,
+}
+
+impl Finder {
+    async fn take_census(&self) -> Result<(), Fault> {
+        let last = self.census.borrow().clone();
+        if last.as_ref().is_some_and(|last| last.taken_at.elapsed() < HORIZON_HOLDS) {
+            return Ok(());
+        }
+        let old_ids = match last.filter(|last| last.old_ids.read_at.elapsed() < FILTER_LASTS) {
+            Some(last) => last.old_ids,
+            None => Arc::new(self.read_old_ids().await?),
+        };
+        let taken_at = Instant::now();
+        let highest =
+            sqlx::query_scalar("SELECT last_value FROM vouchers_id_seq").fetch_one(&self.db);
+        let horizon = VoucherId(MARGIN.saturating_add(timely(highest).await?));
+        self.census.send_replace(Some(Census { old_ids, horizon, taken_at }));
+        Ok(())
+    }
+
+    /// No insert lasts a minute, so every id below one of that age is settled.
+    async fn read_old_ids(&self) -> Result<OldIds, Fault> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM vouchers
+             WHERE id <= (SELECT max(id) FROM vouchers WHERE created_at < now() - interval '1 minute')",
+        );
+        let ids: Vec<VoucherId> = timely(query.fetch_all(&self.db)).await?;
+        let mut filter = BloomFilter::with_false_pos(0.001).expected_items(ids.len().max(1));
+        filter.insert_all(&ids);
+        Ok(OldIds {
+            filter,
+            through: ids.into_iter().max().unwrap_or_default(),
+            read_at: Instant::now(),
+        })
+    }
+}
+
+impl Handler for Finder {
+    type Question = VoucherId;
+    type Answer = Option<Row>;
+
+    const MAX_BATCH: usize = Self::MAX_QUEUED + 1;
+    const MAX_QUEUED: usize = 8192;
+    const PACE: Duration = Duration::from_millis(100);
+
+    async fn answer(&mut self, ids: &[VoucherId]) -> Result<Vec<Option<Row>>, Fault> {
+        let query = sqlx::query_as(with_columns!("SELECT", "FROM vouchers WHERE id = ANY($1)"));
+        let rows: Vec<Row> = timely(query.bind(ids).fetch_all(&self.db)).await?;
+        let rows: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row)).collect();
+        if ids.iter().any(|id| !rows.contains_key(id)) {
+            self.take_census().await?;
+        }
+        Ok(ids.iter().map(|id| rows.get(id).cloned()).collect())
+    }
+}

@@ -1,0 +1,262 @@
+//! What a crowd costs the stores. The instances only answer requests here, so that every call
+//! counted is the crowd's.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::{join_all, try_join_all};
+use seckill::domain::VoucherId;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::support::*;
+
+fn postgres_queries(app: &TestApp) -> u64 {
+    app.links.iter().map(|links| links.postgres.executions()).sum()
+}
+
+async fn redis_calls(app: &TestApp, command: &str) -> u64 {
+    let stats: String = app.ask_redis(&["INFO", "commandstats"]).await;
+    let calls =
+        stats.split_once(&format!("cmdstat_{command}:calls=")).map_or("0,", |(_, rest)| rest);
+    calls.split_once(',').unwrap().0.parse().unwrap()
+}
+
+/// Sends `rounds` requests on each of `connections`, and returns the statuses that came back. It is
+/// far cheaper than an HTTP client, so the instances are the bottleneck.
+async fn flood(
+    app: &TestApp,
+    connections: usize,
+    rounds: usize,
+    request: impl Fn(usize) -> (String, String),
+) -> Vec<u16> {
+    let connection = async |index: usize| {
+        let mut socket =
+            TcpStream::connect(("127.0.0.1", app.instances[index % app.instances.len()].port))
+                .await?;
+        let (mut statuses, mut reply) = (Vec::new(), vec![0; 4096]);
+        for round in 0..rounds {
+            let (route, token) = request(index * rounds + round);
+            let route = route.replacen(' ', " /api/v1", 1);
+            socket
+                .write_all(
+                    format!("{route} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n")
+                        .as_bytes(),
+                )
+                .await?;
+            let mut length = 0;
+            while !reply[..length].ends_with(b"}") {
+                length +=
+                    std::num::NonZero::new(socket.read(&mut reply[length..]).await?).unwrap().get();
+            }
+            statuses.push(str::from_utf8(&reply[9..12])?.parse()?);
+        }
+        anyhow::Ok(statuses)
+    };
+    try_join_all((0..connections).map(connection)).await.unwrap().concat()
+}
+
+fn count(statuses: &[u16], status: u16) -> usize {
+    statuses.iter().filter(|given| **given == status).count()
+}
+
+#[tokio::test]
+async fn losers_and_early_buyers_share_write_free_calls_and_never_reach_postgres() {
+    let app = TestApp::builder().proxied().set("ROLE", "api").set("RATE_LIMIT", 0).start().await;
+    let vouchers = [
+        app.voucher(0).await,
+        app.voucher_with(json!({"starts_at": "2999-01-01T00:00:00Z"})).await,
+    ];
+    let token = app.credentials.token("loser").unwrap();
+    for voucher in vouchers {
+        let writes = async || {
+            app.ask_redis::<redis::InfoDict>(&["INFO"])
+                .await
+                .get::<u64>("rdb_changes_since_last_save")
+        };
+        let before = (redis_calls(&app, "hmget").await, writes().await, postgres_queries(&app));
+        let statuses =
+            flood(&app, 400, 25, |_| (format!("POST /vouchers/{voucher}/orders"), token.clone()))
+                .await;
+        assert_eq!(count(&statuses, 409), 10_000);
+        let calls = redis_calls(&app, "hmget").await - before.0;
+        assert!(calls < 1000, "{calls} reserve calls");
+        // The doctor's one query for each instance may come late.
+        assert!(writes().await == before.1 && postgres_queries(&app) - before.2 <= 2);
+    }
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_thousand_readers_of_a_cold_voucher_cause_one_query_and_see_an_edit() {
+    let app = TestApp::builder().proxied().set("ROLE", "api").start().await;
+    // An id that nothing else on the link can be mistaken for.
+    app.sql("SELECT setval('vouchers_id_seq', 987654321)").await.unwrap();
+    let voucher = app.voucher(5).await;
+    let (read, card) = (format!("GET /vouchers/{voucher}"), app.stores.keys.card(voucher));
+    let reads = || app.links.iter().map(|links| links.postgres.sightings()).sum::<u64>();
+    app.links.iter().for_each(|links| links.postgres.watch_for(voucher.0.to_be_bytes()));
+
+    assert_eq!(count(&flood(&app, 500, 2, |_| (read.clone(), String::new())).await, 200), 1000);
+    assert_eq!(reads(), 1);
+    app.ask_redis::<()>(&["PEXPIRE", &card, "0"]).await;
+    until(async || {
+        assert_eq!(count(&flood(&app, 500, 2, |_| (read.clone(), String::new())).await, 200), 1000);
+        ensure!(app.ask_redis::<bool>(&["EXISTS", &card]).await);
+        Ok(())
+    })
+    .await;
+    assert_eq!(reads(), 2);
+
+    let first = app.request(1, &read).answer().await.is(200);
+    assert_eq!(first.header("cache-control"), "public, max-age=1");
+    let revalidate = || {
+        app.request(1, &read)
+            .header("If-None-Match", format!("W/{}", first.header("etag")))
+            .answer()
+    };
+    revalidate().await.is(304);
+    app.change(voucher, json!({"title": "Renamed"})).await.is(200);
+    until(async || {
+        ensure!(revalidate().await.body["title"] == "Renamed");
+        Ok(())
+    })
+    .await;
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn cards_made_together_do_not_expire_together() {
+    let app = TestApp::builder().instances(1).start().await;
+    let lifetime = async |_| {
+        let voucher = app.voucher(1).await;
+        app.request(0, &format!("GET /vouchers/{voucher}")).outcome().await.is(200);
+        app.ask_redis::<u32>(&["TTL", &app.stores.keys.card(voucher)]).await / 30
+    };
+    assert!(join_all((0..20).map(lifetime)).await.into_iter().collect::<BTreeSet<_>>().len() > 2);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn made_up_vouchers_hardly_reach_postgres_and_a_real_one_is_never_missing() {
+    let mut app =
+        TestApp::builder().proxied().set("ROLE", "api").set("RATE_LIMIT", 0).start().await;
+    // A million ids that were skipped lie between two old vouchers.
+    let old = app.voucher(1).await;
+    app.sql("SELECT setval('vouchers_id_seq', 1000000)").await.unwrap();
+    let newer = app.voucher(1).await;
+    app.sql("UPDATE vouchers SET created_at = '2020-01-01'").await.unwrap();
+
+    let (token, before) = (app.credentials.token("prober").unwrap(), postgres_queries(&app));
+    let made_up = |n: usize| {
+        let id = rand::random_range(if n % 4 < 2 { 2..newer.0 } else { newer.0 + 1..3 * newer.0 });
+        (
+            if n.is_multiple_of(2) {
+                format!("GET /vouchers/{id}")
+            } else {
+                format!("POST /vouchers/{id}/orders")
+            },
+            token.clone(),
+        )
+    };
+    assert_eq!(count(&flood(&app, 200, 500, made_up).await, 404), 100_000);
+    let queries = postgres_queries(&app) - before;
+    assert!(queries < 1000, "{queries} queries");
+
+    let next = VoucherId(newer.0 + 1);
+    app.request(1, &format!("GET /vouchers/{next}")).answer().await.is(404);
+    assert_eq!(app.voucher(1).await, next);
+    app.ask_redis::<()>(&["FLUSHALL"]).await;
+    for voucher in [next, newer, old] {
+        app.request(1, &format!("GET /vouchers/{voucher}")).answer().await.is(200);
+        app.buy(1, voucher, "ann").answer().await.problem(503, "unavailable");
+    }
+    app.restart_with("ROLE", "all").await;
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn a_flooding_user_gets_429_and_the_others_win() {
+    let mut app = TestApp::builder().set("RATE_LIMIT", 5).start().await;
+    let voucher = app.voucher(101).await;
+    let (token, others) = (app.credentials.token("bot").unwrap(), users(0..100));
+    let bot = flood(&app, 20, 100, |_| (format!("POST /vouchers/{voucher}/orders"), token.clone()));
+    let honest =
+        join_all(others.iter().enumerate().map(|(via, user)| app.buy(via, voucher, user).answer()));
+    let (bot, honest) = tokio::join!(bot, honest);
+    assert!(count(&bot, 429) > 1500 && count(&bot, 202) == 1);
+    assert!(honest.iter().all(|answer| answer.status == 202));
+
+    let url = app.start_nginx("limit_req zone=per_address burst=5 nodelay;").await;
+    let by_address =
+        join_all((0..300).map(|_| app.http.get(format!("{url}/livez")).answer())).await;
+    let by_user = join_all((0..50).map(|_| app.buy(0, voucher, "bot").answer())).await;
+    for answers in [by_address, by_user] {
+        answers
+            .into_iter()
+            .find(|answer| answer.status == 429)
+            .unwrap()
+            .problem(429, "rate_limited");
+    }
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn an_instance_sheds_what_it_cannot_serve_in_time_and_reserves_nothing_for_it() {
+    let app = TestApp::builder().instances(1).proxied().start().await;
+    let voucher = app.voucher(100_000).await;
+    let tokens: Vec<_> =
+        users(0..6000).iter().map(|user| app.credentials.token(user).unwrap()).collect();
+    // This leaves it able to serve some hundreds a second.
+    app.links[0].redis.set(Link::Delay(std::time::Duration::from_millis(150)));
+    app.buy(0, voucher, "first").outcome().await;
+
+    let statuses =
+        flood(&app, 2000, 3, |n| (format!("POST /vouchers/{voucher}/orders"), tokens[n].clone()))
+            .await;
+    app.links[0].redis.set(Link::Sound);
+    let (won, shed) = (count(&statuses, 202), count(&statuses, 503));
+    assert!(won >= 256 && shed > 0 && won + shed == 6000, "{won} won, {shed} shed");
+    app.settle().await;
+    assert_eq!(app.stored_ids(voucher).await.len(), 1 + won);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn requests_past_the_limit_are_refused_and_slow_ones_cut_off() {
+    let app = TestApp::builder().instances(1).set("MAX_REQUESTS", 1).start().await;
+    let send = async |text: String| {
+        let mut socket = TcpStream::connect(("127.0.0.1", app.instances[0].port)).await.unwrap();
+        let (mut reply, _) = (Vec::new(), socket.write_all(text.as_bytes()).await);
+        let _ = socket.read_to_end(&mut reply).await;
+        String::from_utf8(reply).unwrap()
+    };
+    let start = format!(
+        "POST /api/v1/admin/vouchers HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n",
+        app.credentials.admin_key
+    );
+    let slow_body = until(async || {
+        let reply = send(format!("{start}Connection: close\r\nContent-Length: 9\r\n\r\n{{")).await;
+        ensure!(!reply.contains("503 Service"));
+        Ok(reply)
+    });
+    let crowded_out = until(async || {
+        ensure!(
+            app.request(0, "GET /time")
+                .answer()
+                .await
+                .text
+                .contains("more requests than it can serve")
+        );
+        app.http.get(format!("{}/readyz", app.instances[0].url)).answer().await.is(200);
+        Ok(())
+    });
+    let huge = format!("{start}X: {}\r\n\r\n", "x".repeat(40_000));
+    let (slow_body, slow_headers, huge, ()) =
+        tokio::join!(slow_body, send(start.clone()), send(huge), crowded_out);
+    assert!(
+        slow_body.contains("request_timeout") && slow_headers.is_empty(),
+        "{slow_body} {slow_headers}"
+    );
+    assert!(huge.is_empty() || huge.starts_with("HTTP/1.1 431"), "{huge}");
+    app.finish().await;
+}
