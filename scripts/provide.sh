@@ -12,6 +12,7 @@ packages_for() {
         k6 | biome) echo "$1" - ;;
         faketime) echo - faketime ;;
         luacheck) echo - lua-check ;;
+        tsc) echo - node-typescript ;;
         promtool) echo - prometheus ;;
         chromedriver) echo - chromium-driver ;;
         *) echo "$1" "$1" ;;

@@ -86,6 +86,37 @@ pub async fn audit_all(stores: &Stores, patience: Duration) -> Result<Audit, Fau
     })
 }
 
+/// What the counters of Redis and Postgres say, which is cheap enough to ask every second.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Glance {
+    verdict: Verdict,
+    problem: Option<String>,
+    /// Orders that are accepted and not yet stored.
+    queued: Option<i64>,
+}
+
+pub async fn glance(stores: &Stores, id: VoucherId) -> Glance {
+    let comparison = compare_one(stores, id).await.ok().flatten();
+    let (verdict, problem) =
+        match comparison.as_ref().map(|comparison| objection(comparison.finding())) {
+            Some(None) => (Verdict::Holds, None),
+            Some(Some((verdict, problem))) => (verdict, Some(problem)),
+            None => (Verdict::Unknown, Some("Redis or Postgres is unavailable".into())),
+        };
+    Glance { verdict, problem, queued: comparison.map(|comparison| comparison.queued()) }
+}
+
+fn objection(finding: Finding) -> Option<(Verdict, String)> {
+    match finding {
+        Finding::Sound | Finding::Archived => None,
+        Finding::NoGate | Finding::Unsettled => {
+            Some((Verdict::Unknown, Fault::Rebuilding.to_string()))
+        }
+        Finding::TermsDiffer => Some((Verdict::Unknown, "a change of terms is under way".into())),
+        Finding::Drift(drift) => Some((Verdict::Broken, drift.to_string())),
+    }
+}
+
 async fn compare_one(stores: &Stores, id: VoucherId) -> Result<Option<Comparison>, Fault> {
     Ok(compare(stores, id.shard(), &[id]).await?.0.pop())
 }
@@ -141,21 +172,18 @@ pub async fn audit_voucher(stores: &Stores, id: VoucherId) -> Result<Option<Vouc
     if count.taken != count.live {
         audit.note(Verdict::Broken, "the voucher's count of live orders is wrong");
     }
-    match comparison.finding() {
-        Finding::Archived => {}
-        Finding::NoGate | Finding::Unsettled => audit.note(Verdict::Unknown, Fault::Rebuilding),
-        Finding::TermsDiffer => audit.note(Verdict::Unknown, "a change of terms is under way"),
-        Finding::Drift(drift) => audit.note(Verdict::Broken, drift),
-        Finding::Sound if !has_forgotten_a_buyer(stores, id).await? => {}
-        Finding::Sound => match compare_one(stores, id).await?.map(|again| again.after) {
-            Some(again)
-                if again.state == State::Open
-                    && again.position.generation == gate.position.generation =>
-            {
-                audit.note(Verdict::Broken, "Redis does not know a live order's buyer");
-            }
-            _ => audit.note(Verdict::Unknown, Fault::Rebuilding),
-        },
+    if let Some((verdict, problem)) = objection(comparison.finding()) {
+        audit.note(verdict, problem);
+    } else if !comparison.books.archived && has_forgotten_a_buyer(stores, id).await? {
+        let is_same_gate = |again: Comparison| {
+            again.after.state == State::Open
+                && again.after.position.generation == gate.position.generation
+        };
+        if compare_one(stores, id).await?.is_some_and(is_same_gate) {
+            audit.note(Verdict::Broken, "Redis does not know a live order's buyer");
+        } else {
+            audit.note(Verdict::Unknown, Fault::Rebuilding);
+        }
     }
     Ok(Some(audit))
 }

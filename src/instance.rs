@@ -18,6 +18,7 @@ use crate::http::{self, ApiKeys, App, Limits, Phase};
 use crate::infra::broker::Broker;
 use crate::infra::worker::Worker;
 use crate::infra::{Fault, Stores, postgres, unique_name};
+use crate::order::traffic::{Meter, Reporter};
 use crate::order::{Consumer, Desk, Doorbells, Expirer, Relay, Releaser};
 use crate::settings::{Role, Settings};
 use crate::voucher::{Catalog, Keeper, gate};
@@ -35,25 +36,39 @@ pub async fn run(
         (settings.servers.amqp_uri()?, settings.lock.open(&settings.servers.stores)?);
     let endpoints = settings.events.endpoints()?;
     let (doorbells, catalog) = (Doorbells::default(), Catalog::new(stores.clone()));
+    let (publisher, meter) = (Broker::new(&amqp, "seckill relay"), Meter::default());
     let (phase, current_phase) = watch::channel(Phase::Starting);
     let app = Arc::new(App {
         name: settings.instance_name.clone().map_or_else(|| unique_name()[..8].parse(), Ok)?,
         phase: current_phase,
-        desk: Desk::new(stores.clone(), catalog.clone(), &doorbells, settings.max_backlog),
+        desk: Desk::new(
+            stores.clone(),
+            catalog.clone(),
+            doorbells.clone(),
+            &meter,
+            settings.max_backlog,
+        ),
         catalog,
         stores: stores.clone(),
         tokens: settings.access.verifier()?,
+        publisher: publisher.clone(),
         origins: settings.access.origins()?,
         limits: Limits::new(settings.rate_limit, settings.max_requests, settings.max_connections),
         keys: ApiKeys::new(&settings.access)?,
     });
 
+    if let Some(address) = settings.metrics_listen {
+        let listener = TcpListener::bind(address).await;
+        let listener =
+            listener.with_context(|| format!("could not listen on {address} for metrics"))?;
+        tokio::spawn(axum::serve(listener, http::metrics::router(app.clone())).into_future());
+    }
     let (stop_http, stop_workers) = (CancellationToken::new(), CancellationToken::new());
     tracing::info!(address = %listener.local_addr()?, role = ?settings.role, "listening");
     let server = tokio::spawn(http::serve(listener, app, settings.role, stop_http.clone()));
 
     let mut workers = JoinSet::new();
-    let publisher = Broker::new(&amqp, "seckill relay");
+    workers.spawn(Reporter { stores: stores.clone(), meter }.run(stop_workers.clone()));
     for shard in Shard::all() {
         let relay = Relay::new(stores.clone(), publisher.clone(), shard, doorbells.clone());
         workers.spawn(relay.run(stop_workers.clone()));

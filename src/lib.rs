@@ -20,6 +20,7 @@
 #[warn(missing_docs)]
 pub mod lock;
 
+mod demo;
 mod doctor;
 mod drill;
 mod event;
@@ -27,6 +28,7 @@ mod http;
 mod instance;
 mod order;
 mod settings;
+mod status;
 mod voucher;
 
 // What the binary, the tests and the benchmark need. None of it is a stable interface.

@@ -263,6 +263,10 @@ pub struct Settings {
     #[arg(long, env = "SECKILL_LISTEN", default_value = "127.0.0.1:8080", value_name = "IP:PORT")]
     pub listen: SocketAddr,
 
+    /// The address to serve /metrics on. It takes no key, so keep it private [default: none]
+    #[arg(long, env = "SECKILL_METRICS_LISTEN", value_name = "IP:PORT")]
+    pub metrics_listen: Option<SocketAddr>,
+
     #[arg(long, env = "SECKILL_ROLE", default_value = "all")]
     pub role: Role,
 

@@ -2,8 +2,8 @@
 -- Reads a shard's ledger and some of its gates at one instant.
 --
 -- KEYS  ledger, outbox, then for each voucher: gate, buyers
--- Reply now, orders not yet stored, the ledger's last and stored_tick, entries in the outbox,
---       and for each voucher: state, generation, seq, taken, last, version, stock
+-- Reply now, orders not yet stored, the ledger's last, stored_tick and busy_since, entries in the
+--       outbox, and for each voucher: state, generation, seq, taken, last, version, stock
 
 local gates = {}
 for k = 3, #KEYS, 2 do
@@ -13,5 +13,5 @@ for k = 3, #KEYS, 2 do
     tonumber(gate.last) or 0, gate.version, tonumber(gate.stock) or 0,
   }
 end
-local backlog = ledger.issued - ledger.stored
-return { now, backlog, ledger.last, ledger.stored_tick, redis.call('XLEN', KEYS[2]), gates }
+local backlog, unsent = ledger.issued - ledger.stored, redis.call('XLEN', KEYS[2])
+return { now, backlog, ledger.last, ledger.stored_tick, ledger.busy_since, unsent, gates }

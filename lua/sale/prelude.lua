@@ -6,6 +6,8 @@
 --   issued       how many orders the shard has accepted
 --   stored       how many of those are in Postgres
 --   stored_tick  every order up to this tick has been through the queue
+--   busy_since   the tick at which it last had no order waiting to be stored
+--   probed       the tick of the latest probe
 --
 -- A voucher's gate is a hash:
 --   generation, seq   which filling of the gate this is, and how many orders it has accepted
@@ -38,11 +40,14 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local tick_now = (now - EPOCH_MS) * TICKS_PER_MS
 
 local ledger = read_hash(KEYS[1])
-for _, field in ipairs({ 'format', 'last', 'issued', 'stored', 'stored_tick' }) do
+for _, field in ipairs({ 'format', 'last', 'issued', 'stored', 'stored_tick', 'busy_since' }) do
   ledger[field] = tonumber(ledger[field]) or 0
 end
 if ledger.format > FORMAT then
   return redis.error_reply('NEWERFORMAT this data was written by a newer release of seckill')
+end
+if ledger.issued <= ledger.stored then
+  ledger.busy_since = tick_now
 end
 
 -- Only an open gate may sell, or take a unit back. Keys that are missing or disagree with each
@@ -67,7 +72,8 @@ end
 local function send(outbox_key, entry)
   entry.format, entry.issued, entry.last = FORMAT, ledger.issued, digits(ledger.last)
   local id = redis.call('XADD', outbox_key, '*', 'entry', cjson.encode(entry))
-  redis.call('HSET', KEYS[1], 'format', FORMAT, 'issued', ledger.issued, 'last', entry.last)
+  redis.call('HSET', KEYS[1], 'format', FORMAT, 'issued', ledger.issued, 'last', entry.last,
+    'busy_since', digits(ledger.busy_since))
   return id
 end
 

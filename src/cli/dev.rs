@@ -3,8 +3,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde_json::json;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use crate::demo;
 use crate::stack::{Plan, Stack, Topology};
 
 #[derive(clap::Args)]
@@ -34,7 +36,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
+    let shop = TcpListener::bind("127.0.0.1:0").await?;
     let plan = Plan {
+        site: format!(
+            "location /demo {{ proxy_pass http://{}; proxy_read_timeout 300s; }}",
+            shop.local_addr()?
+        ),
         port: Some(args.port),
         instances: args.instances,
         redis: args.redis,
@@ -42,6 +49,10 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
         program: std::env::current_exe()?,
     };
     let mut stack = Stack::lay_out(&args.dir, &plan)?;
+    tokio::spawn(
+        axum::serve(shop, demo::router(stack.url.clone(), stack.credentials.clone())?)
+            .into_future(),
+    );
     println!("Starting in {}", stack.home.path().display());
     let outcome = stop.run_until_cancelled(serve(&mut stack)).await;
     println!("Stopping");
@@ -51,9 +62,9 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
 
 async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
     stack.start(|name| println!("  {name} is up")).await?;
-    let terms = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "face_value": 10_000, "currency": "CNY"});
+    let terms = json!({"title": "100 off hotpot", "stock": 1000, "price": 8000, "face_value": 10_000, "currency": "CNY"});
     let voucher = stack
-        .create_voucher("seckill-dev-demo", &terms)
+        .create_voucher(&format!("demo {terms}"), &terms)
         .await
         .context("could not create the demo voucher")?;
     let env_file = stack.write_env()?;
@@ -61,8 +72,11 @@ async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
     println!(
         "\nReady at {url}. Buy the demo voucher:\n\n  \
          curl -i -X POST {url}/api/v1/vouchers/{id}/orders -H 'Prefer: wait=5' -H 'Authorization: Bearer {token}'\n\n\
+         The demo shop is at {url}/demo, the API's reference at {url}/docs, and the\n\
+         console at {url}/console. Its key is {key}\n\n\
          Settings and keys are in {env_file}. Ctrl-C stops everything, and keeps the data.",
         id = voucher.id,
+        key = stack.credentials.admin_key,
         env_file = env_file.display(),
     );
 

@@ -6,10 +6,12 @@ mod doctor;
 mod drill;
 mod serve;
 mod token;
+mod voucher;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -34,6 +36,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Bring the database's schema up to date
     Migrate(Database),
+    /// Create, list, pause and restock vouchers on a running service
+    Voucher(voucher::Args),
     /// Print a buyer's token, or many
     Token(token::Args),
     /// Check the promises. Exits with 0 if they hold, 1 if not, and 2 if it could not tell
@@ -42,6 +46,8 @@ enum Command {
     Doctor(Servers),
     /// Inject faults into a private stack while buyers shop, and check that every promise held
     Drill(drill::Args),
+    /// Print a shell's completions, as in `source <(seckill completions bash)`
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The command could not do its job. clap uses the same code for bad arguments.
@@ -76,6 +82,13 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
             postgres::migrate(&mut postgres::connect(&database.options()?).await?).await?;
             println!("The schema is up to date.");
         }
+        Command::Voucher(args) => voucher::run(args).await?,
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write, so it writes to memory.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "seckill", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
         Command::Token(args) => token::run(&args)?,
         Command::Audit(args) => return audit::run(args).await,
         Command::Drill(args) => return drill::run(args, on_signal()?).await,
@@ -104,15 +117,16 @@ fn on_signal() -> std::io::Result<CancellationToken> {
 }
 
 /// Control characters are spelt out, so that nobody's text can drive the terminal.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
 fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let printable = |cell: String| -> String {
-        cell.chars()
-            .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-            .collect()
-    };
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(printable)));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }

@@ -45,7 +45,8 @@ pub enum VoucherState {
 }
 
 /// Why a buyer who holds no order gets none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Refusal {
     Ended,
     Paused,

@@ -87,7 +87,7 @@ impl Crowd {
         let _ = self.arrivals.await;
         let attempts =
             std::mem::take(&mut *self.shop.attempts.lock().unwrap_or_else(PoisonError::into_inner));
-        History { vouchers: self.shop.vouchers.clone(), attempts, destructions: Vec::new() }
+        History { vouchers: self.shop.vouchers.clone(), attempts, ..History::default() }
     }
 }
 
@@ -191,7 +191,7 @@ impl Customer<'_> {
                 stored: body["status"] != "queued",
             },
             429 | 500.. => Outcome::Unknown,
-            _ => Outcome::Refused(body["code"].to_string()),
+            _ => Outcome::Refused(body["code"].as_str().unwrap_or_default().to_owned()),
         })
     }
 }

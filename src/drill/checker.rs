@@ -16,10 +16,12 @@ pub enum Kind {
     Duplicated,
     Oversold,
     Stranded,
-    /// A buyer who held a live order was not given it.
+    /// A buyer was refused what was due: their own live order, or a unit that was in stock.
     Denied,
     /// An order exists that no request can have made.
     Phantom,
+    /// A gate was rebuilt although Redis had lost nothing, so healing may have hidden a fault.
+    Rebuilt,
 }
 
 impl Kind {
@@ -67,8 +69,10 @@ pub fn check(history: &History, world: &World) -> Vec<Finding> {
     case.every_confirmed_move_is_stored();
     case.never_too_many_at_once();
     case.every_retry_got_its_order();
+    case.every_refusal_had_a_cause();
     case.no_order_from_nowhere();
     case.no_unit_is_stranded();
+    case.no_rebuild_without_cause();
     case.findings
 }
 
@@ -161,9 +165,9 @@ impl<'a> Case<'a> {
         let mut steps = Vec::new();
         for row in &self.world.orders {
             let seen_stored = self.told.get(&row.id).and_then(|(_, seen)| *seen);
-            if let Some(from) =
-                seen_stored.or(row.is_live().then_some(end)).filter(|from| *from < row.live_until())
-            {
+            let stored_at = row.stored_at.filter(|at| !self.history.redis_was_wrong(*at, *at));
+            let from = stored_at.or(seen_stored).or(row.is_live().then_some(end));
+            if let Some(from) = from.filter(|from| *from < row.live_until()) {
                 steps.extend([(from, 1, row), (row.live_until(), -1, row)]);
             }
         }
@@ -208,18 +212,44 @@ impl<'a> Case<'a> {
                 Outcome::Refused(_) => true,
                 Outcome::Unknown => false,
             };
-            // A Redis that has gone back in time answers wrongly until that is noticed.
-            let mut destructions = self.history.destructions.iter();
-            if is_denied
-                && !destructions
-                    .any(|lapse| buy.answered >= lapse.began && buy.sent <= lapse.healed)
-            {
+            if is_denied && !self.history.redis_was_wrong(buy.sent, buy.answered) {
                 self.find(
                     Kind::Denied,
                     buy.answered,
                     format!("{} held order {due}, and got {:?}", buy.user, buy.outcome),
                 );
             }
+        }
+    }
+
+    /// The drill's sales never pause or end, and most have more units than buyers.
+    fn every_refusal_had_a_cause(&mut self) {
+        let can_sell_out = |&&(voucher, stock): &&(VoucherId, usize)| {
+            self.world.orders.iter().filter(|row| row.voucher_id == voucher).count() >= stock
+        };
+        let scarce: HashSet<_> =
+            self.history.vouchers.iter().filter(can_sell_out).map(|(id, _)| *id).collect();
+        for attempt in &self.history.attempts {
+            let Outcome::Refused(code) = &attempt.outcome else { continue };
+            let has_cause = match attempt.action {
+                Action::Buy => code == "sold_out" && scarce.contains(&attempt.voucher),
+                Action::Pay(order) | Action::Cancel(order) | Action::Refund(order) => {
+                    code != "order_not_found" || !self.rows.contains_key(&order)
+                }
+            };
+            if !has_cause && !self.history.redis_was_wrong(attempt.sent, attempt.answered) {
+                let what = format!("{:?} of {} got {code}", attempt.action, attempt.user);
+                self.find(Kind::Denied, attempt.answered, what);
+            }
+        }
+    }
+
+    fn no_rebuild_without_cause(&mut self) {
+        let has_cause = self.history.had_failover || !self.history.destructions.is_empty();
+        for (voucher, _) in
+            self.world.gates.iter().filter(|(_, gate)| gate.was_rebuilt && !has_cause)
+        {
+            self.find(Kind::Rebuilt, Time::MAX_UTC, format!("voucher {voucher}"));
         }
     }
 
@@ -245,6 +275,13 @@ impl<'a> Case<'a> {
     }
 
     fn no_unit_is_stranded(&mut self) {
+        if !self.world.is_at_rest {
+            self.find(
+                Kind::Stranded,
+                Time::MAX_UTC,
+                "an order has yet to expire, or a unit to return".into(),
+            );
+        }
         for &(voucher, stock) in &self.history.vouchers {
             let live =
                 self.world.orders.iter().filter(|row| row.voucher_id == voucher && row.is_live());

@@ -11,6 +11,8 @@ pub struct History {
     pub vouchers: Vec<(VoucherId, usize)>,
     pub attempts: Vec<Attempt>,
     pub destructions: Vec<Destruction>,
+    /// A failover may forget writes that no replica had, although no buyer was told of them.
+    pub had_failover: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +51,13 @@ pub struct Destruction {
     pub healed: Time,
 }
 
+impl History {
+    /// A Redis that has gone back in time answers wrongly until that is noticed.
+    pub fn redis_was_wrong(&self, from: Time, until: Time) -> bool {
+        self.destructions.iter().any(|lapse| until >= lapse.began && from <= lapse.healed)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct World {
     pub orders: Vec<StoredOrder>,
@@ -64,11 +73,14 @@ pub struct StoredOrder {
     pub user_id: String,
     pub status: String,
     pub updated_at: Time,
+    /// Known only for an order that has a payment period, which starts then.
+    pub stored_at: Option<Time>,
     pub is_paid: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct GateContents {
     pub remaining: i64,
+    pub was_rebuilt: bool,
     pub buyers: BTreeSet<String>,
 }

@@ -55,8 +55,11 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
             let end = Instant::now() + duration;
             while Instant::now() < end {
                 let hold = Duration::from_millis(random.random_range(300..5000));
-                episodes.push(strike(rig, combine(faults, &mut random), hold, &mut random).await?);
-                if random.random_ratio(2, 3) {
+                let faults = combine(faults, &mut random);
+                // Until then a `202` may be lost, and that excuse must not cover the next fault.
+                let must_recover = faults.iter().any(|fault| fault.destroys_data());
+                episodes.push(strike(rig, faults, hold, &mut random).await?);
+                if random.random_ratio(2, 3) || must_recover {
                     await_recovery(rig, &crowd, &mut episodes).await?;
                 }
                 sleep(Duration::from_millis(random.random_range(0..1500))).await;
@@ -66,6 +69,8 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     await_recovery(rig, &crowd, &mut episodes).await?;
 
     let mut history = crowd.disperse().await;
+    history.had_failover =
+        episodes.iter().any(|episode| episode.faults.contains(&Fault::RedisFailover));
     history.destructions = (episodes.iter())
         .filter(|episode| episode.faults.iter().any(|fault| fault.destroys_data()))
         .map(|episode| Destruction {
@@ -77,11 +82,8 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     // The last orders expire, and units return, for some seconds yet.
     let deadline = Instant::now() + RECOVERY_DEADLINE;
     let findings = loop {
-        let world = rig.observe(&history).await?;
-        let findings = checker::check(&history, &world);
-        if (world.is_at_rest && findings.iter().all(|finding| finding.kind.is_excused()))
-            || Instant::now() > deadline
-        {
+        let findings = checker::check(&history, &rig.observe(&history).await?);
+        if findings.iter().all(|finding| finding.kind.is_excused()) || Instant::now() > deadline {
             break findings;
         }
         sleep(Duration::from_millis(500)).await;

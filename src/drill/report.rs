@@ -69,7 +69,7 @@ impl Report {
                 Kind::Duplicated => count(finding.at, |row| &mut row.duplicated),
                 Kind::Oversold => count(finding.at, |row| &mut row.oversold),
                 Kind::Stranded => count(finding.at, |row| &mut row.stranded),
-                Kind::Denied | Kind::Phantom => {}
+                Kind::Denied | Kind::Phantom | Kind::Rebuilt => {}
             }
         }
 

@@ -47,7 +47,9 @@ impl Rig {
                  AND NOT EXISTS (SELECT FROM orders WHERE status = 'unpaid' AND pay_by IS NOT NULL)",
         );
         let orders = sqlx::query_as(
-            "SELECT id, voucher_id, user_id, status, updated_at, paid_at IS NOT NULL AS is_paid
+            "SELECT id, voucher_id, user_id, status, updated_at, paid_at IS NOT NULL AS is_paid,
+                 pay_by - (SELECT pay_within_seconds FROM vouchers WHERE id = voucher_id) * interval '1 second'
+                     AS stored_at
              FROM orders WHERE voucher_id = ANY($1)",
         );
         let mut world = World {
@@ -57,16 +59,13 @@ impl Rig {
         };
         for id in ids {
             let (gate, mut read) = (self.keys.gate(id), redis::pipe());
-            read.cmd("HMGET")
-                .arg(&gate)
-                .arg("stock")
-                .arg("taken")
-                .cmd("HKEYS")
-                .arg(self.keys.buyers(id));
-            if let Ok(((stock, taken), buyers)) =
-                self.redis.send::<((i64, i64), _)>(&gate, &read).await
+            read.cmd("HMGET").arg(&gate).arg(&["stock", "taken", "generation"]);
+            read.cmd("HKEYS").arg(self.keys.buyers(id));
+            if let Ok(((stock, taken, generation), buyers)) =
+                self.redis.send::<((i64, i64, i64), _)>(&gate, &read).await
             {
-                world.gates.insert(id, GateContents { remaining: stock - taken, buyers });
+                let (remaining, was_rebuilt) = (stock - taken, generation > 1);
+                world.gates.insert(id, GateContents { remaining, was_rebuilt, buyers });
             }
         }
         Ok(world)

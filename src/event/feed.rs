@@ -18,7 +18,12 @@ pub(super) async fn number(db: impl sqlx::PgExecutor<'_>) -> Result<bool, Fault>
 pub async fn read(db: &PgPool, paging: &Paging<EventId>) -> Result<Option<Page<Event>>, Fault> {
     number(db).await?;
     let query = sqlx::query_as(
-        "WITH start AS (SELECT coalesce($1, last_pruned) AS after FROM event_log)
+        "WITH cursor AS (SELECT coalesce($1, last_pruned) AS id FROM event_log),
+         start AS ( -- after a restore from a backup, ids jump
+             SELECT greatest(id, (
+                 SELECT first_event - 1 FROM event_batches WHERE last_event > cursor.id ORDER BY last_event LIMIT 1
+             )) AS after FROM cursor
+         )
          SELECT first_event + place - 1, type, happened_at, subject
          FROM start, LATERAL (
              SELECT * FROM event_batches WHERE last_event > after ORDER BY last_event LIMIT $2

@@ -16,9 +16,7 @@ pub struct Pruner {
 }
 
 impl Worker for Pruner {
-    fn name(&self) -> String {
-        "pruning".into()
-    }
+    const STEP: &str = "pruning";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let (db, seconds) = (&self.db, self.retention.as_secs_f64());

@@ -107,8 +107,10 @@ impl Sender {
 }
 
 impl Worker for Sender {
-    fn name(&self) -> String {
-        format!("webhook {}", self.endpoint.name)
+    const STEP: &str = "webhook";
+
+    fn part(&self) -> Option<String> {
+        Some(self.endpoint.name.to_string())
     }
 
     /// New deliveries are made out only as fast as the receiver gets through them. So a dead one

@@ -6,9 +6,9 @@ use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 
-use super::App;
-use super::keys::Scope;
+use super::keys::{Key, Scope};
 use super::problem::{Code, Problem};
+use super::{App, session};
 use crate::domain::UserId;
 use crate::token::BadToken;
 
@@ -58,19 +58,27 @@ operator!(CashierOrReader: Payments, Read);
 operator!(Till: Redeem);
 
 async fn admit(parts: &Parts, app: &App, scopes: &[Scope]) -> Result<(), Problem> {
-    let credential = bearer(parts)?;
-    let Some(key) = app.keys.find(credential) else {
-        return Err(match app.tokens.verify(credential).await {
-            Ok(_) => {
-                Code::Forbidden.because("this route takes an operator's key, not a buyer's token")
-            }
-            Err(_) => Code::Unauthorized.because("the key is not known"),
-        });
-    };
+    let key = operators_key(parts, app).await?;
     tracing::Span::current().record("key", &key.name);
     if !scopes.contains(&key.scope) {
         return Err(Code::Forbidden
             .because(format!("a key with the scope `{}` may not do this", key.scope)));
     }
     Ok(())
+}
+
+async fn operators_key<'a>(parts: &Parts, app: &'a App) -> Result<&'a Key, Problem> {
+    let credential = match bearer(parts) {
+        Ok(credential) => credential,
+        Err(absent) => {
+            return session::key(app, &parts.method, &parts.headers).await?.ok_or(absent);
+        }
+    };
+    if let Some(key) = app.keys.find(credential) {
+        return Ok(key);
+    }
+    Err(match app.tokens.verify(credential).await {
+        Ok(_) => Code::Forbidden.because("this route takes an operator's key, not a buyer's token"),
+        Err(_) => Code::Unauthorized.because("the key is not known"),
+    })
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::problem::{Code, Problem};
 use crate::domain::UserId;
@@ -14,13 +14,16 @@ use crate::domain::UserId;
 /// A user who is within their rate is forgotten at the next sweep. So memory is bounded by this
 /// many users, and those who have sent a burst in the last two seconds.
 const SWEEP_EVERY: u32 = 16_384;
+/// So that a crowd cannot shut out the pause button, or a payment.
+const OPERATORS_RESERVE: usize = 256;
 
 pub struct Limits {
     /// Keyed by a hash, so that a long id costs no more than a short one.
     users: Option<DefaultKeyedRateLimiter<u64>>,
     hasher: RandomState,
     checks: AtomicU32,
-    pub(super) requests: Semaphore,
+    requests: Semaphore,
+    operators_requests: Semaphore,
     pub(super) max_connections: usize,
 }
 
@@ -34,8 +37,15 @@ impl Limits {
             hasher: RandomState::new(),
             checks: 0.into(),
             requests: Semaphore::new(max_requests as usize),
+            operators_requests: Semaphore::new(OPERATORS_RESERVE),
             max_connections: max_connections as usize,
         }
+    }
+
+    pub(super) fn room_for(&self, path: &str) -> Option<SemaphorePermit<'_>> {
+        let is_operators = || path.starts_with("/api/v1/admin/") || path.starts_with("/console");
+        let reserve = || is_operators().then(|| self.operators_requests.try_acquire().ok())?;
+        self.requests.try_acquire().ok().or_else(reserve)
     }
 
     pub(super) fn admit(&self, user: &UserId) -> Result<(), Problem> {

@@ -8,24 +8,31 @@ mod fields;
 mod health;
 mod keys;
 mod limits;
+pub mod metrics;
+mod openapi;
 mod orders;
+mod pages;
 mod parked;
 mod path;
 mod problem;
 mod records;
 mod server;
+mod session;
 mod settle;
 mod vouchers;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderValue, Method, header};
-use tokio::sync::watch;
+use axum::routing::get;
 use tower_http::cors::{AllowHeaders, CorsLayer};
+use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use utoipa_swagger_ui::{Config, SwaggerUi};
 
 pub use self::health::Phase;
 pub use self::keys::ApiKeys;
@@ -33,6 +40,7 @@ pub use self::limits::Limits;
 use self::problem::Code;
 pub use self::server::serve;
 use crate::infra::Stores;
+use crate::infra::broker::Broker;
 use crate::order::Desk;
 use crate::settings::Role;
 use crate::token::Verifier;
@@ -40,8 +48,10 @@ use crate::voucher::Catalog;
 
 pub struct App {
     pub name: HeaderValue,
-    pub phase: watch::Receiver<Phase>,
+    pub phase: tokio::sync::watch::Receiver<Phase>,
     pub stores: Stores,
+    /// The relays' connection, which is the one that an alarm blocks.
+    pub publisher: Broker,
     pub catalog: Catalog,
     pub desk: Desk,
     pub tokens: Verifier,
@@ -53,7 +63,7 @@ pub struct App {
 type State = axum::extract::State<Arc<App>>;
 
 fn api() -> OpenApiRouter<Arc<App>> {
-    OpenApiRouter::new()
+    OpenApiRouter::with_openapi(openapi::Preamble::openapi())
         .routes(routes!(vouchers::time))
         .routes(routes!(vouchers::list_vouchers))
         .routes(routes!(vouchers::get_voucher))
@@ -65,6 +75,8 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(vouchers::create_voucher))
         .routes(routes!(vouchers::audit_voucher))
         .routes(routes!(vouchers::change_voucher))
+        .routes(routes!(watch::voucher_stats))
+        .routes(routes!(watch::service_status))
         .routes(routes!(records::list_orders))
         .routes(routes!(records::export_orders))
         .routes(routes!(records::read_order))
@@ -82,17 +94,28 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(parked::discard_parked))
 }
 
+fn with_pages(api: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
+    let (api, declared) = api.split_for_parts();
+    // By default the page would send the document's address to an online validator.
+    let offline = Config::default().validator_url("none").use_base_layout();
+    let docs = SwaggerUi::new("/docs").config(offline);
+    api.merge(docs.external_url_unchecked("/openapi.json", openapi::complete(&declared)))
+        .route("/console", get(pages::console))
+        .route("/console/", get(pages::console))
+        .route("/console/{file}", get(pages::file))
+        .route(
+            "/console/session",
+            get(session::show).post(session::sign_in).delete(session::sign_out),
+        )
+}
+
 fn router(app: Arc<App>, role: Role) -> Router {
-    let mut routes =
+    let health =
         OpenApiRouter::new().routes(routes!(health::livez)).routes(routes!(health::readyz));
-    if role != Role::Worker {
-        routes = routes.merge(api());
-    }
-    let router = Router::from(routes)
-        .fallback(async || Code::NotFound.because("there is no such route"))
-        .method_not_allowed_fallback(async || {
-            Code::MethodNotAllowed.because("see the Allow header")
-        });
+    let routes = if role == Role::Worker { health.into() } else { with_pages(api().merge(health)) };
+    let router = routes.fallback(async || problem::no_such_route()).method_not_allowed_fallback(
+        async || Code::MethodNotAllowed.because("see the Allow header"),
+    );
     let router = if app.origins.is_empty() { router } else { router.layer(cors(&app.origins)) };
     router.with_state(app)
 }

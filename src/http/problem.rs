@@ -198,6 +198,10 @@ impl From<Refusal> for Problem {
     }
 }
 
+pub fn no_such_route() -> Problem {
+    Code::NotFound.because("there is no such route")
+}
+
 pub fn no_such_voucher() -> Problem {
     Code::VoucherNotFound.because("there is no such voucher")
 }

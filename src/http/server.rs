@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::http::{HeaderName, HeaderValue, Request, StatusCode};
@@ -21,8 +21,8 @@ use tracing::Instrument;
 use tracing::field::Empty;
 
 use super::problem::{Code, Problem};
-use super::{App, router};
-use crate::infra::{Fault, unique_name};
+use super::{App, metrics, router};
+use crate::infra::{Fault, METRICS, unique_name};
 use crate::settings::Role;
 
 /// Also closes an idle connection, so a proxy must give up its own sooner.
@@ -44,6 +44,7 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, role: Role, stop: Cance
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(HEADER_DEADLINE)
+        .max_header_size(MAX_HEADER_BYTES)
         .max_buf_size(MAX_HEADER_BYTES);
 
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -76,10 +77,11 @@ async fn answer(
     let id = request_id(&request);
     let span =
         tracing::error_span!("request", request_id = id.to_str().unwrap_or_default(), key = Empty);
-    let path = request.uri().path();
-    let mut response = match app.limits.requests.try_acquire() {
+    let (path, began) = (request.uri().path(), Instant::now());
+    let route = metrics::route_label(request.method(), path);
+    let mut response = match app.limits.room_for(path) {
         // Shedding comes before the token check, which is most of what a request costs.
-        Err(_) if !matches!(path, "/livez" | "/readyz") => {
+        None if !matches!(path, "/livez" | "/readyz") => {
             Problem::from(Fault::Overloaded).into_response()
         }
         _room if request.method().is_safe() || !path.starts_with("/api/v1/admin/") => {
@@ -97,6 +99,7 @@ async fn answer(
     {
         tracing::warn!(parent: span, %fault, "answered 503");
     }
+    METRICS.request(route, metrics::status_label(response.status()), began.elapsed());
     response.headers_mut().extend([(REQUEST_ID, id), (INSTANCE, app.name.clone())]);
     Ok(response)
 }

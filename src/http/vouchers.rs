@@ -4,6 +4,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
+use utoipa::openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema};
 
 use super::access::{Admin, Reader};
 use super::fields::{self, Body, Fields, Query};
@@ -57,6 +58,18 @@ pub async fn get_voucher(
     Ok(cached::json(&headers, &app.catalog.get(id).await?.ok_or_else(no_such_voucher)?))
 }
 
+/// Describes what [`Terms::new`] takes.
+struct NewTerms;
+
+impl ToSchema for NewTerms {}
+
+impl utoipa::PartialSchema for NewTerms {
+    fn schema() -> RefOr<Schema> {
+        let required = ObjectBuilder::new().required("title").required("stock").required("price");
+        AllOfBuilder::new().item(Ref::from_schema_name(TermsChange::name())).item(required).into()
+    }
+}
+
 /// Create a voucher
 ///
 /// Every instance can sell it as soon as this answers. With an `Idempotency-Key`, repeating the
@@ -64,7 +77,7 @@ pub async fn get_voucher(
 #[utoipa::path(
     post, path = "/api/v1/admin/vouchers", tag = "operators", security(("key" = ["admin"])),
     params(("Idempotency-Key" = Option<String>, Header, min_length = 1, max_length = 255)),
-    request_body(content = TermsChange, example = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "currency": "CNY"})),
+    request_body(content = NewTerms, example = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "currency": "CNY"})),
     responses((status = 201, description = "The voucher", body = Voucher)),
     extensions(("x-problems" = json!(["idempotency_key_reused"]))),
 )]
@@ -76,7 +89,7 @@ pub async fn create_voucher(
 ) -> Result<impl IntoResponse, Problem> {
     match voucher::create(&app.stores, terms(body)?, idempotency_key(&headers)?).await? {
         Creation::Created(voucher) => {
-            app.catalog.forget(voucher.id).await;
+            app.catalog.forget();
             let location = format!("/api/v1/vouchers/{}", voucher.id);
             Ok((StatusCode::CREATED, [(LOCATION, location)], Json(voucher)))
         }
@@ -107,7 +120,7 @@ pub async fn change_voucher(
     let change = terms(body)?;
     tracing::info!(voucher = %id, change = %serde_json::json!(change), "changing terms");
     let changed = voucher::change(&app.stores, id, change).await?;
-    app.catalog.forget(id).await;
+    app.catalog.forget();
     changed.map(Json).map_err(|rejection| match rejection {
         Rejection::Invalid(errors) => errors.into(),
         Rejection::StockBelowTaken { taken } => Code::StockBelowTaken

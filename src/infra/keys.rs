@@ -70,6 +70,10 @@ impl Keys {
         self.in_shard(voucher.shard(), format_args!("card-mutex:{voucher}"))
     }
 
+    pub fn traffic(&self, voucher: VoucherId) -> String {
+        self.in_shard(voucher.shard(), format_args!("traffic:{voucher}"))
+    }
+
     pub fn stored_channel(&self) -> String {
         format!("{}:stored", self.0)
     }

@@ -5,13 +5,16 @@ pub mod batcher;
 pub mod broker;
 mod fault;
 mod keys;
+pub mod metrics;
 pub mod postgres;
+pub mod recent;
 pub mod redis;
 mod stores;
 pub mod worker;
 
 pub use fault::{Fault, Server};
 pub use keys::{Keys, Namespace};
+pub use metrics::METRICS;
 pub use stores::Stores;
 pub(crate) use stores::sale_script;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::Fault;
+use super::{Fault, METRICS};
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -15,7 +15,12 @@ pub enum Progress {
 }
 
 pub trait Worker: Send + Sized + 'static {
-    fn name(&self) -> String;
+    const STEP: &str;
+
+    /// For a step that runs once for each shard or endpoint.
+    fn part(&self) -> Option<String> {
+        None
+    }
 
     fn run_once(&mut self) -> impl Future<Output = Result<Progress, Fault>> + Send;
 
@@ -34,11 +39,18 @@ pub trait Worker: Send + Sized + 'static {
             while !stop.is_cancelled() {
                 let round = self.run_once().await;
                 match (&round, failing) {
-                    (Err(fault), false) => tracing::warn!(step = self.name(), %fault, "retrying"),
-                    (Ok(_), true) => tracing::info!(step = self.name(), "recovered"),
+                    (Err(fault), false) => {
+                        tracing::warn!(step = Self::STEP, part = self.part(), %fault, "retrying")
+                    }
+                    (Ok(_), true) => {
+                        tracing::info!(step = Self::STEP, part = self.part(), "recovered")
+                    }
                     _ => {}
                 }
                 failing = round.is_err();
+                if failing {
+                    METRICS.step_failed(Self::STEP);
+                }
                 match round {
                     Ok(Progress::Busy) => None,
                     Ok(Progress::Idle) => stop.run_until_cancelled(self.rest()).await,

@@ -49,6 +49,7 @@ use crate::infra::unique_name;
 
 /// How many of several nodes must grant a lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Quorum {
     /// More than half, as in Redlock.
     #[default]

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Doorbells;
 use super::list::live_order;
@@ -11,9 +11,10 @@ use super::lookup::Lookup;
 use super::release::release_now;
 use super::reserve::{Ask, Decision, Held, Intent, Reserver};
 use super::settle::{self, Move};
+use super::traffic::Meter;
 use crate::domain::{Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId};
 use crate::infra::batcher::Batcher;
-use crate::infra::{Fault, Stores};
+use crate::infra::{Fault, METRICS, Stores};
 use crate::voucher::{Catalog, Standing, gate};
 
 pub enum Purchase {
@@ -34,16 +35,37 @@ pub struct Desk {
     catalog: Catalog,
     reservers: Vec<Batcher<Reserver>>,
     lookup: Lookup,
+    relays: Doorbells,
 }
 
 impl Desk {
-    pub fn new(stores: Stores, catalog: Catalog, relays: &Doorbells, backlog_limit: u64) -> Self {
-        let reserver = |shard| Reserver::new(stores.clone(), shard, relays.clone(), backlog_limit);
+    pub fn new(
+        stores: Stores,
+        catalog: Catalog,
+        relays: Doorbells,
+        meter: &Meter,
+        backlog_limit: u64,
+    ) -> Self {
+        let reserver = |shard| {
+            Reserver::new(stores.clone(), shard, relays.clone(), meter.clone(), backlog_limit)
+        };
         let reservers = Shard::all().map(reserver).map(Batcher::spawn).collect();
-        Self { lookup: Lookup::new(&stores), stores, catalog, reservers }
+        Self { lookup: Lookup::new(&stores), stores, catalog, reservers, relays }
     }
 
     pub async fn buy(&self, voucher: VoucherId, user: &UserId) -> Result<Purchase, Fault> {
+        let purchase = self.try_to_buy(voucher, user).await;
+        METRICS.purchase(match &purchase {
+            Ok(Purchase::Won(_)) => "won",
+            Ok(Purchase::AlreadyHeld(_)) => "already_held",
+            Ok(Purchase::Refused(refusal)) => refusal.into(),
+            Ok(Purchase::NoSuchVoucher) => "no_such_voucher",
+            Err(_) => "unavailable",
+        });
+        purchase
+    }
+
+    async fn try_to_buy(&self, voucher: VoucherId, user: &UserId) -> Result<Purchase, Fault> {
         // The second round follows the release of a dead order that Redis still had.
         for _ in 0..2 {
             let order = match self.ask(voucher, user, Intent::Buy).await? {
@@ -117,17 +139,17 @@ impl Desk {
         if let Some(order) = self.lookup.stored(id).await? {
             return Ok(Some(order));
         }
-        let shard = gate::inspect(&self.stores, id.shard(), &[]).await?;
-        if id.tick() <= shard.stored_through
-            || id.tick() > shard.accepted_through
-            || shard.backlog <= 0
-        {
-            return self.lookup.stored(id).await;
+        let once_through = async {
+            while !gate::probe(&self.stores, id.shard(), id.tick()).await? {
+                self.relays.ring(id.shard());
+                sleep(Duration::from_millis(50)).await;
+            }
+            self.lookup.stored(id).await
+        };
+        tokio::select! {
+            order = self.lookup.once_stored(id) => Ok(Some(order)),
+            found = timeout(Duration::from_secs(2), once_through) => found.unwrap_or(Err(Fault::NotStored)),
         }
-        timeout(Duration::from_secs(2), self.lookup.once_stored(id))
-            .await
-            .map(Some)
-            .or(Err(Fault::NotStored))
     }
 
     /// Cancels or refunds an order.

@@ -3,7 +3,7 @@
 //! Messages are acknowledged last, so a crash at any point has them delivered again. While a
 //! store is down they are held rather than returned, which keeps them in order.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
@@ -15,7 +15,7 @@ use super::{lookup, parked};
 use crate::domain::Shard;
 use crate::infra::broker::{self, Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
-use crate::infra::{Fault, Server, Stores};
+use crate::infra::{Fault, METRICS, Server, Stores};
 use crate::lock::{self, Locks};
 use crate::voucher::{gate, rebuild};
 
@@ -76,13 +76,17 @@ impl Consumer {
     async fn store_under_lock(&mut self) -> Result<(), Fault> {
         loop {
             let lock = self.locks.named(&format!("orders:{}", self.shard));
-            let guard = match lock.token_above(self.highest_token_seen).lock(LOCK_PATIENCE).await {
+            let began = Instant::now();
+            let taken = lock.token_above(self.highest_token_seen).lock(LOCK_PATIENCE).await;
+            METRICS.lock_wait_seconds.observe(began.elapsed().as_secs_f64());
+            let guard = match taken {
                 Ok(guard) => guard,
                 Err(lock::Error::Busy) => return Err(Fault::Locked),
                 Err(error) => return Err(Server::Redis.unusable(error)),
             };
             let stored = self.store(guard.token()).await;
             if !guard.release().await {
+                METRICS.lock_losses.inc();
                 tracing::warn!(shard = %self.shard, "the lock was lost while it was in use");
             }
             match stored {
@@ -129,8 +133,10 @@ impl Consumer {
 }
 
 impl Worker for Consumer {
-    fn name(&self) -> String {
-        format!("consumer {}", self.shard)
+    const STEP: &str = "consumer";
+
+    fn part(&self) -> Option<String> {
+        Some(self.shard.to_string())
     }
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {

@@ -17,9 +17,7 @@ const BATCH: i64 = 2000;
 pub struct Expirer(pub PgPool);
 
 impl Worker for Expirer {
-    fn name(&self) -> String {
-        "expiry".into()
-    }
+    const STEP: &str = "expiry";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let expire = sqlx::query(

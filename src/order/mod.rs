@@ -13,6 +13,7 @@ mod relay;
 mod release;
 mod reserve;
 pub mod settle;
+pub mod traffic;
 
 pub use self::buy::{Desk, Purchase, Search};
 pub use self::consume::Consumer;

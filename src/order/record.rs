@@ -11,8 +11,8 @@ use sqlx::{PgConnection, PgPool};
 use super::message::{Entry, Win};
 use super::parked::park;
 use crate::domain::{OrderId, OrderStatus, RedemptionCode, Shard, UserId, VoucherId};
-use crate::infra::Fault;
 use crate::infra::postgres::{begin_fenced, refused_data, timely};
+use crate::infra::{Fault, METRICS};
 
 /// Far fewer than Postgres stores within a transaction's deadline.
 const ORDERS_PER_TRANSACTION: usize = 4000;
@@ -29,6 +29,7 @@ struct Tally {
     generation: i64,
     stored_seq: i64,
     needs_rebuild: bool,
+    archived: bool,
 }
 
 type Tallies = HashMap<VoucherId, Tally>;
@@ -91,16 +92,19 @@ async fn transact(db: &PgPool, shard: Shard, token: u64, lines: &[Line<'_>]) -> 
         }
     }
 
+    METRICS.batch("record", fresh.len());
     let refused = store_live(&mut transaction, fresh, &mut tallies).await?;
     if !refused.is_empty() {
         tracing::error!(%shard, orders = refused.len(), "orders rejected: Redis had lost data");
         insert(&mut transaction, &refused, |_| OrderStatus::Rejected).await?;
-        for win in refused {
+        for win in &refused {
             tallies.entry(win.of.voucher).and_modify(|tally| tally.needs_rebuild = true);
         }
     }
     save(&mut transaction, &tallies).await?;
-    Ok(transaction.commit().await?)
+    transaction.commit().await?;
+    METRICS.rejected_orders.inc_by(refused.len() as u64);
+    Ok(())
 }
 
 /// Picks out an entry's new orders. The error is the reason for parking it.
@@ -123,6 +127,8 @@ fn sift<'a>(
         // Orders arrive in sequence, so any other number means that Redis repeated or lost some.
         let is_current = win.of.generation == tally.generation;
         tally.needs_rebuild |= !is_current || win.seq != tally.stored_seq + 1;
+        // Only an old snapshot gives an archived sale a gate.
+        tally.needs_rebuild |= tally.archived;
         if is_current {
             tally.stored_seq = tally.stored_seq.max(win.seq);
         }
@@ -164,7 +170,7 @@ async fn lock_vouchers(db: &mut PgConnection, lines: &[Line<'_>]) -> Result<Tall
     let ids: Vec<_> =
         lines.iter().filter_map(|line| Some(line.entry.wins.as_ref()?.voucher)).collect();
     let query = sqlx::query_as(
-        "SELECT id, stock - taken AS room, generation, stored_seq, needs_rebuild
+        "SELECT id, stock - taken AS room, generation, stored_seq, needs_rebuild, archived
          FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE",
     );
     let tallies: Vec<Tally> = query.bind(ids).fetch_all(db).await?;
@@ -221,7 +227,8 @@ async fn save(db: &mut PgConnection, tallies: &Tallies) -> Result<(), Fault> {
         tallies.values().map(|tally| (tally.id, tally.stored_seq, tally.needs_rebuild)).collect();
     let query = sqlx::query(
         "UPDATE vouchers
-         SET stored_seq = $2[array_position($1, id)], needs_rebuild = $3[array_position($1, id)]
+         SET stored_seq = $2[array_position($1, id)], needs_rebuild = $3[array_position($1, id)],
+             archived = archived AND NOT $3[array_position($1, id)]
          WHERE id = ANY($1)",
     );
     query.bind(ids).bind(seqs).bind(doubts).execute(db).await?;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::domain::Shard;
 use crate::infra::broker::{Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
-use crate::infra::{Fault, Stores, sale_script, unique_name};
+use crate::infra::{Fault, METRICS, Stores, sale_script, unique_name};
 
 sale_script!(RELAY, "relay.lua");
 
@@ -69,8 +69,10 @@ impl Relay {
 }
 
 impl Worker for Relay {
-    fn name(&self) -> String {
-        format!("relay {}", self.shard)
+    const STEP: &str = "relay";
+
+    fn part(&self) -> Option<String> {
+        Some(self.shard.to_string())
     }
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
@@ -90,6 +92,7 @@ impl Worker for Relay {
             return Ok(Progress::Idle);
         }
 
+        METRICS.batch("relay", ids.len());
         let message = entries.join(&b'\n');
         if let Err(fault) = queue.publish(&message).await {
             self.queue = None;

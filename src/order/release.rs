@@ -63,9 +63,7 @@ impl Releaser {
 }
 
 impl Worker for Releaser {
-    fn name(&self) -> String {
-        "release".into()
-    }
+    const STEP: &str = "release";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let query = sqlx::query_as(

@@ -10,10 +10,11 @@ use redis::{ScriptInvocation, Value};
 use tokio::time::Instant;
 
 use super::Doorbells;
+use super::traffic::{Counts, Meter};
 use crate::domain::{Amount, Currency, Order, OrderId, Refusal, Shard, Tick, UserId, VoucherId};
 use crate::infra::batcher::Handler;
 use crate::infra::redis::DEADLINE;
-use crate::infra::{Fault, Server, Stores, sale_script};
+use crate::infra::{Fault, METRICS, Server, Stores, sale_script};
 use crate::voucher::gate::{self, Holding, Position};
 
 sale_script!(RESERVE, "reserve.lua");
@@ -66,6 +67,7 @@ pub struct Reserver {
     stores: Stores,
     shard: Shard,
     relays: Doorbells,
+    meter: Meter,
     backlog_limit: u64,
     /// If a gate is ever behind what it has already reported, Redis has lost data.
     seen: HashMap<VoucherId, Position>,
@@ -75,9 +77,15 @@ pub struct Reserver {
 }
 
 impl Reserver {
-    pub fn new(stores: Stores, shard: Shard, relays: Doorbells, backlog_limit: u64) -> Self {
+    pub fn new(
+        stores: Stores,
+        shard: Shard,
+        relays: Doorbells,
+        meter: Meter,
+        backlog_limit: u64,
+    ) -> Self {
         let (seen, last_tick, clock) = (HashMap::new(), Tick::default(), (0, Instant::now()));
-        Self { stores, shard, relays, backlog_limit, seen, last_tick, clock }
+        Self { stores, shard, relays, meter, backlog_limit, seen, last_tick, clock }
     }
 
     fn call(&self, asks: &[Ask], groups: &Groups) -> ScriptInvocation<'static> {
@@ -152,8 +160,8 @@ impl Reserver {
 
     async fn close_gate_that_is_behind(&mut self, voucher: VoucherId, found: Position) {
         // Until it is closed, the position that this instance has seen keeps it from selling.
-        if gate::close(&self.stores, voucher, found.generation).await.is_ok() {
-            tracing::warn!(%voucher, cause = "Redis has gone back in time", "gate closed for a rebuild");
+        let cause = "Redis has gone back in time";
+        if gate::close(&self.stores, voucher, found.generation, cause).await.is_ok() {
             self.seen.remove(&voucher);
             self.relays.ring(self.shard);
         }
@@ -169,6 +177,7 @@ impl Handler for Reserver {
     const PACE: Duration = Duration::from_millis(1);
 
     async fn answer(&mut self, asks: &[Ask]) -> Result<Vec<Decision>, Fault> {
+        METRICS.batch("reserve", asks.len());
         let mut groups = Groups::new();
         for (index, ask) in asks.iter().enumerate() {
             groups.entry(ask.voucher).or_default().push(index);
@@ -182,9 +191,18 @@ impl Handler for Reserver {
             match verdict.state.as_str() {
                 "open" => {
                     self.seen.insert(voucher, verdict.position);
+                    let mut counts = Counts::default();
                     for (index, answer) in members.into_iter().zip(&verdict.answers) {
                         let decision = self.decide(&asks[index], answer, &verdict, stored_through);
                         decisions[index] = decision.unwrap_or(Decision::NoGate);
+                        match decisions[index] {
+                            Decision::Won(_) => counts.won += 1,
+                            Decision::Refused(_) | Decision::Backlog => counts.refused += 1,
+                            _ => {}
+                        }
+                    }
+                    if counts != Counts::default() {
+                        self.meter.add(voucher, counts);
                     }
                 }
                 "behind" => self.close_gate_that_is_behind(voucher, verdict.position).await,

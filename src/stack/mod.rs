@@ -40,11 +40,20 @@ pub struct Plan {
     pub redis: Topology,
     /// Independent Redis servers for the lock. With none, it uses the sale's Redis.
     pub lock_nodes: u16,
+    /// More directives for nginx's `server` block.
+    pub site: String,
 }
 
 impl Plan {
     pub fn new(program: PathBuf) -> Self {
-        Self { program, port: None, instances: 2, redis: Topology::Standalone, lock_nodes: 0 }
+        Self {
+            program,
+            port: None,
+            instances: 2,
+            redis: Topology::Standalone,
+            lock_nodes: 0,
+            site: String::new(),
+        }
     }
 }
 
@@ -100,7 +109,7 @@ impl Stack {
             Instance::lay_out(&home, &plan.program, number, *port, &env)
         };
         let instances = (1..).zip(&ports[1..]).map(instance).collect::<Result<_, _>>()?;
-        let nginx = nginx::lay_out(&home, ports[0], &ports[1..], "")?;
+        let nginx = nginx::lay_out(&home, ports[0], &ports[1..], &plan.site)?;
         let url = format!("http://127.0.0.1:{}", ports[0]);
         Ok(Self {
             nginx,

@@ -1,21 +1,16 @@
-//! Vouchers as anyone may read them: terms from Postgres, and what remains from Redis. Readers who
-//! ask at the same moment share one read, and its result for a fraction of a second.
+//! Vouchers as anyone may read them: terms from Postgres, and what remains from Redis.
 
-use std::hash::Hash;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use moka::future::Cache;
 
 use super::directory::Directory;
 use super::gate::{self, State};
 use super::{Row, card, with_columns};
 use crate::domain::{Label, Page, Paging, Shard, Voucher, VoucherId};
 use crate::infra::postgres::timely;
+use crate::infra::recent::Recent;
 use crate::infra::{Fault, Server, Stores};
-
-const CACHE_BYTES: u64 = 4 << 20;
 
 /// Why a voucher may have no gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,28 +24,33 @@ type Listing = (Option<Label>, Paging<VoucherId>);
 
 #[derive(Clone)]
 pub struct Catalog {
-    stores: Stores,
+    stores: Arc<Stores>,
     directory: Arc<Directory>,
-    vouchers: Cache<VoucherId, Arc<Voucher>>,
-    pages: Cache<Listing, Arc<Page<Voucher>>>,
+    vouchers: Recent<VoucherId, Arc<Voucher>>,
+    pages: Recent<Listing, Arc<Page<Voucher>>>,
+    rebuilds_asked_for: Recent<VoucherId, ()>,
 }
 
 impl Catalog {
     pub fn new(stores: Stores) -> Self {
         Self {
             directory: Arc::new(Directory::new(stores.db.clone())),
-            vouchers: brief_cache(|voucher: &Arc<Voucher>| bytes(voucher)),
-            pages: brief_cache(|page: &Arc<Page<Voucher>>| {
+            vouchers: Recent::new(|voucher: &Arc<Voucher>| bytes(voucher)),
+            pages: Recent::new(|page: &Arc<Page<Voucher>>| {
                 512 + page.data.iter().map(bytes).sum::<u32>()
             }),
-            stores,
+            rebuilds_asked_for: Recent::new(|()| 256),
+            stores: Arc::new(stores),
         }
     }
 
     pub async fn get(&self, id: VoucherId) -> Result<Option<Arc<Voucher>>, Fault> {
         // The cache keeps no errors, so absence is made one: the voucher may be about to be created.
-        let read = async { self.read(id).await.map_err(Some)?.map(Arc::new).ok_or(None) };
-        match self.vouchers.try_get_with(id, Box::pin(read)).await.map_err(Arc::unwrap_or_clone) {
+        let read = || {
+            let catalog = self.clone();
+            async move { catalog.read(id).await.map_err(Some)?.map(Arc::new).ok_or(None) }
+        };
+        match self.vouchers.get(id, read).await {
             Ok(voucher) => Ok(Some(voucher)),
             Err(Some(fault)) => Err(fault),
             // A read that this one shared may have begun before the voucher was created.
@@ -77,37 +77,43 @@ impl Catalog {
         shop: Option<Label>,
         paging: Paging<VoucherId>,
     ) -> Result<Arc<Page<Voucher>>, Fault> {
-        let read = async {
-            let query = sqlx::query_as(with_columns!(
-                "SELECT",
-                "FROM vouchers WHERE ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
-                 ORDER BY id DESC LIMIT $3"
-            ));
-            let query = query.bind(&shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
-            let rows: Vec<Row> = timely(query.fetch_all(&self.stores.db)).await?;
-            let shards = join_all(Shard::all().map(|shard| self.show_shard(shard, &rows))).await;
-            let mut vouchers: Vec<_> = shards.into_iter().flatten().collect();
-            vouchers.sort_by_key(|voucher| std::cmp::Reverse(voucher.id));
-            Ok(Arc::new(paging.page(vouchers)))
-        };
-        self.pages
-            .try_get_with((shop.clone(), paging.clone()), Box::pin(read))
-            .await
-            .map_err(Arc::unwrap_or_clone)
+        let listing = (shop, paging);
+        self.pages.get(listing.clone(), || self.clone().read_page(listing)).await
+    }
+
+    async fn read_page(self, (shop, paging): Listing) -> Result<Arc<Page<Voucher>>, Fault> {
+        let query = sqlx::query_as(with_columns!(
+            "SELECT",
+            "FROM vouchers WHERE ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
+             ORDER BY id DESC LIMIT $3"
+        ));
+        let query = query.bind(&shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
+        let rows: Vec<Row> = timely(query.fetch_all(&self.stores.db)).await?;
+        let shards = join_all(Shard::all().map(|shard| self.show_shard(shard, &rows))).await;
+        let mut vouchers: Vec<_> = shards.into_iter().flatten().collect();
+        vouchers.sort_by_key(|voucher| std::cmp::Reverse(voucher.id));
+        Ok(Arc::new(paging.page(vouchers)))
     }
 
     /// Lets an operator see their own change at once, at least on this instance.
-    pub async fn forget(&self, id: VoucherId) {
-        self.vouchers.invalidate(&id).await;
-        self.pages.invalidate_all();
+    pub fn forget(&self) {
+        self.vouchers.clear();
+        self.pages.clear();
     }
 
+    /// For a voucher that was found without a gate. If it is still on sale, its buyers should not
+    /// wait for the keeper to come round to it.
     pub async fn standing(&self, id: VoucherId) -> Result<Standing, Fault> {
-        Ok(match self.directory.find(id).await? {
-            None => Standing::Unknown,
-            Some(row) if row.archived => Standing::Archived,
-            Some(_) => Standing::Active,
-        })
+        let Some(row) = self.directory.find(id).await? else { return Ok(Standing::Unknown) };
+        if row.archived {
+            return Ok(Standing::Archived);
+        }
+        if !row.is_new && row.terms.ends_at.is_none_or(|end| end > chrono::Utc::now()) {
+            let stores = self.stores.clone();
+            let ask = || async move { gate::close_missing(&stores, id).await };
+            self.rebuilds_asked_for.get(id, ask).await?;
+        }
+        Ok(Standing::Active)
     }
 
     /// Where Redis cannot say what is taken, Postgres's count stands in.
@@ -129,38 +135,6 @@ impl Catalog {
     }
 }
 
-fn brief_cache<K, V>(bytes: fn(&V) -> u32) -> Cache<K, V>
-where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
-    Cache::builder()
-        .max_capacity(CACHE_BYTES)
-        .weigher(move |_, value| bytes(value))
-        .expire_after(Jitter)
-        .build()
-}
-
 fn bytes(voucher: &Voucher) -> u32 {
     1024 + voucher.terms.description.as_ref().map_or(0, |text| text.as_str().len() as u32)
-}
-
-/// Short enough for an edit to show everywhere within a second, and never the same twice.
-struct Jitter;
-
-impl<K, V> moka::Expiry<K, V> for Jitter {
-    fn expire_after_create(&self, _: &K, _: &V, _: Instant) -> Option<Duration> {
-        Some(Duration::from_millis(rand::random_range(250..500)))
-    }
-
-    /// An expired entry that is read again counts as updated.
-    fn expire_after_update(
-        &self,
-        key: &K,
-        value: &V,
-        at: Instant,
-        _: Option<Duration>,
-    ) -> Option<Duration> {
-        self.expire_after_create(key, value, at)
-    }
 }

@@ -7,9 +7,10 @@ use redis::{ScriptInvocation, Value};
 
 use super::Row;
 use crate::domain::{Amount, Shard, Tick, Time, Voucher, VoucherId};
-use crate::infra::{Fault, Stores, sale_script, unique_name};
+use crate::infra::{Fault, METRICS, Stores, sale_script, unique_name};
 
 sale_script!(INSPECT, "inspect.lua");
+sale_script!(PROBE, "probe.lua");
 sale_script!(CLOSE, "close.lua");
 sale_script!(OPEN, "open.lua");
 
@@ -47,6 +48,8 @@ pub struct Inspection {
     pub backlog: i64,
     pub accepted_through: Tick,
     pub stored_through: Tick,
+    /// No order of the backlog is older.
+    pub waiting_since: Time,
     pub outbox_entries: i64,
     pub gates: Vec<Gate>,
 }
@@ -80,24 +83,13 @@ pub async fn inspect(
     for &id in ids {
         call.key(stores.keys.gate(id)).key(stores.keys.buyers(id));
     }
-    let (now, backlog, accepted_through, stored_through, outbox_entries, gates): (
-        _,
-        _,
-        _,
-        _,
-        _,
-        Vec<Value>,
-    ) = stores.run(shard, &call).await?;
+    type Reply = (i64, i64, i64, i64, i64, i64, Vec<Value>);
+    let (now, backlog, accepted_through, stored_through, busy_since, outbox_entries, gates): Reply =
+        stores.run(shard, &call).await?;
     let gate = |reply| {
-        let (state, generation, seq, taken, last_order, version, stock): (
-            String,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-        ) = redis::from_redis_value(reply)?;
+        type Reply = (String, i64, i64, i64, i64, i64, i64);
+        let (state, generation, seq, taken, last_order, version, stock): Reply =
+            redis::from_redis_value(reply)?;
         let (state, position) =
             (state.parse().unwrap_or(State::Missing), Position { generation, seq });
         Ok(Gate { state, position, taken, last_order: Tick(last_order), version, stock })
@@ -107,18 +99,39 @@ pub async fn inspect(
         backlog,
         accepted_through: Tick(accepted_through),
         stored_through: Tick(stored_through),
+        waiting_since: Tick(busy_since.max(stored_through)).time(),
         outbox_entries,
         gates: gates.into_iter().map(gate).collect::<Result<_, Fault>>()?,
     })
 }
 
+/// Tells whether every order of a shard up to this tick has been through the queue. If that is not
+/// known, a later call will know.
+pub async fn probe(stores: &Stores, shard: Shard, tick: Tick) -> Result<bool, Fault> {
+    let mut call = stores.call(&PROBE, shard);
+    stores.run(shard, call.key(stores.keys.outbox(shard)).arg(tick.0)).await
+}
+
 /// Stops the sale and asks for a rebuild, unless the gate is open in another generation than the
-/// one that was found wrong. Tells whether this call closed it.
-pub async fn close(stores: &Stores, id: VoucherId, wrong_generation: i64) -> Result<bool, Fault> {
+/// one that was found wrong.
+pub async fn close(
+    stores: &Stores,
+    id: VoucherId,
+    wrong_generation: i64,
+    cause: &str,
+) -> Result<(), Fault> {
     let mut call = stores.call(&CLOSE, id.shard());
     call.key(stores.keys.outbox(id.shard())).key(stores.keys.gate(id)).key(stores.keys.buyers(id));
     call.arg(id.0).arg(wrong_generation).arg(unique_name());
-    stores.run(id.shard(), &call).await
+    if stores.run(id.shard(), &call).await? {
+        METRICS.drifts.inc();
+        tracing::warn!(voucher = %id, cause, "gate closed for a rebuild");
+    }
+    Ok(())
+}
+
+pub(super) async fn close_missing(stores: &Stores, id: VoucherId) -> Result<(), Fault> {
+    close(stores, id, 0, "Redis does not have its state").await
 }
 
 /// What a rebuild has prepared. A new voucher has none of it.

@@ -13,9 +13,7 @@ use super::{change, gate};
 use crate::domain::{Shard, Time, VoucherId};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
-use crate::infra::{Fault, Stores, sale_script};
-
-sale_script!(PROBE, "probe.lua");
+use crate::infra::{Fault, Stores};
 
 const PAGE: usize = 2000;
 const REST: Duration = Duration::from_millis(700);
@@ -47,9 +45,8 @@ impl Keeper {
                 return outcome;
             }
         }
-        if latest.backlog > 0 && (latest.now - latest.stored_through.time()).num_seconds() >= 2 {
-            let mut probe = self.stores.call(&PROBE, shard);
-            self.stores.run::<()>(shard, probe.key(self.stores.keys.outbox(shard))).await?;
+        if latest.backlog > 0 && (latest.now - latest.waiting_since).num_seconds() >= 2 {
+            gate::probe(&self.stores, shard, latest.accepted_through).await?;
         }
         outcome
     }
@@ -61,20 +58,15 @@ impl Keeper {
             Finding::Sound if is_long_over => return archive(&self.stores, comparison).await,
             Finding::Sound | Finding::Archived | Finding::Unsettled => return Ok(()),
             Finding::TermsDiffer => return change::reassert(&self.stores, id, gate.version).await,
-            Finding::NoGate => (0, "Redis does not have its state".to_owned()),
+            Finding::NoGate => return gate::close_missing(&self.stores, id).await,
             Finding::Drift(drift) => (gate.position.generation, drift.to_string()),
         };
-        if gate::close(&self.stores, id, generation).await? {
-            tracing::warn!(voucher = %id, cause, "gate closed for a rebuild");
-        }
-        Ok(())
+        gate::close(&self.stores, id, generation, &cause).await
     }
 }
 
 impl Worker for Keeper {
-    fn name(&self) -> String {
-        "keeper".into()
-    }
+    const STEP: &str = "keeper";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let started = Instant::now();

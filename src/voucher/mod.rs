@@ -27,6 +27,8 @@ struct Row {
     taken: i64,
     generation: i64,
     archived: bool,
+    /// Its creator may still be opening its gate.
+    is_new: bool,
 }
 
 /// Puts [`Row`]'s columns into a query. With `*`, a migration that adds a column would break the
@@ -36,7 +38,8 @@ macro_rules! with_columns {
         concat!(
             $before,
             " id, title, description, shop_id, price, face_value, currency, stock, starts_at,
-              ends_at, pay_within_seconds, paused, version, taken, generation, archived ",
+              ends_at, pay_within_seconds, paused, version, taken, generation, archived,
+              abs(extract(epoch FROM now() - created_at)) < 1 AS is_new ",
             $after
         )
     };

@@ -10,7 +10,7 @@ use super::gate::{self, Holding, Loaded};
 use super::{Row, with_columns};
 use crate::domain::{Amount, OrderId, UserId, VoucherId};
 use crate::infra::postgres::{begin_fenced, timely};
-use crate::infra::{Fault, Stores, sale_script};
+use crate::infra::{Fault, METRICS, Stores, sale_script};
 
 sale_script!(LOAD, "load.lua");
 
@@ -64,6 +64,7 @@ pub async fn run(stores: &Stores, id: VoucherId, ticket: &str, token: u64) -> Re
     }
 
     if gate::open(stores, &row, Loaded { buyers, highest_tick: highest.tick() }).await? {
+        METRICS.rebuilds.inc();
         tracing::info!(voucher = %id, generation = row.generation, buyers, "gate rebuilt");
     }
     Ok(())

@@ -132,6 +132,11 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         let env = std::fs::read_to_string(dir.join("env")).unwrap();
         assert!(env.starts_with(&format!("SECKILL_URL=http://127.0.0.1:{port}\n")));
         assert!(processes_of(folder.path()).len() > 6);
+        let shop = format!("http://127.0.0.1:{port}/demo");
+        assert!(http.get(&shop).answer().await.is(200).text.contains("Demo shop"));
+        let login =
+            http.post(format!("{shop}/login")).json(&json!({"user": "alice"})).answer().await;
+        http.post(url).bearer_auth(login.body.as_str().unwrap()).outcome().await.is(200);
 
         kill(Pid::from_raw(dev.id().unwrap().cast_signed()), signal).unwrap();
         assert_eq!(dev.wait().await.unwrap().success(), signal == Signal::SIGINT);

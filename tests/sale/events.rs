@@ -173,3 +173,17 @@ async fn old_events_are_pruned_and_a_cursor_before_them_is_gone() {
     assert_eq!(app.count("SELECT count(*) FROM deliveries").await, 0);
     app.finish().await;
 }
+
+#[tokio::test]
+async fn the_feed_reads_on_across_the_jump_that_a_restore_needs() {
+    let (app, mut events) = (TestApp::start().await, Vec::new());
+    let voucher = app.voucher(2).await;
+    app.order(voucher, "ann").await;
+    app.sql("SELECT number_events(); UPDATE event_log SET last_event = last_event + 1000000000")
+        .await
+        .unwrap();
+    app.order(voucher, "bob").await;
+    read_feed(&app, &mut events, 2).await;
+    assert_eq!([&events[0]["id"], &events[1]["id"]], ["1", "1000000002"]);
+    app.finish().await;
+}

@@ -199,3 +199,49 @@ async fn a_consumer_whose_servers_hang_gives_way_to_the_other_instance() {
     .await;
     app.finish().await;
 }
+
+#[tokio::test]
+async fn an_order_in_the_queue_is_not_called_unknown_after_a_wipe() {
+    let mut app = TestApp::builder().set("ROLE", "api").start().await;
+    let voucher = app.voucher(1).await;
+    let id = app.buy(0, voucher, "ann").outcome().await.is(202).id();
+    app.until_relayed(voucher).await;
+    app.ask_redis::<()>(&["FLUSHALL"]).await;
+
+    let body = json!({"payment_id": "early", "amount": 8000});
+    let pay = app.as_operator(0, &format!("POST /admin/orders/{id}/pay")).json(&body);
+    pay.answer().await.problem(503, "unavailable");
+    app.restart_with("ROLE", "all").await;
+    app.pay(&id, "early").await.is(200);
+    let made_up = id.parse::<i64>().unwrap() + 1;
+    app.pay(&made_up.to_string(), "stray").await.problem(404, "order_not_found");
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn a_buyer_who_finds_no_gate_has_it_rebuilt_without_the_keeper() {
+    let mut app = TestApp::builder().instances(1).set("ROLE", "api").start().await;
+    let voucher = app.voucher(1).await;
+    app.sql("UPDATE vouchers SET created_at = '2020-01-01'").await.unwrap();
+    app.ask_redis::<()>(&["FLUSHALL"]).await;
+    app.buy(0, voucher, "ann").answer().await.problem(503, "unavailable");
+    app.until_logged("gate closed for a rebuild").await;
+    app.restart_with("ROLE", "all").await;
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn an_archived_sale_that_a_snapshot_brings_back_is_ended_again() {
+    let app = TestApp::builder().set("SALE_RETENTION_SECONDS", 0).start().await;
+    let voucher = app.voucher_with(json!({"starts_at": "2020-01-01T00:00:00Z"})).await;
+    app.order(voucher, "ann").await;
+    let old = snapshot(&app, voucher).await;
+    app.change(voucher, json!({"ends_at": "2020-01-02T00:00:00Z"})).await.is(200);
+    app.until_logged("archived").await;
+
+    app.stores.redis.send::<()>("", &old).await.unwrap();
+    app.buy(0, voucher, "bob").outcome().await.is(202);
+    app.until_logged("gate rebuilt").await;
+    app.buy(0, voucher, "cy").outcome().await.problem(409, "ended");
+    app.finish_healed().await;
+}

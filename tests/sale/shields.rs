@@ -15,10 +15,12 @@ fn postgres_queries(app: &TestApp) -> u64 {
 }
 
 async fn redis_calls(app: &TestApp, command: &str) -> u64 {
-    let stats: String = app.ask_redis(&["INFO", "commandstats"]).await;
-    let calls =
-        stats.split_once(&format!("cmdstat_{command}:calls=")).map_or("0,", |(_, rest)| rest);
-    calls.split_once(',').unwrap().0.parse().unwrap()
+    let stats: redis::InfoDict = app.ask_redis(&["INFO", "commandstats"]).await;
+    stats.get::<String>(&format!("cmdstat_{command}")).map_or(0, |stats| calls_in(&stats))
+}
+
+fn calls_in(stats: &str) -> u64 {
+    stats.split(['=', ',']).nth(1).unwrap().parse().unwrap()
 }
 
 /// Sends `rounds` requests on each of `connections`, and returns the statuses that came back. It is
@@ -68,10 +70,11 @@ async fn losers_and_early_buyers_share_write_free_calls_and_never_reach_postgres
     ];
     let token = app.credentials.token("loser").unwrap();
     for voucher in vouchers {
+        // Each report of a second's traffic is one XADD and one PEXPIRE.
         let writes = async || {
-            app.ask_redis::<redis::InfoDict>(&["INFO"])
-                .await
-                .get::<u64>("rdb_changes_since_last_save")
+            let info: redis::InfoDict = app.ask_redis(&["INFO", "all"]).await;
+            let reports = info.get::<String>("cmdstat_pexpire").map_or(0, |stats| calls_in(&stats));
+            info.get::<u64>("rdb_changes_since_last_save").unwrap() - 2 * reports
         };
         let before = (redis_calls(&app, "hmget").await, writes().await, postgres_queries(&app));
         let statuses =
@@ -230,9 +233,9 @@ async fn requests_past_the_limit_are_refused_and_slow_ones_cut_off() {
         let _ = socket.read_to_end(&mut reply).await;
         String::from_utf8(reply).unwrap()
     };
+    let (voucher, token) = (app.voucher(1).await, app.credentials.token("slow").unwrap());
     let start = format!(
-        "POST /api/v1/admin/vouchers HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n",
-        app.credentials.admin_key
+        "POST /api/v1/vouchers/{voucher}/orders HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n"
     );
     let slow_body = until(async || {
         let reply = send(format!("{start}Connection: close\r\nContent-Length: 9\r\n\r\n{{")).await;
@@ -248,6 +251,11 @@ async fn requests_past_the_limit_are_refused_and_slow_ones_cut_off() {
                 .contains("more requests than it can serve")
         );
         app.http.get(format!("{}/readyz", app.instances[0].url)).answer().await.is(200);
+        app.as_operator(0, &format!("PATCH /admin/vouchers/{voucher}"))
+            .json(&json!({"paused": true}))
+            .answer()
+            .await
+            .is(200);
         Ok(())
     });
     let huge = format!("{start}X: {}\r\n\r\n", "x".repeat(40_000));

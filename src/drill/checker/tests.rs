@@ -36,6 +36,7 @@ fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
         user_id,
         status,
         updated_at: at(second),
+        stored_at: None,
         is_paid: false,
     }
 }
@@ -55,19 +56,20 @@ fn kinds_after(damage: impl FnOnce(&mut History, &mut World)) -> Vec<Kind> {
         win(40, "cy", 3, true),
         refusal(50, "dee"),
     ];
-    let mut history = History { vouchers: vec![(VOUCHER, 2)], attempts, destructions: Vec::new() };
+    let mut history = History { vouchers: vec![(VOUCHER, 2)], attempts, ..History::default() };
     let orders = vec![
         row(1, "ann", "cancelled", 30),
         row(2, "bob", "unpaid", 20),
         row(3, "cy", "unpaid", 40),
     ];
-    let mut world = World { orders, ..World::default() };
+    let mut world = World { orders, is_at_rest: true, ..World::default() };
     damage(&mut history, &mut world);
 
     let buyers: BTreeSet<_> =
         world.orders.iter().filter(|row| row.is_live()).map(|row| row.user_id.clone()).collect();
     world.gates.entry(VOUCHER).or_insert(GateContents {
         remaining: history.vouchers[0].1 as i64 - buyers.len() as i64,
+        was_rebuilt: false,
         buyers,
     });
     check(&history, &world).into_iter().map(|finding| finding.kind).collect()
@@ -135,8 +137,34 @@ fn it_finds_a_denied_retry_a_phantom_and_a_stranded_unit() {
         history.vouchers[0].1 = 3;
         world.gates.insert(
             VOUCHER,
-            GateContents { remaining: 0, buyers: ["bob".into(), "cy".into()].into() },
+            GateContents {
+                remaining: 0,
+                was_rebuilt: false,
+                buyers: ["bob".into(), "cy".into()].into(),
+            },
         );
     });
     assert_eq!(stranded, [Kind::Stranded]);
+}
+
+#[test]
+fn it_finds_an_oversell_that_no_buyer_saw_stored() {
+    let kinds = kinds_after(|history, world| {
+        history.attempts.push(win(42, "eve", 4, false));
+        world.orders[1].stored_at = Some(at(21));
+        world.orders.push(StoredOrder { stored_at: Some(at(43)), ..row(4, "eve", "expired", 48) });
+    });
+    assert_eq!(kinds, [Kind::Oversold]);
+}
+
+#[test]
+fn it_finds_a_false_refusal_a_needless_rebuild_and_a_stuck_timer() {
+    assert_eq!(kinds_after(|history, _| history.vouchers[0].1 = 100), [Kind::Denied]);
+    let unknown =
+        attempt(60, "bob", Action::Pay(OrderId(2)), Outcome::Refused("order_not_found".into()));
+    assert_eq!(kinds_after(|history, _| history.attempts.push(unknown)), [Kind::Denied]);
+    let buyers = ["bob".into(), "cy".into()].into();
+    let rebuilt = GateContents { remaining: 0, was_rebuilt: true, buyers };
+    assert_eq!(kinds_after(|_, world| drop(world.gates.insert(VOUCHER, rebuilt))), [Kind::Rebuilt]);
+    assert_eq!(kinds_after(|_, world| world.is_at_rest = false), [Kind::Stranded]);
 }

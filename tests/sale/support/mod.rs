@@ -1,4 +1,5 @@
 mod app;
+mod browser;
 mod client;
 mod receiver;
 mod shared;
@@ -10,6 +11,7 @@ pub use seckill::stack::proxy::{Link, Links};
 pub use serde_json::{Value, json};
 
 pub use self::app::{SECKILL, TestApp};
+pub use self::browser::Browser;
 pub use self::client::{Answer, Send, users};
 pub use self::receiver::Receiver;
 

@@ -1,0 +1,46 @@
+// The servers, the backlog, and whether anything waits for a person.
+
+import { api, poll } from "./api.js";
+import { h, write } from "./dom.js";
+import { count } from "./format.js";
+
+/**
+ * @typedef {{ servers: Record<string, boolean>,
+ *   backlog: { orders: number, oldest_seconds: number } | null,
+ *   repairs: Record<string, number> | null }} Status
+ */
+
+const SERVERS = { redis: "Redis", rabbitmq: "RabbitMQ", postgres: "Postgres" };
+const SLOW_SECONDS = 5;
+
+/** @type {(status: Status | null) => [tone: string, text: string][]} */
+function lights(status) {
+  if (!status) return [["bad", "The service does not answer"]];
+  const { servers, backlog, repairs } = status;
+  /** @type {[string, string][]} */
+  const all = Object.entries(SERVERS).map(([id, name]) =>
+    servers[id] ? ["good", `${name} up`] : ["bad", `${name} down`],
+  );
+  if (backlog) {
+    const age = backlog.orders ? `, oldest ${backlog.oldest_seconds.toFixed(1)} s` : "";
+    const tone = backlog.oldest_seconds < SLOW_SECONDS ? "good" : "warn";
+    all.push([tone, `Backlog ${count(backlog.orders)}${age}`]);
+  }
+  const waiting = Object.values(repairs ?? {}).reduce((sum, more) => sum + more, 0);
+  if (waiting) all.push(["warn", `${count(waiting)} waiting under Repairs`]);
+  return all;
+}
+
+/** @param {AbortSignal} left */
+export function health(left) {
+  const items = Array.from({ length: 5 }, () => h("li", { hidden: "" }));
+  poll(left, 1000, async () => {
+    const shown = lights(await api("/admin/status").catch(() => null));
+    items.forEach((item, n) => {
+      const [tone, text] = shown[n] ?? ["", ""];
+      [item.className, item.hidden] = [`key ${tone}`, !text];
+      write(item, text);
+    });
+  });
+  return h("ul", { class: "health", "aria-label": "The service's health" }, ...items);
+}

@@ -1,0 +1,79 @@
+//! `/metrics`, on a port of its own.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{Method, StatusCode};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use prometheus_client::encoding::text::{encode, encode_registry};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::{App, State};
+use crate::infra::METRICS;
+use crate::infra::metrics::add;
+use crate::status::{self, Status};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub fn router(app: Arc<App>) -> Router {
+    Router::new().route("/metrics", get(scrape)).with_state(app)
+}
+
+async fn scrape(app: State) -> Result<impl IntoResponse, StatusCode> {
+    let (gauges, mut text) =
+        (gauges(status::read(&app.stores, &app.publisher).await), String::new());
+    let written =
+        encode_registry(&mut text, &METRICS.registry).and_then(|()| encode(&mut text, &gauges));
+    written.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
+}
+
+/// A figure that is not known is left out, since 0 would silence its alert.
+fn gauges(Status { servers, backlog, repairs }: Status) -> Registry {
+    let mut registry = Registry::with_prefix("seckill");
+    let up: Family<_, Gauge> =
+        add(&mut registry, "server_up", "Whether this instance can use it", Family::default());
+    for (server, is_up) in
+        [("redis", servers.redis), ("rabbitmq", servers.rabbitmq), ("postgres", servers.postgres)]
+    {
+        up.get_or_create(&[("server", server)]).set(is_up.into());
+    }
+    let mut gauge = |name, help, value: f64| {
+        add(&mut registry, name, help, Gauge::<f64, AtomicU64>::default()).set(value);
+    };
+    if let Some(backlog) = backlog {
+        gauge("backlog_orders", "Accepted orders that are not stored", backlog.orders as f64);
+        gauge("oldest_unstored_seconds", "How long they have waited", backlog.oldest_seconds);
+    }
+    if let Some(repairs) = repairs {
+        gauge("parked_messages", "Messages that cannot be stored", repairs.parked_messages as f64);
+        gauge("failed_deliveries", "Webhooks given up on", repairs.failed_deliveries as f64);
+        gauge("refunds_due", "Payments to give back", repairs.refunds_due as f64);
+    }
+    registry
+}
+
+pub fn route_label(method: &Method, path: &str) -> &'static str {
+    match path.strip_prefix("/api/v1/") {
+        Some(path) if path.starts_with("admin/") => "operator",
+        Some(path) if method == Method::POST && path.ends_with("/orders") => "buy",
+        Some(path) if path.contains("orders") => "order",
+        Some(path) if path.starts_with("vouchers") => "voucher",
+        _ => "other",
+    }
+}
+
+pub fn status_label(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        ..300 => "2xx",
+        300..400 => "3xx",
+        400..429 | 430..500 => "4xx",
+        429 => "429",
+        500.. => "5xx",
+    }
+}
