@@ -12,6 +12,7 @@ mod crashes;
 mod events;
 mod export;
 mod failover;
+mod formats;
 mod healing;
 mod input;
 mod lock;
