@@ -6,7 +6,8 @@ files['lua'] = { read_globals = { 'redis', 'cjson', 'KEYS', 'ARGV' } }
 -- These scripts begin with the prelude, and so share its locals.
 files['lua/sale'] = {
   read_globals = {
-    'FORMAT', 'TICKS_PER_MS', 'now', 'tick_now', 'digits', 'read_gate', 'send', 'set_terms_if_newer',
+    'FORMAT', 'TICKS_PER_MS', 'now', 'tick_now', 'digits', 'read_gate', 'line_of', 'send',
+    'set_terms_if_newer',
   },
   globals = { 'ledger' },
 }

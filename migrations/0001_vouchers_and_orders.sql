@@ -67,8 +67,10 @@ CREATE INDEX orders_by_user ON orders (user_id, id);
 CREATE INDEX orders_by_deadline ON orders (pay_by) WHERE status = 'unpaid' AND pay_by IS NOT NULL;
 CREATE UNIQUE INDEX orders_by_code ON orders (redemption_code) WHERE redemption_code IS NOT NULL;
 
--- Callers go through the vouchers in order of id, so that they cannot deadlock.
-CREATE FUNCTION add_to_taken(voucher bigint, units bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- Callers go through the vouchers in order of id, so that they cannot deadlock. Planning the
+-- update anew for each would cost more than running it.
+CREATE FUNCTION add_to_taken(voucher bigint, units bigint) RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     UPDATE vouchers SET taken = taken + units WHERE id = voucher;
     IF NOT FOUND THEN

@@ -69,8 +69,7 @@ pub async fn run(
 
     let mut workers = JoinSet::new();
     workers.spawn(Reporter { stores: stores.clone(), meter }.run(stop_workers.clone()));
-    for shard in Shard::all() {
-        let relay = Relay::new(stores.clone(), publisher.clone(), shard, doorbells.clone());
+    for relay in Relay::for_each_shard(&stores, &publisher, &doorbells) {
         workers.spawn(relay.run(stop_workers.clone()));
     }
     let schema = shutdown

@@ -23,6 +23,6 @@ end
 
 local ticket = gate.ticket or ARGV[3]
 ledger.last = math.max(ledger.last, tick_now)
-local marker = send(outbox, { rebuild = { voucher = ARGV[1], ticket = ticket } })
+local marker = send(outbox, { line_of({ rebuild = { voucher = ARGV[1], ticket = ticket } }) })
 redis.call('HSET', gate_key, 'ticket', ticket, 'marker', marker, 'marked', digits(now))
 return gate.ticket and 0 or 1

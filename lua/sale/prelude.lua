@@ -67,12 +67,15 @@ local function read_gate(gate_key, buyers_key)
   return gate
 end
 
--- Appends to the outbox. Each entry says how far the shard had got, which the consumer reports
--- back once it has stored the entry.
-local function send(outbox_key, entry)
+-- Each line says how far the shard had got, which the consumer reports back once it has stored it.
+local function line_of(entry)
   entry.format, entry.issued, entry.last = FORMAT, ledger.issued, digits(ledger.last)
-  local id = redis.call('XADD', outbox_key, '*', 'entry', cjson.encode(entry))
-  redis.call('HSET', KEYS[1], 'format', FORMAT, 'issued', ledger.issued, 'last', entry.last,
+  return cjson.encode(entry)
+end
+
+local function send(outbox_key, lines)
+  local id = redis.call('XADD', outbox_key, '*', 'entry', table.concat(lines, '\n'))
+  redis.call('HSET', KEYS[1], 'format', FORMAT, 'issued', ledger.issued, 'last', digits(ledger.last),
     'busy_since', digits(ledger.busy_since))
   return id
 end

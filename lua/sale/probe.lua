@@ -18,7 +18,7 @@ end
 local is_under_way = probed >= wanted and math.abs(tick_now - probed) < AGAIN_AFTER
 if not is_under_way and redis.call('XLEN', KEYS[2]) == 0 then
   ledger.last = math.max(ledger.last, wanted, tick_now)
-  send(KEYS[2], {})
+  send(KEYS[2], { line_of({}) })
   redis.call('HSET', KEYS[1], 'probed', digits(ledger.last))
 end
 return 0

@@ -30,6 +30,9 @@ local function refusal(gate)
   if ledger.issued - ledger.stored >= backlog_limit then return 'backlog' end
 end
 
+-- Nothing is written until every voucher has been read, so an error leaves no half-made order.
+local lines, writes = {}, {}
+
 local function sell(id, gate, gate_key, buyers_key, users, buying)
   local answers = redis.call('HMGET', buyers_key, unpack(users))
   local winners, holdings, won_now = {}, {}, {}
@@ -49,13 +52,13 @@ local function sell(id, gate, gate_key, buyers_key, users, buying)
   end
 
   if #winners > 0 then
-    send(KEYS[2], { wins = {
+    lines[#lines + 1] = line_of({ wins = {
       voucher = id, generation = gate.generation, last_seq = gate.seq, users = winners,
       price = tonumber(gate.price), currency = gate.currency ~= '' and gate.currency or nil,
       pay_within = tonumber(gate.pay_within),
     } })
-    redis.call('HSET', buyers_key, unpack(holdings))
-    redis.call('HSET', gate_key, 'seq', gate.seq, 'taken', gate.taken, 'last', digits(ledger.last))
+    writes[buyers_key] = holdings
+    writes[gate_key] = { 'seq', gate.seq, 'taken', gate.taken, 'last', digits(ledger.last) }
   end
 
   return {
@@ -79,6 +82,13 @@ for k = 3, #KEYS, 2 do
   else
     local state = gate.state == 'open' and 'behind' or gate.state
     verdicts[#verdicts + 1] = { state, gate.generation, gate.seq, 0, '', '', 0, {} }
+  end
+end
+
+if #lines > 0 then
+  send(KEYS[2], lines)
+  for key, fields in pairs(writes) do
+    redis.call('HSET', key, unpack(fields))
   end
 end
 return { now, ledger.stored_tick, verdicts }

@@ -1,6 +1,6 @@
 //! Why a value was refused, in words that say how to mend it.
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, SubsecRound};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, SubsecRound};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -50,7 +50,7 @@ pub struct FieldError {
 pub fn parse_time(text: &str) -> Result<Time, Invalid> {
     const EXAMPLE: &str = "such as 2027-01-01T10:00:00+08:00 or 2027-01-01T02:00:00Z";
     let text = text.trim();
-    let Ok(time) = DateTime::parse_from_rfc3339(text) else {
+    let Ok(time) = text.parse::<DateTime<FixedOffset>>() else {
         let local = text.replacen(' ', "T", 1).parse::<NaiveDateTime>().is_ok();
         return Err(if local || text.parse::<NaiveDate>().is_ok() {
             Reason::MissingOffset.because(format!(
@@ -74,9 +74,12 @@ mod tests {
     #[test]
     fn every_spelling_of_a_moment_is_that_moment() {
         let moment = parse_time("2027-01-01T02:00:00Z").unwrap();
-        for text in
-            ["2027-01-01T10:00:00+08:00", " 2027-01-01 02:00:00z ", "2027-01-01T02:00:00.000999Z"]
-        {
+        for text in [
+            "2027-01-01T10:00:00+08:00",
+            "2027-01-01T10:00:00+0800",
+            " 2027-01-01 02:00:00z ",
+            "2027-01-01T02:00:00.000999Z",
+        ] {
             assert_eq!(parse_time(text), Ok(moment), "{text}");
         }
     }

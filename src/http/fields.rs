@@ -153,7 +153,7 @@ impl<S: Sync> FromRequest<S> for Body {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
-        let bytes = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES))
+        let bytes = Box::pin(tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES)))
             .await
             .map_err(|_| Code::RequestTimeout.because("the body must arrive within 10 seconds"))?
             .map_err(|_| too_large())?;

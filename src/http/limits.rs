@@ -27,6 +27,10 @@ pub struct Limits {
     pub(super) max_connections: usize,
 }
 
+pub(super) fn is_operators(path: &str) -> bool {
+    path.starts_with("/api/v1/admin/") || path.starts_with("/console")
+}
+
 impl Limits {
     pub fn new(per_user: u16, max_requests: u32, max_connections: u32) -> Self {
         let quota = |rate: NonZero<u32>| {
@@ -43,8 +47,7 @@ impl Limits {
     }
 
     pub(super) fn room_for(&self, path: &str) -> Option<SemaphorePermit<'_>> {
-        let is_operators = || path.starts_with("/api/v1/admin/") || path.starts_with("/console");
-        let reserve = || is_operators().then(|| self.operators_requests.try_acquire().ok())?;
+        let reserve = || is_operators(path).then(|| self.operators_requests.try_acquire().ok())?;
         self.requests.try_acquire().ok().or_else(reserve)
     }
 

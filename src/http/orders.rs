@@ -134,8 +134,8 @@ impl Wait {
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
         tokio::select! {
-            stored = app.desk.wait_until_stored(order.clone(), self.0) => stored,
-            () = instance_must_stop => order,
+            stored = Box::pin(app.desk.wait_until_stored(order.clone(), self.0)) => stored,
+            () = Box::pin(instance_must_stop) => order,
         }
     }
 }

@@ -20,6 +20,7 @@ use tower::ServiceExt;
 use tracing::Instrument;
 use tracing::field::Empty;
 
+use super::limits::is_operators;
 use super::problem::{Code, Problem};
 use super::{App, metrics, router};
 use crate::infra::{Fault, METRICS, unique_name};
@@ -75,8 +76,10 @@ async fn answer(
     request: Request<Incoming>,
 ) -> Result<Response, Infallible> {
     let id = request_id(&request);
-    let span =
-        tracing::error_span!("request", request_id = id.to_str().unwrap_or_default(), key = Empty);
+    // A span is dear in a rush, so a buyer's request gets one only when there is a line to write.
+    let span = || {
+        tracing::error_span!("request", request_id = id.to_str().unwrap_or_default(), key = Empty)
+    };
     let (path, began) = (request.uri().path(), Instant::now());
     let route = metrics::route_label(request.method(), path);
     let mut response = match app.limits.room_for(path) {
@@ -84,11 +87,12 @@ async fn answer(
         None if !matches!(path, "/livez" | "/readyz") => {
             Problem::from(Fault::Overloaded).into_response()
         }
-        _room if request.method().is_safe() || !path.starts_with("/api/v1/admin/") => {
-            routes.oneshot(request).instrument(span.clone()).await?
+        _room if !is_operators(path) => routes.oneshot(request).await?,
+        _room if request.method().is_safe() => {
+            Box::pin(routes.oneshot(request).instrument(span())).await?
         }
         _room => {
-            let action = tokio::spawn(operate(routes, request).instrument(span.clone()));
+            let action = tokio::spawn(operate(routes, request).instrument(span()));
             action.await.unwrap_or_else(|_| {
                 Code::Unavailable.because("the request was cut short").into_response()
             })
@@ -97,7 +101,7 @@ async fn answer(
     if let Some(fault) = response.extensions().get::<Fault>()
         && FAULT_LOG.check().is_ok()
     {
-        tracing::warn!(parent: span, %fault, "answered 503");
+        tracing::warn!(parent: span(), %fault, "answered 503");
     }
     METRICS.request(route, metrics::status_label(response.status()), began.elapsed());
     response.headers_mut().extend([(REQUEST_ID, id), (INSTANCE, app.name.clone())]);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::Fault;
+use super::{Fault, Pace};
 
 /// No caller waits longer, whatever is queued ahead of it.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -21,8 +21,6 @@ pub trait Handler: Send + 'static {
     const MAX_BATCH: usize;
     /// Past this many waiting, a request is shed before anything is done for it.
     const MAX_QUEUED: usize;
-    /// The least time from one call's start to the next. A lone request does not wait for it.
-    const PACE: Duration;
 
     /// Gives one answer for each question, in order.
     fn answer(
@@ -41,10 +39,10 @@ pub struct Batcher<H: Handler> {
 }
 
 impl<H: Handler> Batcher<H> {
-    pub fn spawn(handler: H) -> Self {
+    pub fn spawn(handler: H, pace: Pace) -> Self {
         let ((queue, waiting), last_call_ms) =
             (mpsc::channel(H::MAX_QUEUED), Arc::<AtomicUsize>::default());
-        tokio::spawn(serve(handler, waiting, last_call_ms.clone()));
+        tokio::spawn(serve(handler, pace, waiting, last_call_ms.clone()));
         Self { queue, last_call_ms }
     }
 
@@ -64,6 +62,7 @@ impl<H: Handler> Batcher<H> {
 
 async fn serve<H: Handler>(
     mut handler: H,
+    pace: Pace,
     mut queue: mpsc::Receiver<(H::Question, Reply<H>)>,
     last_call_ms: Arc<AtomicUsize>,
 ) {
@@ -84,7 +83,7 @@ async fn serve<H: Handler>(
         }
         last_call_ms.store(began.elapsed().as_millis() as usize, Ordering::Relaxed);
         if queue.len() < H::MAX_BATCH {
-            tokio::time::sleep_until(began + H::PACE).await;
+            pace.rest_after(began).await;
         }
     }
 }

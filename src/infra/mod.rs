@@ -6,6 +6,7 @@ pub mod broker;
 mod fault;
 mod keys;
 pub mod metrics;
+mod pace;
 pub mod postgres;
 pub mod recent;
 pub mod redis;
@@ -15,6 +16,7 @@ pub mod worker;
 pub use fault::{Fault, Server};
 pub use keys::{Keys, Namespace};
 pub use metrics::METRICS;
+pub use pace::Pace;
 pub use stores::Stores;
 pub(crate) use stores::sale_script;
 

@@ -14,7 +14,7 @@ use super::settle::{self, Move};
 use super::traffic::Meter;
 use crate::domain::{Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId};
 use crate::infra::batcher::Batcher;
-use crate::infra::{Fault, METRICS, Stores};
+use crate::infra::{Fault, METRICS, Pace, Stores};
 use crate::voucher::{Catalog, Standing, gate};
 
 pub enum Purchase {
@@ -49,7 +49,9 @@ impl Desk {
         let reserver = |shard| {
             Reserver::new(stores.clone(), shard, relays.clone(), meter.clone(), backlog_limit)
         };
-        let reservers = Shard::all().map(reserver).map(Batcher::spawn).collect();
+        let pace = Pace::new(Duration::from_millis(1));
+        let reservers =
+            Shard::all().map(|shard| Batcher::spawn(reserver(shard), pace.clone())).collect();
         Self { lookup: Lookup::new(&stores), stores, catalog, reservers, relays }
     }
 
@@ -67,14 +69,15 @@ impl Desk {
 
     async fn try_to_buy(&self, voucher: VoucherId, user: &UserId) -> Result<Purchase, Fault> {
         // The second round follows the release of a dead order that Redis still had.
+        // The rare steps are boxed, or every request's future would carry room for them.
         for _ in 0..2 {
             let order = match self.ask(voucher, user, Intent::Buy).await? {
                 Decision::Won(order) => return Ok(Purchase::Won(order)),
                 Decision::Refused(refusal) => return Ok(Purchase::Refused(refusal)),
-                Decision::Held(held) => self.current(*held).await?,
+                Decision::Held(held) => Box::pin(self.current(*held)).await?,
                 Decision::Backlog => return Err(Fault::Backlog),
                 Decision::NoGate | Decision::Nothing => {
-                    return Ok(match self.without_gate(voucher, user).await? {
+                    return Ok(match Box::pin(self.without_gate(voucher, user)).await? {
                         Search::Found(order) => Purchase::AlreadyHeld(order),
                         Search::NoSuchOrder => Purchase::Refused(Refusal::Ended),
                         Search::NoSuchVoucher => Purchase::NoSuchVoucher,
@@ -85,7 +88,9 @@ impl Desk {
                 return Ok(Purchase::AlreadyHeld(order.into()));
             }
             // A rejected order never had a unit to return.
-            if order.status == OrderStatus::Rejected || !release_now(&self.stores, &order).await? {
+            if order.status == OrderStatus::Rejected
+                || !Box::pin(release_now(&self.stores, &order)).await?
+            {
                 break;
             }
         }

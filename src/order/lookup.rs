@@ -12,7 +12,7 @@ use super::message::Entry;
 use crate::domain::{Order, OrderId, Shard, Tick};
 use crate::infra::batcher::{Batcher, Handler};
 use crate::infra::redis::Heard;
-use crate::infra::{Fault, Stores, sale_script};
+use crate::infra::{Fault, Pace, Stores, sale_script};
 
 sale_script!(ANNOUNCE, "announce.lua");
 
@@ -45,7 +45,8 @@ impl Lookup {
     pub fn new(stores: &Stores) -> Self {
         let news = Newsstand::default();
         let listener = AbortOnDropHandle::new(tokio::spawn(listen(stores.clone(), news.clone())));
-        Self { batcher: Batcher::spawn(ById(stores.db.clone())), news, _listener: listener }
+        let batcher = Batcher::spawn(ById(stores.db.clone()), Pace::new(Duration::from_millis(2)));
+        Self { batcher, news, _listener: listener }
     }
 
     pub async fn stored(&self, id: OrderId) -> Result<Option<Order>, Fault> {
@@ -95,7 +96,6 @@ impl Handler for ById {
 
     const MAX_BATCH: usize = 1024;
     const MAX_QUEUED: usize = 16_384;
-    const PACE: Duration = Duration::from_millis(2);
 
     async fn answer(&mut self, ids: &[OrderId]) -> Result<Vec<Option<Order>>, Fault> {
         let orders = list::by_ids(&self.0, ids).await?;

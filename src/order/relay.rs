@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use redis::ScriptInvocation;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
 use crate::domain::Shard;
 use crate::infra::broker::{Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
-use crate::infra::{Fault, METRICS, Stores, sale_script, unique_name};
+use crate::infra::{Fault, METRICS, Pace, Stores, sale_script, unique_name};
 
 sale_script!(RELAY, "relay.lua");
 
@@ -22,9 +22,6 @@ sale_script!(RELAY, "relay.lua");
 const TURN_MS: u64 = 2000;
 /// Finds what other instances left behind.
 const SWEEP: Duration = Duration::from_millis(500);
-/// Every later step costs much the same for one order as for a hundred, so in a rush they are
-/// left to gather for this long.
-const PACE: Duration = Duration::from_millis(20);
 const LARGE_MESSAGE_BYTES: usize = 64 * 1024;
 
 /// Tells this instance's relays that an outbox has something new.
@@ -42,22 +39,26 @@ pub struct Relay {
     broker: Broker,
     shard: Shard,
     doorbells: Doorbells,
+    pace: Pace,
     name: String,
     queue: Option<Queue>,
     confirmed: Vec<String>,
 }
 
 impl Relay {
-    pub fn new(stores: Stores, broker: Broker, shard: Shard, doorbells: Doorbells) -> Self {
-        Self {
-            stores,
-            broker,
+    pub fn for_each_shard(stores: &Stores, broker: &Broker, doorbells: &Doorbells) -> Vec<Self> {
+        let pace = Pace::new(Duration::from_millis(10));
+        let relay = |shard| Self {
+            stores: stores.clone(),
+            broker: broker.clone(),
             shard,
-            doorbells,
+            doorbells: doorbells.clone(),
+            pace: pace.clone(),
             name: unique_name(),
             queue: None,
             confirmed: Vec::new(),
-        }
+        };
+        Shard::all().map(relay).collect()
     }
 
     fn call(&self, turn_ms: u64) -> ScriptInvocation<'static> {
@@ -101,7 +102,7 @@ impl Worker for Relay {
         }
         self.confirmed = ids;
         if message.len() < LARGE_MESSAGE_BYTES {
-            sleep_until(started + PACE).await;
+            self.pace.rest_after(started).await;
         }
         Ok(Progress::Busy)
     }

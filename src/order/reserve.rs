@@ -4,7 +4,6 @@
 //! Repeating it is safe, since a buyer who holds an order is given that order.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use redis::{ScriptInvocation, Value};
 use tokio::time::Instant;
@@ -174,7 +173,6 @@ impl Handler for Reserver {
 
     const MAX_BATCH: usize = 256;
     const MAX_QUEUED: usize = 4096;
-    const PACE: Duration = Duration::from_millis(1);
 
     async fn answer(&mut self, asks: &[Ask]) -> Result<Vec<Decision>, Fault> {
         METRICS.batch("reserve", asks.len());

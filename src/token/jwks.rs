@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::{Fault, Server};
+use crate::infra::{Fault, Pace, Server};
 
 /// How long a key that the provider has withdrawn may still be trusted, while it is reachable.
 const REFRESH: Duration = Duration::from_secs(60);
@@ -35,7 +35,10 @@ impl Jwks {
             .user_agent("seckill")
             .timeout(Duration::from_millis(2500))
             .build()?;
-        let fetcher = Arc::new(Batcher::spawn(Fetcher { url, http, found }));
+        let fetcher = Arc::new(Batcher::spawn(
+            Fetcher { url, http, found },
+            Pace::new(Duration::from_secs(1)),
+        ));
         let scheduled = fetcher.clone();
         let refresh = tokio::spawn(async move {
             loop {
@@ -78,7 +81,6 @@ impl Handler for Fetcher {
     // are queued, and is then never full enough to skip the pace.
     const MAX_BATCH: usize = Self::MAX_QUEUED + 1;
     const MAX_QUEUED: usize = 4096;
-    const PACE: Duration = Duration::from_secs(1);
 
     async fn answer(&mut self, waiting: &[()]) -> Result<Vec<()>, Fault> {
         #[derive(Deserialize)]

@@ -71,7 +71,7 @@ impl Verifier {
             if let Some(rules) =
                 provider.rules.iter().find(|rules| rules.algorithms == [header.alg])
             {
-                let keys = provider.keys.keys_for(&header).await?;
+                let keys = Box::pin(provider.keys.keys_for(&header)).await?;
                 let is_by_this_key = |decoded: &Result<_, Error>| {
                     !decoded
                         .as_ref()

@@ -21,9 +21,9 @@ use tokio::time::Instant;
 
 use super::{Row, with_columns};
 use crate::domain::VoucherId;
-use crate::infra::Fault;
 use crate::infra::batcher::{Batcher, Handler};
 use crate::infra::postgres::timely;
+use crate::infra::{Fault, Pace};
 
 /// More vouchers than can be created while a horizon holds.
 const MARGIN: i64 = 2000;
@@ -54,7 +54,9 @@ impl Directory {
         let (publish, census) = watch::channel(None);
         let false_positives =
             Cache::builder().max_capacity(10_000).time_to_live(FILTER_LASTS).build();
-        Self { finder: Batcher::spawn(Finder { db, census: publish }), census, false_positives }
+        let finder =
+            Batcher::spawn(Finder { db, census: publish }, Pace::new(Duration::from_millis(100)));
+        Self { finder, census, false_positives }
     }
 
     pub(super) async fn find(&self, id: VoucherId) -> Result<Option<Row>, Fault> {
@@ -124,7 +126,6 @@ impl Handler for Finder {
 
     const MAX_BATCH: usize = Self::MAX_QUEUED + 1;
     const MAX_QUEUED: usize = 8192;
-    const PACE: Duration = Duration::from_millis(100);
 
     async fn answer(&mut self, ids: &[VoucherId]) -> Result<Vec<Option<Row>>, Fault> {
         let query = sqlx::query_as(with_columns!("SELECT", "FROM vouchers WHERE id = ANY($1)"));

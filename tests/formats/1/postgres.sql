@@ -3,7 +3,7 @@ BEGIN;
 SET LOCAL session_replication_role = replica;
 TRUNCATE _sqlx_migrations, fences, event_log, schema_format;
 INSERT INTO _sqlx_migrations (version, description, installed_on, success, checksum, execution_time) VALUES
-	(1, 'vouchers and orders', '2026-12-25 23:23:50.099296+00', true, '\x84684523f90f0aafef5cb5fee12374a6244e92f83fe2dd12afafc2475a3400047cef4b8e5c563c2eb4be80ed48665af8', 50868991),
+	(1, 'vouchers and orders', '2026-12-25 23:23:50.099296+00', true, '\xe4124399182897f45d9aa4dbef0fb78bd7b57760b354288d463b903ff1f940565ebba07878ecce87b90f10117333acbb', 50868991),
 	(2, 'payments and events', '2026-12-25 23:23:50.15171+00', true, '\x7c1614f0b2eaa86e0a24767c6cc6316b9fb818b3b9ee3fc1638c5c9458103c69b9725c5e61656c475db678e757eec29f', 28207880);
 INSERT INTO event_batches (id, type, subjects, happened_at, first_event, last_event) OVERRIDING SYSTEM VALUE VALUES
 	(1, 'order.unpaid', '{262359714427582465}', '2026-12-25 23:23:50.352+00', 1, 1),
