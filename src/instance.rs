@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use chrono::TimeDelta;
+use futures_util::future::try_join_all;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -159,8 +160,9 @@ async fn await_schema(
 
 /// Waits until the orders accepted so far have gone as far as this instance can take them.
 async fn hand_over(stores: &Stores, role: Role) -> Result<(), Fault> {
-    for shard in Shard::all() {
-        let closed_at = stores.now(shard).await?;
+    // Read later, a shard's clock would count in what other instances have accepted since.
+    let clocks = try_join_all(Shard::all().map(|shard| stores.now(shard))).await?;
+    for (shard, closed_at) in Shard::all().zip(clocks) {
         loop {
             let state = gate::inspect(stores, shard, &[]).await?;
             let is_stored = state.backlog <= 0 || state.stored_through.time() > closed_at;

@@ -27,8 +27,10 @@ pub struct Limits {
     pub(super) max_connections: usize,
 }
 
+pub(super) const ADMIN_API: &str = "/api/v1/admin/";
+
 pub(super) fn is_operators(path: &str) -> bool {
-    path.starts_with("/api/v1/admin/") || path.starts_with("/console")
+    path.starts_with(ADMIN_API) || path.starts_with("/console")
 }
 
 impl Limits {

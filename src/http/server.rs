@@ -20,7 +20,7 @@ use tower::ServiceExt;
 use tracing::Instrument;
 use tracing::field::Empty;
 
-use super::limits::is_operators;
+use super::limits::{ADMIN_API, is_operators};
 use super::problem::{Code, Problem};
 use super::{App, metrics, router};
 use crate::infra::{Fault, METRICS, unique_name};
@@ -88,7 +88,7 @@ async fn answer(
             Problem::from(Fault::Overloaded).into_response()
         }
         _room if !is_operators(path) => routes.oneshot(request).await?,
-        _room if request.method().is_safe() => {
+        _room if request.method().is_safe() || !path.starts_with(ADMIN_API) => {
             Box::pin(routes.oneshot(request).instrument(span())).await?
         }
         _room => {

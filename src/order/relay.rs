@@ -67,6 +67,10 @@ impl Relay {
         call.arg(&self.name).arg(turn_ms).arg(&self.confirmed);
         call
     }
+
+    async fn give_up_turn(&self) -> Result<(), Fault> {
+        self.stores.run::<redis::Value>(self.shard, &self.call(0)).await.map(drop)
+    }
 }
 
 impl Worker for Relay {
@@ -97,7 +101,7 @@ impl Worker for Relay {
         let message = entries.join(&b'\n');
         if let Err(fault) = queue.publish(&message).await {
             self.queue = None;
-            self.stores.run::<redis::Value>(self.shard, &self.call(0)).await?;
+            self.give_up_turn().await?;
             return Err(fault);
         }
         self.confirmed = ids;
@@ -109,5 +113,10 @@ impl Worker for Relay {
 
     async fn rest(&mut self) {
         let _ = timeout(SWEEP, self.doorbells.0[self.shard.index()].notified()).await;
+    }
+
+    /// Should this fail, the turn runs out by itself.
+    async fn finish(&mut self) {
+        let _ = self.give_up_turn().await;
     }
 }

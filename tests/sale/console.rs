@@ -169,6 +169,9 @@ async fn a_session_is_good_on_every_instance_for_its_own_site_and_while_its_key_
     own(pause(&app, &format!("{cookie}A"))).answer().await.problem(401, "unauthorized");
     let buyers = format!("seckill_session={}", app.credentials.token("console").unwrap());
     own(pause(&app, &buyers)).answer().await.problem(401, "unauthorized");
+    let logs = app.logs();
+    let mut actions = logs.lines().filter(|line| line.contains("operator's action"));
+    assert!(actions.all(|line| line.contains("/api/v1/admin/")), "a stranger wrote to the log");
     app.restart_with("ADMIN_KEY", "rotated").await;
     own(pause(&app, cookie)).answer().await.problem(401, "unauthorized");
 

@@ -1,5 +1,9 @@
 //! Processes die and servers go away, and no win is lost.
 
+use std::time::Duration;
+
+use anyhow::Context;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -90,6 +94,32 @@ async fn sigterm_stores_what_was_accepted() {
     // No instance is left to finish the job.
     answers.extend(burst.await.unwrap());
     assert!(app.assert_stored(voucher, &answers).await >= 50);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn an_instance_that_stops_leaves_the_outbox_to_the_others_at_once() {
+    let mut app = TestApp::builder().proxied().start().await;
+    let voucher = app.voucher(100_000).await;
+    app.links[1].rabbitmq.set(Link::Cut);
+    app.links[0].rabbitmq.set(Link::Delay(Duration::from_millis(100)));
+    let requests: Vec<_> = users(0..5000).iter().map(|user| app.buy(1, voucher, user)).collect();
+    let buyers = tokio::spawn(async {
+        for request in requests {
+            request.answer().await;
+        }
+    });
+    let turn = ["GET", &app.stores.keys.relay_turn(voucher.shard())];
+    let relay: String = until(async || {
+        ensure!(!app.stored_ids(voucher).await.is_empty());
+        app.ask_redis::<Option<_>>(&turn).await.context("no relay has the turn")
+    })
+    .await;
+
+    assert!(app.instances[0].process.stop().await.unwrap().success());
+    assert_ne!(app.ask_redis::<Option<String>>(&turn).await, Some(relay));
+    buyers.abort();
+    app.links[1].rabbitmq.set(Link::Sound);
     app.finish().await;
 }
 
