@@ -5,7 +5,7 @@
 --
 -- KEYS  ledger, outbox, turn
 -- ARGV  the relay's name, how many milliseconds a turn lasts (0 gives it up), the confirmed ids
--- Reply the ids handed out, and their entries
+-- Reply the ids handed out and their entries, or nil if it is another relay's turn
 
 local MAX_ENTRIES, MAX_BYTES = 512, 128 * 1024
 local outbox, turn = KEYS[2], KEYS[3]
@@ -17,7 +17,7 @@ end
 
 local holder = redis.call('GET', turn)
 if holder and holder ~= relay then
-  return { {}, {} }
+  return false
 end
 
 local ids, entries, bytes, from = {}, {}, 0, '-'

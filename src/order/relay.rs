@@ -34,6 +34,9 @@ impl Doorbells {
     }
 }
 
+/// The ids and entries to send, unless another relay is sending them.
+type Turn = Option<(Vec<String>, Vec<Vec<u8>>)>;
+
 pub struct Relay {
     stores: Stores,
     broker: Broker,
@@ -90,9 +93,14 @@ impl Worker for Relay {
         let call = self.call(TURN_MS);
         let queue = self.queue.insert(queue);
 
-        let has_entries = |(ids, _): &(Vec<String>, Vec<Vec<u8>>)| !ids.is_empty();
-        let (ids, entries) = self.stores.run_replicated(self.shard, &call, has_entries).await?;
+        let has_entries = |turn: &Turn| turn.as_ref().is_some_and(|(ids, _)| !ids.is_empty());
+        let turn = self.stores.run_replicated(self.shard, &call, has_entries).await?;
         self.confirmed.clear();
+        let Some((ids, entries)) = turn else {
+            // Or it would ask again, in vain, after each batch of buyers.
+            self.pace.rest_after(started).await;
+            return Ok(Progress::Idle);
+        };
         if ids.is_empty() {
             return Ok(Progress::Idle);
         }
