@@ -41,14 +41,19 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         (Bench::start(folder.path(), &options.program).await?, Server::Seckill(&options.program));
     let mut session = Session { bench, product, seconds: options.seconds, figures: Vec::new() };
 
-    for _ in 0..options.rounds {
+    for round in 0..options.rounds {
         let rushes = [
             (wants(Work::Rush) || wants(Work::Wins)).then_some(("ceiling", Server::Ceiling)),
             wants(Work::Rush).then_some(("seckill", product)),
             options.against.as_deref().map(|other| ("the other build", Server::Seckill(other))),
             (wants(Work::Rush) && wants(Work::Textbook)).then_some(("textbook", Server::Textbook)),
         ];
-        for (name, server) in rushes.into_iter().flatten() {
+        // A run's speed depends on what ran before it, so the order is reversed each round.
+        let mut rushes: Vec<_> = rushes.into_iter().flatten().collect();
+        if round % 2 == 1 {
+            rushes.reverse();
+        }
+        for (name, server) in rushes {
             session.rush(name, server).await?;
         }
         if wants(Work::Wins) {
