@@ -9,7 +9,6 @@ services:
       - ./nginx/nginx.conf:/etc/nginx/nginx.conf:ro
       - ./nginx/instances.conf:/etc/nginx/instances.conf:ro
       - ./nginx/site.conf:/etc/nginx/site.conf:ro
-    ulimits: { nofile: 65536 }
     healthcheck:
       test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8080/readyz"]
       interval: 5s
