@@ -14,12 +14,15 @@ use tokio::time::{Instant, sleep};
 use super::home::Home;
 use super::probe::Probe;
 
-const START_DEADLINE: Duration = Duration::from_secs(120);
+/// RabbitMQ's first start takes a minute on a small, busy machine.
+const START_DEADLINE: Duration = Duration::from_secs(240);
 const STOP_DEADLINE: Duration = Duration::from_secs(25);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Waits for its input to close, which happens however the parent ends, even by SIGKILL.
-const TETHER: &str = r#"read -r _; kill -s KILL -- "-$0""#;
+/// Children outside the group follow the server by themselves, unless they are frozen.
+const TETHER: &str =
+    r#"read -r _; kill -s CONT $(cat "/proc/$0/task/$0/children"); kill -s KILL -- "-$0""#;
 
 pub struct Process {
     name: String,
@@ -151,9 +154,10 @@ impl Process {
     fn signal_all(&self, signal: Signal) {
         let Some(pid) = self.pid() else { return };
         let pid = Pid::from_raw(pid.cast_signed());
-        killpg(pid, signal).ok();
+        // Read first, because a dead process has no children.
         let children =
             fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        killpg(pid, signal).ok();
         for child in children.split_whitespace().filter_map(|child| child.parse().ok()) {
             kill(Pid::from_raw(child), signal).ok();
         }

@@ -1,4 +1,3 @@
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -88,20 +87,6 @@ async fn migrating_can_be_left_to_its_own_command() {
     app.finish().await;
 }
 
-/// The processes that carry this mark in their environment, or work in this folder.
-fn processes_of(folder: &Path) -> Vec<String> {
-    let mark = folder.to_str().unwrap();
-    let belongs = |process: &std::fs::DirEntry| {
-        let environment = std::fs::read(process.path().join("environ")).unwrap_or_default();
-        String::from_utf8_lossy(&environment).contains(mark)
-            || std::fs::read_link(process.path().join("cwd"))
-                .is_ok_and(|cwd| cwd.starts_with(folder))
-    };
-    let name =
-        |process: std::fs::DirEntry| std::fs::read_to_string(process.path().join("comm")).ok();
-    std::fs::read_dir("/proc").unwrap().flatten().filter(belongs).filter_map(name).collect()
-}
-
 #[tokio::test]
 async fn dev_sells_keeps_its_data_and_leaves_no_process() {
     let folder = scratch();
@@ -109,6 +94,8 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
     let port = [0; 3].map(|_| seckill::stack::free_port().unwrap());
     let port = port[0].to_string();
     let http = seckill::stack::http_client().unwrap();
+    // Longer than `dev` gives a server, so that it is `dev` that says which one did not start.
+    let patience = std::time::Duration::from_secs(600);
 
     for (signal, status) in [(Signal::SIGINT, 201), (Signal::SIGKILL, 200)] {
         let mut dev = Command::new(SECKILL);
@@ -116,7 +103,7 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         let mut dev = tokio::process::Command::from(dev);
         let mut dev =
             dev.stdout(std::fs::File::create(&screen).unwrap()).kill_on_drop(true).spawn().unwrap();
-        let curl = until(async || {
+        let curl = seckill::stack::eventually(patience, async || {
             assert!(dev.try_wait().unwrap().is_none());
             let screen = std::fs::read_to_string(&screen)?;
             screen
@@ -125,7 +112,8 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
                 .map(str::to_owned)
                 .ok_or(anyhow::anyhow!(screen))
         })
-        .await;
+        .await
+        .unwrap();
         let url = curl.split(' ').find(|word| word.starts_with("http")).unwrap();
         let token = curl.rsplit(' ').next().unwrap().trim_end_matches('\'');
         http.post(url).bearer_auth(token).header("Prefer", "wait=10").outcome().await.is(status);

@@ -22,5 +22,6 @@ mod recording;
 mod servers;
 mod settling;
 mod shields;
+mod stack;
 mod vouchers;
 mod watching;

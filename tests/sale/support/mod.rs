@@ -23,3 +23,17 @@ pub async fn until<T>(condition: impl AsyncFnMut() -> anyhow::Result<T>) -> T {
 pub fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
+
+/// The processes that carry this mark in their environment, or work in this folder.
+pub fn processes_of(folder: &std::path::Path) -> Vec<String> {
+    let mark = folder.to_str().unwrap();
+    let belongs = |process: &std::fs::DirEntry| {
+        let environment = std::fs::read(process.path().join("environ")).unwrap_or_default();
+        String::from_utf8_lossy(&environment).contains(mark)
+            || std::fs::read_link(process.path().join("cwd"))
+                .is_ok_and(|cwd| cwd.starts_with(folder))
+    };
+    let name =
+        |process: std::fs::DirEntry| std::fs::read_to_string(process.path().join("comm")).ok();
+    std::fs::read_dir("/proc").unwrap().flatten().filter(belongs).filter_map(name).collect()
+}
