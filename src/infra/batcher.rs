@@ -55,7 +55,7 @@ impl<H: Handler> Batcher<H> {
         self.queue.try_send((question, reply)).map_err(|_| Fault::Overloaded)?;
         match tokio::time::timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => answer,
-            _ => Err(Fault::Overloaded),
+            _ => Err(Fault::Late),
         }
     }
 }
@@ -85,5 +85,31 @@ async fn serve<H: Handler>(
         if queue.len() < H::MAX_BATCH {
             pace.rest_after(began).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Stuck;
+
+    impl Handler for Stuck {
+        type Question = ();
+        type Answer = ();
+
+        const MAX_BATCH: usize = 1;
+        const MAX_QUEUED: usize = 1;
+
+        async fn answer(&mut self, _: &[()]) -> Result<Vec<()>, Fault> {
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_question_that_was_never_taken_counts_as_shed() {
+        let batcher = Batcher::spawn(Stuck, Pace::new(Duration::ZERO));
+        let answers = tokio::join!(batcher.ask(()), batcher.ask(()));
+        assert!(matches!(answers, (Err(Fault::Late), Err(Fault::Overloaded))), "{answers:?}");
     }
 }

@@ -43,6 +43,8 @@ pub enum Fault {
     Unusable(Server, String),
     #[error("this instance has more requests than it can serve")]
     Overloaded,
+    #[error("the request waited too long, and may still take effect")]
+    Late,
     #[error("too many orders are waiting to be stored")]
     Backlog,
     #[error("this sale's state is being rebuilt")]

@@ -23,19 +23,19 @@ fn calls_in(stats: &str) -> u64 {
     stats.split(['=', ',']).nth(1).unwrap().parse().unwrap()
 }
 
-/// Sends `rounds` requests on each of `connections`, and returns the statuses that came back. It is
+/// Sends `rounds` requests on each of `connections`, and returns the replies, head and all. It is
 /// far cheaper than an HTTP client, so the instances are the bottleneck.
 async fn flood(
     app: &TestApp,
     connections: usize,
     rounds: usize,
     request: impl Fn(usize) -> (String, String),
-) -> Vec<u16> {
+) -> Vec<String> {
     let connection = async |index: usize| {
         let mut socket =
             TcpStream::connect(("127.0.0.1", app.instances[index % app.instances.len()].port))
                 .await?;
-        let (mut statuses, mut reply) = (Vec::new(), vec![0; 4096]);
+        let (mut replies, mut reply) = (Vec::new(), vec![0; 4096]);
         for round in 0..rounds {
             let (route, token) = request(index * rounds + round);
             let route = route.replacen(' ', " /api/v1", 1);
@@ -50,15 +50,16 @@ async fn flood(
                 length +=
                     std::num::NonZero::new(socket.read(&mut reply[length..]).await?).unwrap().get();
             }
-            statuses.push(str::from_utf8(&reply[9..12])?.parse()?);
+            replies.push(str::from_utf8(&reply[..length])?.to_owned());
         }
-        anyhow::Ok(statuses)
+        anyhow::Ok(replies)
     };
     try_join_all((0..connections).map(connection)).await.unwrap().concat()
 }
 
-fn count(statuses: &[u16], status: u16) -> usize {
-    statuses.iter().filter(|given| **given == status).count()
+fn count(replies: &[String], status: u16) -> usize {
+    let line = format!("HTTP/1.1 {status} ");
+    replies.iter().filter(|reply| reply.starts_with(&line)).count()
 }
 
 #[tokio::test]
@@ -77,10 +78,10 @@ async fn losers_and_early_buyers_share_write_free_calls_and_never_reach_postgres
             info.get::<u64>("rdb_changes_since_last_save").unwrap() - 2 * reports
         };
         let before = (redis_calls(&app, "hmget").await, writes().await, postgres_queries(&app));
-        let statuses =
+        let replies =
             flood(&app, 400, 25, |_| (format!("POST /vouchers/{voucher}/orders"), token.clone()))
                 .await;
-        assert_eq!(count(&statuses, 409), 10_000);
+        assert_eq!(count(&replies, 409), 10_000);
         let calls = redis_calls(&app, "hmget").await - before.0;
         assert!(calls < 1000, "{calls} reserve calls");
         // The doctor's one query for each instance may come late.
@@ -213,14 +214,24 @@ async fn an_instance_sheds_what_it_cannot_serve_in_time_and_reserves_nothing_for
     app.links[0].redis.set(Link::Delay(std::time::Duration::from_millis(150)));
     app.buy(0, voucher, "first").outcome().await;
 
-    let statuses =
+    let replies =
         flood(&app, 2000, 3, |n| (format!("POST /vouchers/{voucher}/orders"), tokens[n].clone()))
             .await;
     app.links[0].redis.set(Link::Sound);
-    let (won, shed) = (count(&statuses, 202), count(&statuses, 503));
-    assert!(won >= 256 && shed > 0 && won + shed == 6000, "{won} won, {shed} shed");
+    let (won, unavailable) = (count(&replies, 202), count(&replies, 503));
+    assert!(won >= 256 && won + unavailable == 6000, "{won} won, {unavailable} got 503");
     app.settle().await;
-    assert_eq!(app.stored_ids(voucher).await.len(), 1 + won);
+
+    // Those who were let in and then waited too long may have an order or not.
+    let told = |words: &str| -> BTreeSet<_> {
+        let buyers = users(0..6000).into_iter().zip(&replies);
+        buyers.filter(|(_, reply)| reply.contains(words)).map(|(user, _)| user).collect()
+    };
+    let (winners, shed) = (told("202 Accepted"), told("more requests than it can serve"));
+    let holders = sqlx::query_scalar("SELECT user_id FROM orders").fetch_all(&app.stores.db);
+    let holders = BTreeSet::<String>::from_iter(holders.await.unwrap());
+    assert!(winners.len() == won && winners.is_subset(&holders));
+    assert!(!shed.is_empty() && shed.is_disjoint(&holders));
     app.finish().await;
 }
 
