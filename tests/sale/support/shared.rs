@@ -56,20 +56,20 @@ impl Shared {
         let broker = Broker::new(&self.rabbitmq.url.parse().unwrap(), "tests");
         let keys = Keys::new(&namespace.parse().unwrap());
         for shard in Shard::all() {
-            // A purge spares the messages that a dead consumer has yet to give back.
-            let channel = broker.connection().await.unwrap().create_channel().await.unwrap();
-            let queue = broker.queue(&keys.queue(shard)).await.unwrap();
+            // RabbitMQ 3.10 closes the connection if the queue is still being created.
             super::until(async || {
+                let queue = broker.queue(&keys.queue(shard)).await?;
+                let channel = broker.connection().await?.create_channel().await?;
                 let passive =
                     lapin::options::QueueDeclareOptions { passive: true, ..Default::default() };
                 let state = channel
                     .queue_declare(keys.queue(shard).into(), passive, Default::default())
                     .await?;
+                // A purge spares the messages that a dead consumer has yet to give back.
                 anyhow::ensure!(state.consumer_count() == 0);
-                Ok(())
+                Ok(queue.purge().await?)
             })
             .await;
-            queue.purge().await.unwrap();
         }
         namespace
     }
