@@ -7,7 +7,7 @@ files['lua'] = { read_globals = { 'redis', 'cjson', 'KEYS', 'ARGV' } }
 files['lua/sale'] = {
   read_globals = {
     'FORMAT', 'TICKS_PER_MS', 'now', 'tick_now', 'digits', 'read_gate', 'line_of', 'send',
-    'set_terms_if_newer',
+    'close_gate', 'set_terms_if_newer',
   },
   globals = { 'ledger' },
 }

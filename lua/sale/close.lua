@@ -1,6 +1,5 @@
 #!lua
 -- Stops a voucher's sale, and sends a marker down the queue behind every order it has accepted.
--- The consumer that reaches the marker rebuilds the gate.
 --
 -- KEYS  ledger, outbox, gate, buyers
 -- ARGV  the voucher's id, the generation found to be wrong (0 for none), a new ticket
@@ -21,8 +20,5 @@ if gate.state == 'closed' then
   if is_unsent or math.abs(now - gate.marked) < REMIND_AFTER_MS then return 0 end
 end
 
-local ticket = gate.ticket or ARGV[3]
-ledger.last = math.max(ledger.last, tick_now)
-local marker = send(outbox, { line_of({ rebuild = { voucher = ARGV[1], ticket = ticket } }) })
-redis.call('HSET', gate_key, 'ticket', ticket, 'marker', marker, 'marked', digits(now))
+close_gate(outbox, gate_key, ARGV[1], gate.ticket or ARGV[3])
 return gate.ticket and 0 or 1

@@ -80,6 +80,13 @@ local function send(outbox_key, lines)
   return id
 end
 
+-- The consumer that reaches the marker rebuilds the gate, if the ticket is still the gate's.
+local function close_gate(outbox_key, gate_key, voucher, ticket)
+  ledger.last = math.max(ledger.last, tick_now)
+  local marker = send(outbox_key, { line_of({ rebuild = { voucher = voucher, ticket = ticket } }) })
+  redis.call('HSET', gate_key, 'ticket', ticket, 'marker', marker, 'marked', digits(now))
+end
+
 -- The terms are ARGV from `first` on: their version, then fields and values.
 local function set_terms_if_newer(gate_key, gate, first)
   if tonumber(ARGV[first]) > gate.version then

@@ -5,9 +5,10 @@ use serde::{Serialize, Serializer};
 use sqlx::{PgExecutor, PgPool};
 use utoipa::ToSchema;
 
+use super::message::Entry;
 use crate::domain::{Page, Paging, ParkedId, Shard, Time};
 use crate::infra::postgres::timely;
-use crate::infra::{Fault, Stores, sale_script};
+use crate::infra::{Fault, Stores, sale_script, unique_name};
 
 sale_script!(RESEND, "resend.lua");
 
@@ -69,7 +70,17 @@ pub async fn replay(stores: &Stores, id: ParkedId) -> Result<Option<Parked>, Fau
         let shard = Shard::of(parked.shard.into());
         let mut call = stores.call(&RESEND, shard);
         call.key(stores.keys.outbox(shard)).arg(&parked.body);
-        stores.run_replicated(shard, &call, |()| true).await?;
+        let wins = Entry::parse(&parked.body, shard).ok().and_then(|entry| entry.wins);
+        let voucher = wins.map(|wins| wins.voucher);
+        if let Some(voucher) = voucher {
+            call.key(stores.keys.gate(voucher)).key(stores.keys.buyers(voucher));
+            call.arg(voucher.0).arg(unique_name());
+        }
+        let has_closed: bool = stores.run_replicated(shard, &call, |_| true).await?;
+        if let Some(voucher) = voucher.filter(|_| has_closed) {
+            let cause = "a parked order is being replayed";
+            tracing::info!(%voucher, cause, "gate closed for a rebuild");
+        }
         transaction.commit().await?;
         Ok::<_, Fault>(Some(parked))
     })

@@ -95,7 +95,7 @@ async fn transact(db: &PgPool, shard: Shard, token: u64, lines: &[Line<'_>]) -> 
     METRICS.batch("record", fresh.len());
     let refused = store_live(&mut transaction, fresh, &mut tallies).await?;
     if !refused.is_empty() {
-        tracing::error!(%shard, orders = refused.len(), "orders rejected: Redis had lost data");
+        tracing::error!(%shard, orders = refused.len(), "orders rejected: their units are taken");
         insert(&mut transaction, &refused, |_| OrderStatus::Rejected).await?;
         for win in &refused {
             tallies.entry(win.of.voucher).and_modify(|tally| tally.needs_rebuild = true);

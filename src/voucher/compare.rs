@@ -46,7 +46,7 @@ pub enum Finding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Drift {
-    #[error("Postgres had to reject an order, or got one out of sequence")]
+    #[error("`needs_rebuild` is set: by an operator, or for an order rejected or out of sequence")]
     Reported,
     #[error("Redis holds another generation than Postgres issued")]
     Generation,

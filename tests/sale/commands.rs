@@ -126,6 +126,12 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
             http.post(format!("{shop}/login")).json(&json!({"user": "alice"})).answer().await;
         http.post(url).bearer_auth(login.body.as_str().unwrap()).outcome().await.is(200);
 
+        // The drill freezes Postgres, whose children a kill of its group does not reach.
+        let mut postgres = processes_of(folder.path());
+        postgres.retain(|(_, name)| name == "postgres" && signal == Signal::SIGKILL);
+        let frozen = postgres.iter().filter(|(pid, _)| kill(*pid, Signal::SIGSTOP).is_ok()).count();
+        assert_eq!(frozen > 1, signal == Signal::SIGKILL);
+
         kill(Pid::from_raw(dev.id().unwrap().cast_signed()), signal).unwrap();
         assert_eq!(dev.wait().await.unwrap().success(), signal == Signal::SIGINT);
         until(async || {

@@ -137,41 +137,15 @@ async fn a_backlog_sheds_new_buyers_before_reserving_and_still_answers_winners()
 }
 
 #[tokio::test]
-async fn a_parked_order_is_listed_and_stored_by_a_replay() {
+async fn an_operator_can_ask_for_a_rebuild() {
     let app = TestApp::start().await;
-    let voucher = app.voucher(5).await;
-    app.sql("ALTER TABLE orders ADD CONSTRAINT obstacle CHECK (user_id <> 'ann')").await.unwrap();
-    let won = app.buy(0, voucher, "ann").outcome().await.is(202);
-    let parked_after = async |id: &str| {
-        until(async || {
-            let newest =
-                app.as_operator(0, "GET /admin/parked").outcome().await.is(200).body["data"][0]
-                    .clone();
-            ensure!(newest["id"].as_str().is_some_and(|newest| newest != id));
-            Ok((newest["id"].as_str().unwrap().to_owned(), newest.to_string()))
-        })
-        .await
-    };
-    let act = |id: &str, verb: &str| {
-        app.as_operator(1, &format!("POST /admin/parked/{id}/{verb}")).outcome()
-    };
+    let voucher = app.voucher(2).await;
+    let order = app.order(voucher, "ann").await;
+    app.ask_redis::<()>(&["HSET", &app.stores.keys.buyers(voucher), "ann", "1:1"]).await;
 
-    let (first, shown) = parked_after("").await;
-    assert!(shown.contains("obstacle") && shown.contains("ann"), "{shown}");
-    act(&first, "replay").await.is(200);
-    let (second, _) = parked_after(&first).await;
-    app.sql("ALTER TABLE orders DROP CONSTRAINT obstacle").await.unwrap();
-    act(&second, "replay").await.is(200);
-    act(&second, "replay").await.problem(404, "message_not_found");
-    until(async || {
-        ensure!(app.stored_ids(voucher).await.contains(&won.id()));
-        Ok(())
-    })
-    .await;
-
-    app.queue_of(voucher).await.publish(b"garbage").await.unwrap();
-    assert_eq!(act(&parked_after("").await.0, "discard").await.is(200).body["body"], "garbage");
-    assert_eq!(app.count("SELECT count(*) FROM parked_messages").await, 0);
+    app.sql("UPDATE vouchers SET needs_rebuild = true").await.unwrap();
+    app.until_logged("by an operator").await;
+    assert_eq!(app.buy(0, voucher, "ann").outcome().await.is(200).id(), order.id());
     app.finish_healed().await;
 }
 

@@ -18,6 +18,7 @@ mod input;
 mod lock;
 mod model;
 mod outages;
+mod parked;
 mod recording;
 mod servers;
 mod settling;

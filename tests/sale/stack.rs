@@ -16,10 +16,7 @@ async fn killing_a_server_takes_the_children_that_left_its_group() {
         let folder = folder.path();
         until(async move || {
             let names = processes_of(folder);
-            ensure!(
-                names.iter().filter(|name| name.trim() == "sleep").count() == count,
-                "{names:?}"
-            );
+            ensure!(names.iter().filter(|(_, name)| name == "sleep").count() == count, "{names:?}");
             Ok(())
         })
     };

@@ -7,6 +7,7 @@ mod shared;
 use std::time::Duration;
 
 pub use anyhow::ensure;
+use nix::unistd::Pid;
 pub use seckill::stack::proxy::{Link, Links};
 pub use serde_json::{Value, json};
 
@@ -24,8 +25,8 @@ pub fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
-/// The processes that carry this mark in their environment, or work in this folder.
-pub fn processes_of(folder: &std::path::Path) -> Vec<String> {
+/// The processes that carry this mark in their environment, or work in this folder, with their names.
+pub fn processes_of(folder: &std::path::Path) -> Vec<(Pid, String)> {
     let mark = folder.to_str().unwrap();
     let belongs = |process: &std::fs::DirEntry| {
         let environment = std::fs::read(process.path().join("environ")).unwrap_or_default();
@@ -33,7 +34,9 @@ pub fn processes_of(folder: &std::path::Path) -> Vec<String> {
             || std::fs::read_link(process.path().join("cwd"))
                 .is_ok_and(|cwd| cwd.starts_with(folder))
     };
-    let name =
-        |process: std::fs::DirEntry| std::fs::read_to_string(process.path().join("comm")).ok();
+    let name = |process: std::fs::DirEntry| {
+        let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?);
+        Some((pid, std::fs::read_to_string(process.path().join("comm")).ok()?.trim().to_owned()))
+    };
     std::fs::read_dir("/proc").unwrap().flatten().filter(belongs).filter_map(name).collect()
 }
