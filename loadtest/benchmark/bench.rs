@@ -18,6 +18,7 @@ use serde_json::json;
 
 pub const PLENTY: i64 = 100_000_000;
 pub const PATIENCE: Duration = Duration::from_secs(600);
+const USERS_PER_CORE_SECOND: u64 = 20_000;
 
 #[derive(Clone, Copy)]
 pub enum Server<'a> {
@@ -31,6 +32,9 @@ pub struct Bench {
     pub stores: Stores,
     script: PathBuf,
     tokens: PathBuf,
+    users: u64,
+    /// A user who comes twice is answered with their order, which would pass for another win.
+    remembers_users: bool,
 }
 
 pub struct Load {
@@ -62,7 +66,7 @@ impl Run {
 }
 
 impl Bench {
-    pub async fn start(dir: &Path, program: &Path) -> anyhow::Result<Self> {
+    pub async fn start(dir: &Path, program: &Path, seconds: u64) -> anyhow::Result<Self> {
         let mut stack = Stack::lay_out(dir, &Plan::new(program.to_owned()))?;
         stack.env.insert("DRAIN_SECONDS", "0".into());
         stack.start(|_| {}).await?;
@@ -74,7 +78,9 @@ impl Bench {
         };
         sqlx::raw_sql(crate::textbook::SCHEMA).execute(&stores.db).await?;
         let script = stack.home.write("buy.lua", include_str!("../wrk/buy.lua"))?;
-        Ok(Self { tokens: dir.join("tokens"), script, stack, stores })
+        let cores = std::thread::available_parallelism()?.get() as u64;
+        let users = cores * seconds * USERS_PER_CORE_SECOND;
+        Ok(Self { tokens: dir.join("tokens"), users, remembers_users: true, script, stack, stores })
     }
 
     /// Puts two fresh instances behind the same nginx.
@@ -91,6 +97,7 @@ impl Bench {
             instance.set("RIVAL", rival);
         }
         try_join_all(instances.iter_mut().map(|instance| instance.process.start())).await?;
+        self.remembers_users = !matches!(server, Server::Ceiling);
         self.new_users()
     }
 
@@ -98,7 +105,7 @@ impl Bench {
     pub fn new_users(&self) -> anyhow::Result<()> {
         let signer = Signer::new(&self.stack.credentials.jwt_secret, "sub")?;
         let mut file = BufWriter::new(fs::File::create(&self.tokens)?);
-        for _ in 0..std::thread::available_parallelism()?.get() * 100_000 {
+        for _ in 0..self.users {
             writeln!(
                 file,
                 "{}",
@@ -157,6 +164,11 @@ impl Bench {
         let run: Run =
             serde_json::from_str(summary).with_context(|| format!("wrk failed: {output:?}"))?;
         ensure!(run.failures == 0 || load.connections > 256, "{} requests failed", run.failures);
+        ensure!(
+            !self.remembers_users || run.answers + f64::from(load.connections) <= self.users as f64,
+            "the run used up its {} users; raise USERS_PER_CORE_SECOND",
+            self.users
+        );
         Ok(run)
     }
 

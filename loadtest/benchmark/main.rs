@@ -31,8 +31,8 @@ pub struct Options {
     /// Interleaved runs of each, of which the median is reported
     #[arg(long, default_value_t = 3)]
     rounds: usize,
-    /// The length of a run
-    #[arg(long, default_value_t = 5)]
+    /// The length of a run, from 2 to 30. Its users' tokens are all held in memory
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(2..=30))]
     seconds: u64,
     #[arg(long, hide = true)]
     program: PathBuf,

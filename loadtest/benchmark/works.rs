@@ -37,8 +37,8 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
     let works = if options.works.is_empty() { Work::value_variants() } else { &options.works };
     let wants = |work| works.contains(&work);
     let folder = tempfile::tempdir()?;
-    let (bench, product) =
-        (Bench::start(folder.path(), &options.program).await?, Server::Seckill(&options.program));
+    let bench = Bench::start(folder.path(), &options.program, options.seconds).await?;
+    let product = Server::Seckill(&options.program);
     let mut session = Session { bench, product, seconds: options.seconds, figures: Vec::new() };
 
     for round in 0..options.rounds {
@@ -124,9 +124,11 @@ impl Session<'_> {
             Server::Seckill(_) => {
                 self.note_cpu(&format!("rush, {name}"), cpu, run.answers);
                 self.note(&format!("rush, {name}: peak MB"), self.bench.peak_megabytes());
+                let (stored, won) =
+                    (self.bench.until_stored(&voucher).await?, run.answers - run.refusals);
                 ensure!(
-                    self.bench.until_stored(&voucher).await? == UNITS
-                        && run.answers - run.refusals == UNITS as f64
+                    stored == UNITS && won == UNITS as f64,
+                    "of {UNITS} units, {won} were won and {stored} stored"
                 );
                 self.bench.close(&voucher).await?;
             }
