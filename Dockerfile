@@ -1,7 +1,7 @@
 FROM rust:1.95.0-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release --bin seckill
+RUN cargo build --locked --release --no-default-features --bin seckill
 
 FROM debian:12.11-slim
 RUN apt-get update \

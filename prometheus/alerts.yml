@@ -77,3 +77,11 @@ groups:
         annotations:
           summary: "{{ $value }} payments are to be given back"
           runbook: docs/runbook.md#refunds-are-due
+
+      - alert: SeckillUpgradeUnfinished
+        expr: min(seckill_upgrade_finished) == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "An upgrade was begun, and not finished"
+          runbook: docs/runbook.md#an-upgrade-is-not-finished

@@ -88,3 +88,24 @@ provide_seckill() {
     [[ -n ${SECKILL_PROGRAM:-} ]] || cargo build --locked --release --bin seckill
     export seckill
 }
+
+# Sets SECKILL_RELEASED to a folder with the latest release's debug build and OpenAPI document.
+provide_released() {
+    local commit=6edd56d target
+    export SECKILL_RELEASED=$tools/released-$commit
+    [[ ! -e $SECKILL_RELEASED/seckill ]] || return 0
+    echo "Building the released commit $commit into $SECKILL_RELEASED" >&2
+    git cat-file -e "$commit" || {
+        echo "This clone lacks $commit. Fetch the whole history, and try again." >&2
+        exit 1
+    }
+    rm -rf "$SECKILL_RELEASED" && mkdir -p "$SECKILL_RELEASED/source"
+    git archive "$commit" | tar --extract --directory "$SECKILL_RELEASED/source"
+    # It shares this checkout's built dependencies, and has another version, so neither build passes
+    # for the other. Building it as its tests would keeps those dependencies' features the same.
+    target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
+    cargo build --locked --manifest-path "$SECKILL_RELEASED/source/Cargo.toml" --target-dir "$target" \
+        --bin seckill --example lock
+    cp "$SECKILL_RELEASED/source/docs/openapi.json" "$SECKILL_RELEASED"
+    mv "$target/debug/seckill" "$SECKILL_RELEASED"
+}

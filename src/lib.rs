@@ -2,45 +2,59 @@
 //!
 //! The product is the `seckill` binary. As a library it offers its distributed [`lock`].
 //!
-//! # An order's path
+//! # From a click to a row
+//!
+//! Read these files in this order. Each hands over to the next, and none calls an earlier one.
 //!
 //! ```text
-//! client -> nginx -> http            checks the token and the limits
-//!     order::reserve   one Lua call: replay, window, stock, buyer, outbox entry    -> 202
-//!     order::relay     outbox -> RabbitMQ; waits for the confirm, then deletes the entry
-//!     order::consume   takes the shard's lock; acknowledges last
-//!     order::record    one fenced transaction in Postgres                          -> 201
-//!     order::pay, settle, expire   the order's later moves, in Postgres, each with its event
-//!     order::release   a dead order's unit returns to Redis, once
+//! src/http/orders.rs              the click arrives from nginx; checks the token and the limits
+//! src/order/buy.rs                puts the buyer into their shard's next batch
+//! src/order/pipeline/reserve.rs   sends the batch to Redis
+//! src/gate/reserve.rs             the call, and every answer that it can have
+//! lua/sale/reserve.lua            replay, window, stock; writes the buyer and the outbox  -> 202
+//! src/order/pipeline/relay.rs     from the outbox to RabbitMQ
+//! src/order/pipeline/consume.rs   from RabbitMQ, under the shard's lock
+//! src/order/pipeline/record.rs    one fenced transaction in Postgres                      -> 201
 //! ```
 //!
-//! `voucher` keeps each sale's state in Redis true to Postgres, and `audit` checks the promises.
-//! Imports run one way: `cli` and `http` -> `order` and `voucher` -> `lock` and `infra` -> `domain`.
+//! From then on an order lives in Postgres. `src/order/settle` pays, ends and redeems it, and
+//! returns a dead order's unit. `src/voucher/heal` keeps Redis true to Postgres, and
+//! `src/service/audit.rs` checks the promises.
+//!
+//! # The modules
+//!
+//! Each imports only those that are declared after it. Those that are hidden are public for the
+//! binary, the tests and the benchmark, and are no stable interface.
+
+#[doc(hidden)]
+pub mod cli;
+
+#[cfg(feature = "tools")]
+#[doc(hidden)]
+pub mod tools;
+
+mod http;
+
+#[doc(hidden)]
+pub mod service;
+
+mod event;
+
+mod order;
+
+mod voucher;
+
+#[doc(hidden)]
+pub mod gate;
+
+#[doc(hidden)]
+pub mod token;
 
 #[warn(missing_docs)]
 pub mod lock;
 
-mod demo;
-mod doctor;
-mod drill;
-mod event;
-mod http;
-mod instance;
-mod order;
-mod settings;
-mod status;
-mod voucher;
-
-// What the binary, the tests and the benchmark need. None of it is a stable interface.
-#[doc(hidden)]
-pub mod audit;
-#[doc(hidden)]
-pub mod cli;
-#[doc(hidden)]
-pub mod domain;
 #[doc(hidden)]
 pub mod infra;
+
 #[doc(hidden)]
-pub mod stack;
-#[doc(hidden)]
-pub mod token;
+pub mod domain;

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures_util::future::{join_all, try_join_all};
-use seckill::audit::audit_voucher;
 use seckill::domain::VoucherId;
+use seckill::gate::{Gates, Keys, Stores};
 use seckill::infra::redis::Redis;
-use seckill::infra::{Keys, Stores, unique_name};
-use seckill::stack::{Instance, Plan, Process, Stack, eventually};
+use seckill::infra::unique_name;
+use seckill::service::audit::audit_voucher;
 use seckill::token::Signer;
+use seckill::tools::stack::{Instance, Plan, Process, Stack, eventually};
 use serde_json::json;
 
 pub const PLENTY: i64 = 100_000_000;
@@ -23,12 +24,15 @@ const USERS_PER_CORE_SECOND: u64 = 20_000;
 #[derive(Clone, Copy)]
 pub enum Server<'a> {
     Seckill(&'a Path),
+    /// Another build, which may be too old for the product's stores, and so has its own.
+    Other(&'a Path),
     Ceiling,
     Textbook,
 }
 
 pub struct Bench {
     pub stack: Stack,
+    /// Those of the server that is running.
     pub stores: Stores,
     script: PathBuf,
     tokens: PathBuf,
@@ -70,12 +74,8 @@ impl Bench {
         let mut stack = Stack::lay_out(dir, &Plan::new(program.to_owned()))?;
         stack.env.insert("DRAIN_SECONDS", "0".into());
         stack.start(|_| {}).await?;
-        let stores = Stores {
-            db: sqlx::PgPool::connect(&stack.env["DATABASE_URL"]).await?,
-            redis: Redis::new(&stack.redis.url.parse()?)?,
-            keys: Keys::new(&stack.env["NAMESPACE"].parse().map_err(anyhow::Error::msg)?),
-            replica_acks: 0,
-        };
+        let stores = stores_of(&stack).await?;
+        sqlx::raw_sql("CREATE DATABASE other").execute(&stores.db).await?;
         sqlx::raw_sql(crate::textbook::SCHEMA).execute(&stores.db).await?;
         let script = stack.home.write("buy.lua", include_str!("../wrk/buy.lua"))?;
         let cores = std::thread::available_parallelism()?.get() as u64;
@@ -85,18 +85,26 @@ impl Bench {
 
     /// Puts two fresh instances behind the same nginx.
     pub async fn serve(&mut self, server: Server<'_>) -> anyhow::Result<()> {
-        let Stack { instances, home, env, .. } = &mut self.stack;
+        let Stack { instances, home, env, postgres, .. } = &mut self.stack;
         join_all(instances.iter_mut().map(|instance| instance.process.stop())).await;
         let (program, rival) = match server {
-            Server::Seckill(program) => (program.to_owned(), ""),
+            Server::Seckill(program) | Server::Other(program) => (program.to_owned(), ""),
             Server::Ceiling => (std::env::current_exe()?, "ceiling"),
             Server::Textbook => (std::env::current_exe()?, "textbook"),
         };
+        let (database, namespace) = match server {
+            Server::Other(_) => ("other", "other"),
+            _ => ("postgres", "seckill"),
+        };
+        env.extend([("DATABASE_URL", postgres.url(database)), ("NAMESPACE", namespace.into())]);
         for (number, instance) in (1..).zip(&mut *instances) {
             *instance = Instance::lay_out(home, &program, number, instance.port, env)?;
             instance.set("RIVAL", rival);
         }
         try_join_all(instances.iter_mut().map(|instance| instance.process.start())).await?;
+        // The audit is this build's, and needs its schema. That shuts no older release out.
+        self.stack.run_seckill(&["migrate"]).await?;
+        self.stores = stores_of(&self.stack).await?;
         self.remembers_users = !matches!(server, Server::Ceiling);
         self.new_users()
     }
@@ -174,12 +182,16 @@ impl Bench {
 
     /// Waits until Postgres has every order that Redis accepted, and returns how many that is.
     pub async fn until_stored(&self, vouchers: &Range<i64>) -> anyhow::Result<i64> {
-        let mut ledgers = redis::pipe();
+        let mut counters = redis::pipe();
         for shard in seckill::domain::Shard::all() {
-            ledgers.cmd("HMGET").arg(self.stores.keys.ledger(shard)).arg("issued").arg("stored");
+            counters
+                .cmd("HMGET")
+                .arg(self.stores.gates.keys.counters(shard))
+                .arg("issued")
+                .arg("stored");
         }
         eventually(PATIENCE, async || {
-            let counts: Vec<Vec<Option<i64>>> = self.stores.redis.send("", &ledgers).await?;
+            let counts: Vec<Vec<Option<i64>>> = self.stores.gates.redis.send("", &counters).await?;
             ensure!(
                 counts.iter().all(|pair| pair[0].unwrap_or(0) == pair[1].unwrap_or(0)),
                 "there is a backlog"
@@ -255,6 +267,13 @@ impl Bench {
         };
         self.stack.instances.iter().filter_map(peak).fold(f64::NAN, f64::max) / 1024.0
     }
+}
+
+async fn stores_of(stack: &Stack) -> anyhow::Result<Stores> {
+    let redis = Redis::new(&stack.redis.url.parse()?)?;
+    let keys = Keys::new(&stack.env["NAMESPACE"].parse().map_err(anyhow::Error::msg)?);
+    let db = sqlx::PgPool::connect(&stack.env["DATABASE_URL"]).await?;
+    Ok(Stores { db, gates: Gates { redis, keys, replica_acks: 0 } })
 }
 
 fn cpu(process: &Process) -> f64 {

@@ -36,7 +36,7 @@ pub struct Options {
     seconds: u64,
     #[arg(long, hide = true)]
     program: PathBuf,
-    /// Another build of seckill, to run in the rush too
+    /// Another build of seckill, to run in the rush and the wins too
     #[arg(long)]
     against: Option<PathBuf>,
 }
@@ -45,8 +45,10 @@ pub struct Options {
 enum Work {
     /// Many buyers for 1,000 units
     Rush,
-    /// Everyone wins, on one voucher and on 1,000; then latency at half that rate
+    /// Everyone wins, on one voucher
     Wins,
+    /// The same on 1,000 vouchers; then latency at half the rate of one. It needs `wins`
+    Spread,
     /// The textbook design, in whichever of those two are chosen
     Textbook,
     /// One instance under 256, 1,280 and 10,000 connections

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use seckill::infra::unique_name;
-use seckill::stack::{eventually, http_client};
+use seckill::tools::stack::{eventually, http_client};
 use tokio::task::JoinSet;
 
 use crate::bench::{Bench, Load, PATIENCE, PLENTY, Server};
@@ -15,13 +15,14 @@ use crate::{Options, Work};
 const UNITS: i64 = 1000;
 
 /// Each ratio, as the two figures that it is made of.
-const RATIOS: [(&str, &str); 8] = [
+const RATIOS: [(&str, &str); 9] = [
     ("rush, seckill: answers/s", "rush, ceiling: answers/s"),
     ("rush, seckill: p99 ms", "rush, ceiling: p99 ms"),
     ("rush, seckill: answers/s", "rush, textbook: answers/s"),
     ("rush, seckill: answers/s", "rush, the other build: answers/s"),
     ("wins, seckill: stored/s", "rush, ceiling: answers/s"),
     ("wins, seckill: stored/s", "wins, textbook: stored/s"),
+    ("wins, seckill: stored/s", "wins, the other build: stored/s"),
     ("wins, 1,000 vouchers: stored/s", "wins, seckill: stored/s"),
     ("at 1,000,000 orders: stored/s", "at 100,000 orders: stored/s"),
 ];
@@ -41,24 +42,30 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
     let product = Server::Seckill(&options.program);
     let mut session = Session { bench, product, seconds: options.seconds, figures: Vec::new() };
 
+    let other = options.against.as_deref().map(|other| ("the other build", Server::Other(other)));
+
     for round in 0..options.rounds {
         let rushes = [
             (wants(Work::Rush) || wants(Work::Wins)).then_some(("ceiling", Server::Ceiling)),
             wants(Work::Rush).then_some(("seckill", product)),
-            options.against.as_deref().map(|other| ("the other build", Server::Seckill(other))),
+            other.filter(|_| wants(Work::Rush)),
             (wants(Work::Rush) && wants(Work::Textbook)).then_some(("textbook", Server::Textbook)),
         ];
         // A run's speed depends on what ran before it, so the order is reversed each round.
         let mut rushes: Vec<_> = rushes.into_iter().flatten().collect();
+        let mut builds: Vec<_> = [("seckill", product)].into_iter().chain(other).collect();
         if round % 2 == 1 {
             rushes.reverse();
+            builds.reverse();
         }
         for (name, server) in rushes {
             session.rush(name, server).await?;
         }
-        if wants(Work::Wins) {
-            session.wins("seckill", 1).await?;
-            session.wins("1,000 vouchers", 1000).await?;
+        for (name, build) in builds.into_iter().filter(|_| wants(Work::Wins)) {
+            session.wins(name, build, 1).await?;
+        }
+        if wants(Work::Spread) {
+            session.wins("1,000 vouchers", product, 1000).await?;
             session.latency().await?;
         }
         if wants(Work::Wins) && wants(Work::Textbook) {
@@ -112,7 +119,7 @@ impl Session<'_> {
     async fn rush(&mut self, name: &str, server: Server<'_>) -> anyhow::Result<()> {
         self.bench.serve(server).await?;
         let voucher = match server {
-            Server::Seckill(_) => self.bench.vouchers(1, UNITS).await?,
+            Server::Seckill(_) | Server::Other(_) => self.bench.vouchers(1, UNITS).await?,
             Server::Textbook => self.bench.textbook_voucher(UNITS).await?,
             Server::Ceiling => 1..2,
         };
@@ -121,7 +128,7 @@ impl Session<'_> {
         self.note(&format!("rush, {name}: answers/s"), run.answers / run.seconds);
         self.note(&format!("rush, {name}: p99 ms"), run.p99_ms);
         match server {
-            Server::Seckill(_) => {
+            Server::Seckill(_) | Server::Other(_) => {
                 self.note_cpu(&format!("rush, {name}"), cpu, run.answers);
                 self.note(&format!("rush, {name}: peak MB"), self.bench.peak_megabytes());
                 let (stored, won) =
@@ -153,8 +160,8 @@ impl Session<'_> {
         Ok((after, (after - before) as f64 / run.since_first_request()))
     }
 
-    async fn wins(&mut self, name: &str, vouchers: i64) -> anyhow::Result<()> {
-        self.bench.serve(self.product).await?;
+    async fn wins(&mut self, name: &str, build: Server<'_>, vouchers: i64) -> anyhow::Result<()> {
+        self.bench.serve(build).await?;
         let vouchers = self.bench.vouchers(vouchers, PLENTY).await?;
         let cpu = self.bench.cpu();
         let (orders, rate) = self.sell(&vouchers).await?;
@@ -190,11 +197,12 @@ impl Session<'_> {
 
     /// wrk keeps up half the peak rate. Beside it, buyers who wait for `201` come on a fixed schedule.
     async fn latency(&mut self) -> anyhow::Result<()> {
-        let peak = self.median("wins, seckill: stored/s").context("the peak is not known")?;
+        let peak =
+            self.median("wins, seckill: stored/s").context("the peak is not known: add `wins`")?;
         self.bench.new_users()?;
         let voucher = self.bench.vouchers(1, PLENTY).await?;
         let (buy, mut buyers) = (self.buy_and_wait(voucher.start)?, JoinSet::new());
-        let probe = async {
+        let try_buying = async {
             tokio::time::sleep(Duration::from_millis(700)).await;
             let mut schedule = tokio::time::interval(Duration::from_millis(5));
             for _ in 0..(self.seconds - 1) * 200 {
@@ -210,7 +218,7 @@ impl Session<'_> {
             pause_ms: ((256.0 * 2000.0 / peak) as u64).saturating_sub(5),
             ..self.bench.load(&voucher, self.seconds)
         };
-        let (run, ()) = tokio::try_join!(self.bench.wrk(load), probe)?;
+        let (run, ()) = tokio::try_join!(self.bench.wrk(load), try_buying)?;
 
         let times: Option<Vec<_>> =
             buyers.join_all().await.into_iter().collect::<anyhow::Result<_>>()?;
@@ -267,10 +275,11 @@ impl Session<'_> {
         let due = Instant::now() + Duration::from_secs(8);
         of_voucher("UPDATE orders SET pay_by = now() + interval '8 seconds' WHERE voucher_id = $1 AND status = 'unpaid'").await?;
         eventually(PATIENCE, async || {
-            let gate = self.bench.stores.keys.gate(seckill::domain::VoucherId(voucher.start));
+            let gate = self.bench.stores.gates.keys.gate(seckill::domain::VoucherId(voucher.start));
             let taken: i64 = self
                 .bench
                 .stores
+                .gates
                 .redis
                 .send(&gate, redis::cmd("HGET").arg(&gate).arg("taken"))
                 .await?;

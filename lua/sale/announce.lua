@@ -1,16 +1,18 @@
 #!lua flags=allow-oom
 -- Notes how far a shard's orders are stored, and tells the instances that have buyers waiting.
 --
--- KEYS  ledger
--- ARGV  `last` and `issued` of the latest stored entry, the channel, the message
+-- Args   last, issued (of the latest stored line), channel, message
+-- Reply  'done'
 
-local tick, issued = tonumber(ARGV[1]), tonumber(ARGV[2])
+local call, shard = require('call'), require('shard')
+local args = call.args
 
--- An entry from before a loss of data may be ahead of the ledger.
-tick, issued = math.min(tick, ledger.last), math.min(issued, ledger.issued)
-if tick >= ledger.stored_tick then
-  redis.call('HSET', KEYS[1], 'stored_tick', digits(tick), 'stored', issued)
+-- A line from before a loss of data may be ahead of the counters.
+local tick, issued = math.min(tonumber(args.last), shard.last), math.min(args.issued, shard.issued)
+if tick >= shard.stored_tick then
+  redis.call('HSET', call.key('ledger'), 'stored_tick', call.digits(tick), 'stored', issued)
 end
 
 -- A user without the right to publish only makes waiting buyers wait a little longer.
-redis.pcall('PUBLISH', ARGV[3], ARGV[4])
+redis.pcall('PUBLISH', args.channel, args.message)
+return call.reply('done')

@@ -1,24 +1,25 @@
 #!lua
 -- Stops a voucher's sale, and sends a marker down the queue behind every order it has accepted.
 --
--- KEYS  ledger, outbox, gate, buyers
--- ARGV  the voucher's id, the generation found to be wrong (0 for none), a new ticket
--- Reply 1 if this call closed the gate
+-- Keys   outbox, gate, buyers
+-- Args   voucher, wrong_generation (0 for none), rebuild (a new id)
+-- Reply  'closed' | 'already_closed' | 'rebuilt_since'
 
+local call, clock, gates = require('call'), require('clock'), require('gates')
 local REMIND_AFTER_MS = 3000
-local outbox, gate_key = KEYS[2], KEYS[3]
-local gate = read_gate(gate_key, KEYS[4])
 
--- It has been rebuilt since the caller looked.
-if gate.state == 'open' and gate.generation ~= tonumber(ARGV[2]) then
-  return 0
+local gate = gates.read(call.args.voucher)
+if gate.state == 'open' and gate.generation ~= call.args.wrong_generation then
+  return call.reply('rebuilt_since')
+end
+if gate.state ~= 'closed' then
+  gates.close(gate, call.args.rebuild)
+  return call.reply('closed')
 end
 
 -- A marker that has left the outbox and achieved nothing for a while may have been lost.
-if gate.state == 'closed' then
-  local is_unsent = #redis.call('XRANGE', outbox, gate.marker, gate.marker) > 0
-  if is_unsent or math.abs(now - gate.marked) < REMIND_AFTER_MS then return 0 end
+local is_unsent = #redis.call('XRANGE', call.key('outbox'), gate.marker, gate.marker) > 0
+if not is_unsent and math.abs(clock.now - gate.marked) >= REMIND_AFTER_MS then
+  gates.close(gate, gate.ticket)
 end
-
-close_gate(outbox, gate_key, ARGV[1], gate.ticket or ARGV[3])
-return gate.ticket and 0 or 1
+return call.reply('already_closed')

@@ -1,13 +1,16 @@
 #!lua flags=allow-oom
 -- Removes an ended sale, unless it has accepted an order since the caller looked.
 --
--- KEYS  ledger, gate, buyers
--- ARGV  generation, seq
--- Reply 1 if it is gone
+-- Keys   gate, buyers
+-- Args   voucher, stored = {generation, seq}
+-- Reply  'dropped' | 'kept'
 
-local gate = read_gate(KEYS[2], KEYS[3])
-if gate.state ~= 'open' or gate.generation ~= tonumber(ARGV[1]) or gate.seq ~= tonumber(ARGV[2]) then
-  return 0
+local call = require('call')
+local stored = call.args.stored
+
+local gate = require('gates').read(call.args.voucher)
+if gate.state ~= 'open' or gate.generation ~= stored.generation or gate.seq ~= stored.seq then
+  return call.reply('kept')
 end
-redis.call('UNLINK', KEYS[2], KEYS[3])
-return 1
+redis.call('UNLINK', gate.key, gate.buyers)
+return call.reply('dropped')

@@ -1,17 +1,25 @@
 #!lua flags=no-writes
--- Reads a shard's ledger and some of its gates at one instant.
+-- Reads a shard's counters and some of its gates at one instant.
 --
--- KEYS  ledger, outbox, then for each voucher: gate, buyers
--- Reply now, orders not yet stored, the ledger's last, stored_tick and busy_since, entries in the
---       outbox, and for each voucher: state, generation, seq, taken, last, version, stock
+-- Keys   outbox, and for each voucher: gate, buyers
+-- Args   vouchers
+-- Reply  the table at the end
 
-local gates = {}
-for k = 3, #KEYS, 2 do
-  local gate = read_gate(KEYS[k], KEYS[k + 1])
-  gates[#gates + 1] = {
-    gate.state, gate.generation, gate.seq, gate.taken or 0,
-    tonumber(gate.last) or 0, gate.version, tonumber(gate.stock) or 0,
+local call, shard, gates = require('call'), require('shard'), require('gates')
+
+local found = {}
+for i, voucher in ipairs(call.args.vouchers) do
+  local gate = gates.read(voucher)
+  found[i] = {
+    state = gate.state, position = { generation = gate.generation, seq = gate.seq },
+    taken = gate.taken or 0, last_order = gate.last or '0',
+    version = gate.version, stock = tonumber(gate.stock) or 0,
   }
 end
-local backlog, unsent = ledger.issued - ledger.stored, redis.call('XLEN', KEYS[2])
-return { now, backlog, ledger.last, ledger.stored_tick, ledger.busy_since, unsent, gates }
+
+return call.reply({
+  now = require('clock').now, layout = shard.format, backlog = shard.backlog(),
+  accepted_through = call.digits(shard.last), stored_through = call.digits(shard.stored_tick),
+  busy_since = call.digits(shard.busy_since), unsent = redis.call('XLEN', call.key('outbox')),
+  gates = call.list(found),
+})

@@ -2,23 +2,29 @@
 -- Adds a chunk of buyers to a closed gate, which nobody reads meanwhile. A rebuild's first call
 -- claims the gate for its generation, and shuts out any earlier rebuild that is still running.
 --
--- KEYS  ledger, gate, buyers
--- ARGV  the ticket, the generation (0 only checks the ticket), then users and their '<tick>:<price>'
--- Reply 1, or 0 if this rebuild is no longer the one
+-- Keys   gate, buyers
+-- Args   voucher, rebuild (its id), generation (0 only checks the id), buyers = [{user, holding}]
+-- Reply  'loaded' | 'superseded'
 
-local gate = read_gate(KEYS[2], KEYS[3])
-local generation = tonumber(ARGV[2])
+local call = require('call')
+local args = call.args
 
-if gate.ticket ~= ARGV[1] then return 0 end
-if generation == 0 then return 1 end
-if generation < gate.claim then return 0 end
+local gate = require('gates').read(args.voucher)
+if gate.ticket ~= args.rebuild then return call.reply('superseded') end
+if args.generation == 0 then return call.reply('loaded') end
+if args.generation < gate.claim then return call.reply('superseded') end
 
-if generation > gate.claim then
+if args.generation > gate.claim then
   -- DEL would free a large hash while everyone waits.
-  redis.call('UNLINK', KEYS[3])
-  redis.call('HSET', KEYS[2], 'claim', generation)
+  redis.call('UNLINK', gate.buyers)
+  redis.call('HSET', gate.key, 'claim', args.generation)
 end
-if #ARGV > 2 then
-  redis.call('HSET', KEYS[3], unpack(ARGV, 3))
+
+local fields = {}
+for i, buyer in ipairs(args.buyers) do
+  fields[2 * i - 1], fields[2 * i] = buyer.user, buyer.holding
 end
-return 1
+if #fields > 0 then
+  redis.call('HSET', gate.buyers, unpack(fields))
+end
+return call.reply('loaded')

@@ -1,21 +1,25 @@
 #!lua
 -- Opens a gate in a new generation.
 --
--- KEYS  ledger, gate, buyers
--- ARGV  the generation, how many buyers were loaded, the highest tick in Postgres, the terms
--- Reply 1, or 0 if another rebuild has taken over or buyers have gone missing
+-- Keys   gate, buyers
+-- Args   voucher, generation, buyers (how many were loaded), highest_tick (in Postgres), terms
+-- Reply  'opened' | 'superseded' (by another rebuild) | 'incomplete' (buyers have gone missing)
 
-local gate_key, buyers = KEYS[2], KEYS[3]
-local generation, count, highest_tick = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
-local gate = read_gate(gate_key, buyers)
+local call, shard, gates = require('call'), require('shard'), require('gates')
+local args = call.args
 
-local is_new_voucher = generation == 1 and redis.call('EXISTS', gate_key) == 0
-if not (is_new_voucher or gate.claim == generation) or redis.call('HLEN', buyers) ~= count then
-  return 0
+local gate = gates.read(args.voucher)
+local is_new_voucher = args.generation == 1 and redis.call('EXISTS', gate.key) == 0
+if not is_new_voucher and gate.claim ~= args.generation then
+  return call.reply('superseded')
+end
+if redis.call('HLEN', gate.buyers) ~= args.buyers then
+  return call.reply('incomplete')
 end
 
-redis.call('HSET', gate_key, 'generation', generation, 'seq', 0, 'taken', count, 'last', 0)
-redis.call('HDEL', gate_key, 'ticket', 'marker', 'marked', 'claim')
-set_terms_if_newer(gate_key, gate, 4)
-redis.call('HSET', KEYS[1], 'format', FORMAT, 'last', digits(math.max(ledger.last, highest_tick)))
-return 1
+redis.call('HSET', gate.key, 'generation', args.generation, 'seq', 0, 'taken', args.buyers, 'last', 0)
+redis.call('HDEL', gate.key, 'ticket', 'marker', 'marked', 'claim')
+gates.set_terms_if_newer(gate, args.terms)
+shard.last = math.max(shard.last, tonumber(args.highest_tick))
+shard.save()
+return call.reply('opened')

@@ -3,25 +3,25 @@
 -- Relays take turns so that an entry is usually sent once. A turn lasts until the outbox is
 -- empty, so whoever is turned away can count on its entries being sent.
 --
--- KEYS  ledger, outbox, turn
--- ARGV  the relay's name, how many milliseconds a turn lasts (0 gives it up), the confirmed ids
--- Reply the ids handed out and their entries, or nil if it is another relay's turn
+-- Keys   outbox, relay (whose turn it is)
+-- Args   relay (its name), turn_ms (0 gives the turn up), confirmed (ids)
+-- Reply  {send = {ids}} and the message | 'empty' | 'not_your_turn'
 
+local call = require('call')
 local MAX_ENTRIES, MAX_BYTES = 512, 128 * 1024
-local outbox, turn = KEYS[2], KEYS[3]
-local relay, turn_ms = ARGV[1], tonumber(ARGV[2])
+local args, outbox, turn = call.args, call.key('outbox'), call.key('relay')
 
-if #ARGV > 2 then
-  redis.call('XDEL', outbox, unpack(ARGV, 3))
+if #args.confirmed > 0 then
+  redis.call('XDEL', outbox, unpack(args.confirmed))
 end
 
 local holder = redis.call('GET', turn)
-if holder and holder ~= relay then
-  return false
+if holder and holder ~= args.relay then
+  return call.reply('not_your_turn')
 end
 
 local ids, entries, bytes, from = {}, {}, 0, '-'
-while turn_ms > 0 and #ids < MAX_ENTRIES and bytes < MAX_BYTES do
+while args.turn_ms > 0 and #ids < MAX_ENTRIES and bytes < MAX_BYTES do
   local found = redis.call('XRANGE', outbox, from, '+', 'COUNT', 8)
   if #found == 0 then break end
   for _, item in ipairs(found) do
@@ -31,9 +31,9 @@ while turn_ms > 0 and #ids < MAX_ENTRIES and bytes < MAX_BYTES do
   end
 end
 
-if #ids > 0 then
-  redis.call('SET', turn, relay, 'PX', turn_ms)
-elseif holder then
-  redis.call('DEL', turn)
+if #ids == 0 then
+  if holder then redis.call('DEL', turn) end
+  return call.reply('empty')
 end
-return { ids, entries }
+redis.call('SET', turn, args.relay, 'PX', args.turn_ms)
+return call.reply({ send = { ids = ids } }, table.concat(entries, '\n'))

@@ -2,22 +2,25 @@
 -- Takes back the units of dead orders. A unit returns only if its buyer's entry is that very
 -- order, so it returns once however often this runs.
 --
--- KEYS  ledger, gate, buyers
--- ARGV  users, each followed by the tick of their dead order
--- Reply 1, or 0 if the gate is not open and the release must wait
+-- Keys   gate, buyers
+-- Args   voucher, orders = [{user, tick}]
+-- Reply  'released' | 'no_gate' (so the release must wait)
 
-if read_gate(KEYS[2], KEYS[3]).state ~= 'open' then
-  return 0
+local call = require('call')
+
+local gate = require('gates').read(call.args.voucher)
+if gate.state ~= 'open' then
+  return call.reply('no_gate')
 end
 
 local returned = 0
-for i = 1, #ARGV, 2 do
-  local holding = redis.call('HGET', KEYS[3], ARGV[i])
-  if holding and holding:match('^%d+') == ARGV[i + 1] then
-    returned = returned + redis.call('HDEL', KEYS[3], ARGV[i])
+for _, order in ipairs(call.args.orders) do
+  local holding = redis.call('HGET', gate.buyers, order.user)
+  if holding and holding:match('^%d+') == order.tick then
+    returned = returned + redis.call('HDEL', gate.buyers, order.user)
   end
 end
 if returned > 0 then
-  redis.call('HINCRBY', KEYS[2], 'taken', -returned)
+  redis.call('HINCRBY', gate.key, 'taken', -returned)
 end
-return 1
+return call.reply('released')

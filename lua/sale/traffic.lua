@@ -2,16 +2,20 @@
 -- Adds one instance's last second to the traffic of a shard's vouchers, which is only for charts.
 -- It is a stream that forgets by itself.
 --
--- KEYS  ledger, then for each voucher: gate, traffic
--- ARGV  how many milliseconds to keep, then for each voucher: wins, refusals
+-- Keys   for each voucher: gate, traffic
+-- Args   keep_ms, reports = [{voucher, won, refused}]
+-- Reply  'done'
 
-local keep_ms = tonumber(ARGV[1])
+local call, clock = require('call'), require('clock')
+local keep_ms = call.args.keep_ms
 
-for k = 2, #KEYS, 2 do
-  local stock, taken = unpack(redis.call('HMGET', KEYS[k], 'stock', 'taken'))
+for _, report in ipairs(call.args.reports) do
+  local traffic = call.key('traffic', report.voucher)
+  local stock, taken = unpack(redis.call('HMGET', call.key('gate', report.voucher), 'stock', 'taken'))
   if stock and taken then
-    redis.call('XADD', KEYS[k + 1], 'MINID', digits(now - keep_ms), '*',
-      'won', ARGV[k], 'refused', ARGV[k + 1], 'remaining', math.max(stock - taken, 0))
-    redis.call('PEXPIRE', KEYS[k + 1], keep_ms)
+    redis.call('XADD', traffic, 'MINID', call.digits(clock.now - keep_ms), '*',
+      'won', report.won, 'refused', report.refused, 'remaining', math.max(stock - taken, 0))
+    redis.call('PEXPIRE', traffic, keep_ms)
   end
 end
+return call.reply('done')

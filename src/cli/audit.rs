@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::audit::{Audit, Verdict, audit_all};
-use crate::settings::StoreSettings;
+use crate::service::audit::{Audit, Verdict, audit_all};
+use crate::service::settings::StoreSettings;
 
 #[derive(clap::Args)]
 pub struct Args {

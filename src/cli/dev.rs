@@ -6,8 +6,8 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::demo;
-use crate::stack::{Plan, Stack, Topology};
+use crate::tools::demo;
+use crate::tools::stack::{Plan, RedisSetup, Stack};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub struct Args {
 
     /// How to run Redis. With replicas, a win waits for one of them
     #[arg(long, env = "SECKILL_DEV_REDIS", value_enum, default_value_t, value_name = "TOPOLOGY")]
-    redis: Topology,
+    redis: RedisSetup,
 
     /// Start this many independent Redis servers to hold the lock by majority
     #[arg(long, env = "SECKILL_DEV_LOCK_NODES", default_value_t = 0, value_name = "N")]
@@ -62,6 +62,8 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
 
 async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
     stack.start(|name| println!("  {name} is up")).await?;
+    // Its instances are all this very program, so data from an older one has nothing to wait for.
+    stack.run_seckill(&["migrate", "--finish"]).await?;
     let terms = json!({"title": "100 off hotpot", "stock": 1000, "price": 8000, "face_value": 10_000, "currency": "CNY"});
     let voucher = stack
         .create_voucher(&format!("demo {terms}"), &terms)

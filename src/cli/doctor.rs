@@ -1,8 +1,8 @@
 use std::process::ExitCode;
 
-use crate::doctor::{Gravity, examine};
 use crate::infra::broker::Broker;
-use crate::settings::Servers;
+use crate::service::doctor::{Gravity, examine};
+use crate::service::settings::Servers;
 
 pub async fn run(servers: &Servers) -> anyhow::Result<ExitCode> {
     let broker = Broker::new(&servers.amqp_uri()?, "seckill doctor");

@@ -5,8 +5,8 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use tokio_util::sync::CancellationToken;
 
-use crate::drill::{self, Fault, Report, Rig, Row, Schedule};
-use crate::stack::{Plan, Topology};
+use crate::tools::drill::{self, InjectedFault, Report, Rig, Row, Schedule};
+use crate::tools::stack::{Plan, RedisSetup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,11 +29,11 @@ pub struct Args {
 
     /// Only these faults, separated by commas [default: all that the topology allows]
     #[arg(long, value_delimiter = ',')]
-    faults: Vec<Fault>,
+    faults: Vec<InjectedFault>,
 
     /// How to run Redis
     #[arg(long, value_enum, default_value_t, value_name = "TOPOLOGY")]
-    redis: Topology,
+    redis: RedisSetup,
 
     /// Print a line of JSON for each run rather than a table
     #[arg(long)]
@@ -42,7 +42,7 @@ pub struct Args {
 
 pub async fn run(mut args: Args, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     if args.faults.is_empty() {
-        args.faults = Fault::value_variants()
+        args.faults = InjectedFault::value_variants()
             .iter()
             .copied()
             .filter(|fault| fault.applies_to(args.redis))
@@ -56,7 +56,7 @@ pub async fn run(mut args: Args, stop: CancellationToken) -> anyhow::Result<Exit
         );
     }
     ensure!(
-        !args.faults.contains(&Fault::InstanceClock) || which::which("faketime").is_ok(),
+        !args.faults.contains(&InjectedFault::InstanceClock) || which::which("faketime").is_ok(),
         "instance-clock needs the program `faketime`; install it, or choose other --faults"
     );
 

@@ -1,9 +1,12 @@
 //! The commands. Each is a thin layer over the library.
 
 mod audit;
+#[cfg(feature = "tools")]
 mod dev;
 mod doctor;
+#[cfg(feature = "tools")]
 mod drill;
+mod migrate;
 mod serve;
 mod token;
 mod voucher;
@@ -15,8 +18,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::infra::postgres;
-use crate::settings::{Database, Servers};
+use crate::service::settings::Servers;
 
 /// A flash-sale backend that never oversells and never loses a win.
 ///
@@ -31,11 +33,12 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a private stack on this machine: Redis, RabbitMQ, Postgres, instances and nginx
+    #[cfg(feature = "tools")]
     Dev(dev::Args),
     /// Run one instance
     Serve(Box<serve::Args>),
-    /// Bring the database's schema up to date
-    Migrate(Database),
+    /// Bring the database's schema up to date, or finish an upgrade
+    Migrate(migrate::Args),
     /// Create, list, pause and restock vouchers on a running service
     Voucher(voucher::Args),
     /// Print a buyer's token, or many
@@ -45,6 +48,7 @@ enum Command {
     /// Report server settings that put orders at risk. Exits with 1 if there are any
     Doctor(Servers),
     /// Inject faults into a private stack while buyers shop, and check that every promise held
+    #[cfg(feature = "tools")]
     Drill(drill::Args),
     /// Print a shell's completions, as in `source <(seckill completions bash)`
     Completions { shell: clap_complete::Shell },
@@ -76,12 +80,10 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        #[cfg(feature = "tools")]
         Command::Dev(args) => dev::run(args, on_signal()?).await?,
         Command::Serve(args) => serve::run(*args, on_signal()?).await?,
-        Command::Migrate(database) => {
-            postgres::migrate(&mut postgres::connect(&database.options()?).await?).await?;
-            println!("The schema is up to date.");
-        }
+        Command::Migrate(args) => migrate::run(args).await?,
         Command::Voucher(args) => voucher::run(args).await?,
         Command::Completions { shell } => {
             // The generator panics if it cannot write, so it writes to memory.
@@ -91,6 +93,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Token(args) => token::run(&args)?,
         Command::Audit(args) => return audit::run(args).await,
+        #[cfg(feature = "tools")]
         Command::Drill(args) => return drill::run(args, on_signal()?).await,
         Command::Doctor(servers) => return doctor::run(&servers).await,
     }

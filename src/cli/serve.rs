@@ -1,4 +1,5 @@
 use std::io::IsTerminal;
+use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::net::{TcpListener, TcpSocket};
@@ -6,8 +7,9 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::instance;
-use crate::settings::Settings;
+use crate::http::{self, App};
+use crate::service::Instance;
+use crate::service::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +37,16 @@ pub async fn run(Args { log, settings }: Args, shutdown: CancellationToken) -> a
 
     let address = settings.listen;
     let listener = listen(address).with_context(|| format!("could not listen on {address}"))?;
-    instance::run(settings, listener, shutdown).await
+    let instance = Instance::new(settings)?;
+    let (app, role) = (Arc::new(App::new(&instance)?), instance.settings.role);
+    if let Some(address) = instance.settings.metrics_listen {
+        let listener = TcpListener::bind(address).await;
+        let listener =
+            listener.with_context(|| format!("could not listen on {address} for metrics"))?;
+        tokio::spawn(axum::serve(listener, http::metrics::router(app.clone())).into_future());
+    }
+    tracing::info!(address = %listener.local_addr()?, ?role, "listening");
+    instance.run(|stop| http::serve(listener, app, role, stop), shutdown).await
 }
 
 fn listen(address: std::net::SocketAddr) -> std::io::Result<TcpListener> {

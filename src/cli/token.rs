@@ -5,7 +5,7 @@ use anyhow::anyhow;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::domain::UserId;
-use crate::settings::secret;
+use crate::service::settings::secret;
 use crate::token::Signer;
 
 #[derive(clap::Args)]

@@ -12,7 +12,7 @@ use url::Url;
 
 use crate::domain::{Page, Time, Voucher, VoucherId, parse_time};
 use crate::infra::unique_name;
-use crate::settings::secret;
+use crate::service::settings::secret;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,7 +7,7 @@ import { count } from "./format.js";
 /**
  * @typedef {{ servers: Record<string, boolean>,
  *   backlog: { orders: number, oldest_seconds: number } | null,
- *   repairs: Record<string, number> | null }} Status
+ *   repairs: Record<string, number> | null, upgrade_finished?: boolean | null }} Status
  */
 
 const SERVERS = { redis: "Redis", rabbitmq: "RabbitMQ", postgres: "Postgres" };
@@ -28,12 +28,15 @@ function lights(status) {
   }
   const waiting = Object.values(repairs ?? {}).reduce((sum, more) => sum + more, 0);
   if (waiting) all.push(["warn", `${count(waiting)} waiting under Repairs`]);
+  if (status.upgrade_finished === false) {
+    all.push(["warn", "Upgrade unfinished: run seckill migrate --finish"]);
+  }
   return all;
 }
 
 /** @param {AbortSignal} left */
 export function health(left) {
-  const items = Array.from({ length: 5 }, () => h("li", { hidden: "" }));
+  const items = Array.from({ length: 6 }, () => h("li", { hidden: "" }));
   poll(left, 1000, async () => {
     const shown = lights(await api("/admin/status").catch(() => null));
     items.forEach((item, n) => {

@@ -1,7 +1,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{DeliveryId, EventId, Order, OrderStatus, Payment, PaymentStatus, Time};
+use super::{DeliveryId, EventId, Order, OrderStatus, Payment, PaymentStatus, Time, with_columns};
 
 /// Something that happened, in the feed and as a webhook alike.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -44,20 +44,22 @@ impl Payment {
     }
 }
 
-/// One event on its way to one webhook endpoint.
-#[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
-pub struct Delivery {
-    pub id: DeliveryId,
-    pub endpoint: String,
-    pub event_id: EventId,
-    pub event_type: String,
-    pub status: DeliveryStatus,
-    pub attempts: i32,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub next_attempt_at: Option<Time>,
-    pub last_error: Option<String>,
-    #[schema(value_type = String, format = DateTime)]
-    pub updated_at: Time,
+with_columns! {
+    /// One event on its way to one webhook endpoint.
+    #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+    pub struct Delivery {
+        pub id: DeliveryId,
+        pub endpoint: String,
+        pub event_id: EventId,
+        pub event_type: String,
+        pub status: DeliveryStatus,
+        pub attempts: i32,
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub next_attempt_at: Option<Time>,
+        pub last_error: Option<String>,
+        #[schema(value_type = String, format = DateTime)]
+        pub updated_at: Time,
+    }
 }
 
 #[derive(

@@ -96,7 +96,7 @@ impl OrderId {
 
 impl Tick {
     pub const MAX: Self = Self((1 << 53) - 1);
-    // lua/sale/prelude.lua counts from the same moment, 2025-01-01, in the same steps.
+    // lua/sale/lib/clock.lua counts from the same moment, 2025-01-01, in the same steps.
     const EPOCH_MS: i64 = 1_735_689_600_000;
     const PER_MS: i64 = 4096;
 

@@ -1,12 +1,14 @@
 //! What the product talks about, and the rules that need no I/O.
 
 mod event;
+pub mod fields;
 mod id;
 mod input;
 mod money;
 mod order;
 mod page;
 mod payment;
+mod terms;
 mod text;
 mod voucher;
 
@@ -17,8 +19,9 @@ pub use money::{Amount, Currency};
 pub use order::{Order, OrderStatus, RedemptionCode};
 pub use page::{Page, Paging};
 pub use payment::{Payment, PaymentStatus};
+pub use terms::{Terms, TermsChange};
 pub use text::{Description, Label, Text, UserId};
-pub use voucher::{Refusal, Terms, TermsChange, Voucher, VoucherState};
+pub use voucher::{Refusal, Voucher, VoucherState};
 
 pub type Time = chrono::DateTime<chrono::Utc>;
 
@@ -39,3 +42,25 @@ macro_rules! serde_as_string {
     };
 }
 use serde_as_string;
+
+/// Declares a struct whose fields are columns of a table, and lists them for SQL as `COLUMNS`.
+macro_rules! with_columns {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $(#[$first_meta:meta])* pub $first:ident: $first_type:ty,
+            $($(#[$field_meta:meta])* pub $field:ident: $type:ty,)*
+        }
+    ) => {
+        $(#[$meta])*
+        pub struct $name {
+            $(#[$first_meta])* pub $first: $first_type,
+            $($(#[$field_meta])* pub $field: $type,)*
+        }
+
+        impl $name {
+            pub const COLUMNS: &str = concat!(stringify!($first) $(, ", ", stringify!($field))*);
+        }
+    };
+}
+use with_columns;

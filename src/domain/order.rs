@@ -3,32 +3,34 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Amount, Currency, Invalid, OrderId, Reason, Time, UserId, VoucherId};
+use super::{Amount, Currency, Invalid, OrderId, Reason, Time, UserId, VoucherId, with_columns};
 
-#[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
-pub struct Order {
-    pub id: OrderId,
-    pub voucher_id: VoucherId,
-    #[schema(value_type = String)]
-    pub user_id: UserId,
-    pub status: OrderStatus,
-    /// Rises with each change. A queued order has version 0.
-    pub version: i32,
-    /// The price at which the order was won.
-    pub price: Amount,
-    pub currency: Option<Currency>,
-    #[schema(value_type = String, format = DateTime)]
-    pub created_at: Time,
-    #[schema(value_type = String, format = DateTime)]
-    pub updated_at: Time,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub pay_by: Option<Time>,
-    pub payment_id: Option<String>,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub paid_at: Option<Time>,
-    pub redemption_code: Option<RedemptionCode>,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub redeemed_at: Option<Time>,
+with_columns! {
+    #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+    pub struct Order {
+        pub id: OrderId,
+        pub voucher_id: VoucherId,
+        #[schema(value_type = String)]
+        pub user_id: UserId,
+        pub status: OrderStatus,
+        /// Rises with each change. A queued order has version 0.
+        pub version: i32,
+        /// The price at which the order was won.
+        pub price: Amount,
+        pub currency: Option<Currency>,
+        #[schema(value_type = String, format = DateTime)]
+        pub created_at: Time,
+        #[schema(value_type = String, format = DateTime)]
+        pub updated_at: Time,
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub pay_by: Option<Time>,
+        pub payment_id: Option<String>,
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub paid_at: Option<Time>,
+        pub redemption_code: Option<RedemptionCode>,
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub redeemed_at: Option<Time>,
+    }
 }
 
 impl Order {

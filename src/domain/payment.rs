@@ -1,24 +1,26 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Amount, Currency, Label, Order, OrderId, OrderStatus, Time};
+use super::{Amount, Currency, Label, Order, OrderId, OrderStatus, Time, with_columns};
 
-/// Money that the shop says it has taken for an order. The product never moves money itself.
-#[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
-pub struct Payment {
-    /// The shop's own `payment_id`.
-    #[schema(value_type = String)]
-    pub id: Label,
-    pub order_id: OrderId,
-    pub amount: Amount,
-    pub currency: Option<Currency>,
-    pub status: PaymentStatus,
-    /// Why it could not be applied: `wrong_amount`, or `order_` and the order's status then.
-    pub reason: Option<String>,
-    #[schema(value_type = String, format = DateTime)]
-    pub created_at: Time,
-    #[schema(value_type = String, format = DateTime)]
-    pub updated_at: Time,
+with_columns! {
+    /// Money that the shop says it has taken for an order. The product never moves money itself.
+    #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+    pub struct Payment {
+        /// The shop's own `payment_id`.
+        #[schema(value_type = String)]
+        pub id: Label,
+        pub order_id: OrderId,
+        pub amount: Amount,
+        pub currency: Option<Currency>,
+        pub status: PaymentStatus,
+        /// Why it could not be applied: `wrong_amount`, or `order_` and the order's status then.
+        pub reason: Option<String>,
+        #[schema(value_type = String, format = DateTime)]
+        pub created_at: Time,
+        #[schema(value_type = String, format = DateTime)]
+        pub updated_at: Time,
+    }
 }
 
 #[derive(

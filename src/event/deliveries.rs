@@ -4,28 +4,20 @@ use sqlx::{PgConnection, PgPool};
 
 use super::{Endpoint, feed};
 use crate::domain::{Delivery, DeliveryId, DeliveryStatus, EventId, Page, Paging};
-use crate::infra::Fault;
 use crate::infra::postgres::timely;
+use crate::infra::{Fault, sql};
 
-macro_rules! with_columns {
-    ($before:literal, $after:literal) => {
-        concat!(
-            $before,
-            " id, endpoint, event_id, event_type, status, attempts, next_attempt_at, last_error, updated_at ",
-            $after
-        )
-    };
-}
+const DELIVERY: &str = Delivery::COLUMNS;
 
 /// An endpoint gets the events from the first time that an instance starts with it.
 pub async fn register(db: &mut PgConnection, endpoints: &[Endpoint]) -> Result<(), Fault> {
     for endpoint in endpoints {
         let insert = sqlx::query(
-            "INSERT INTO webhook_cursors (endpoint, last_event)
+            sql!("INSERT INTO webhook_cursors (endpoint, last_event)
              SELECT $1, last_event + (
                  SELECT coalesce(sum(cardinality(subjects)), 0) FROM event_batches WHERE last_event IS NULL
              ) FROM event_log
-             ON CONFLICT DO NOTHING",
+             ON CONFLICT DO NOTHING"),
         );
         timely(insert.bind(&endpoint.name).execute(&mut *db)).await?;
     }
@@ -34,10 +26,10 @@ pub async fn register(db: &mut PgConnection, endpoints: &[Endpoint]) -> Result<(
 
 /// Makes out deliveries for an endpoint's next events. Tells whether there were any.
 pub(super) async fn make_out(db: &PgPool, endpoint: &str) -> Result<bool, Fault> {
-    let cursor = sqlx::query_as(
+    let cursor = sqlx::query_as(sql!(
         "SELECT webhook_cursors.last_event, greatest(webhook_cursors.last_event, last_pruned)
-         FROM webhook_cursors, event_log WHERE endpoint = $1",
-    );
+         FROM webhook_cursors, event_log WHERE endpoint = $1"
+    ));
     let (cursor, start): (EventId, EventId) = timely(cursor.bind(endpoint).fetch_one(db)).await?;
     let page = feed::read(db, &Paging { starting_after: Some(start), limit: 500 }).await?;
     let events = page.map(|page| page.data).unwrap_or_default();
@@ -45,11 +37,11 @@ pub(super) async fn make_out(db: &PgPool, endpoint: &str) -> Result<bool, Fault>
 
     // Of two instances that read the same events, only one moves the cursor.
     let insert = sqlx::query(
-        "WITH moved AS (
+        sql!("WITH moved AS (
              UPDATE webhook_cursors SET last_event = $3 WHERE endpoint = $1 AND last_event = $2 RETURNING 1
          )
          INSERT INTO deliveries (endpoint, event_id, event_type, body)
-         SELECT $1, event.* FROM moved, unnest($4, $5, $6) AS event",
+         SELECT $1, event.* FROM moved, unnest($4::bigint[], $5::text[], $6::text[]) AS event"),
     );
     let (ids, kinds, bodies): (Vec<_>, Vec<_>, Vec<_>) = (events.iter())
         .map(|event| (event.id, event.kind.as_str(), serde_json::json!(event).to_string()))
@@ -73,20 +65,14 @@ pub async fn list(
     status: Option<DeliveryStatus>,
     paging: &Paging<DeliveryId>,
 ) -> Result<Page<Delivery>, Fault> {
-    let query = sqlx::query_as(with_columns!(
-        "SELECT",
-        "FROM deliveries WHERE ($1::text IS NULL OR status = $1) AND ($2::bigint IS NULL OR id < $2)
-         ORDER BY id DESC LIMIT $3"
-    ));
+    let query = sqlx::query_as(sql!("SELECT {DELIVERY} FROM deliveries WHERE ($1::text IS NULL OR status = $1) AND ($2::bigint IS NULL OR id < $2)
+         ORDER BY id DESC LIMIT $3"));
     let query = query.bind(status).bind(paging.starting_after).bind(paging.rows_to_fetch());
     Ok(paging.page(timely(query.fetch_all(db)).await?))
 }
 
 pub async fn send_again(db: &PgPool, id: DeliveryId) -> Result<Option<Delivery>, Fault> {
-    let update = sqlx::query_as(with_columns!(
-        "UPDATE deliveries SET status = 'pending', attempts = 0, next_attempt_at = now(), updated_at = now()
-         WHERE id = $1 RETURNING",
-        ""
-    ));
+    let update = sqlx::query_as(sql!("UPDATE deliveries SET status = 'pending', attempts = 0, next_attempt_at = now(), updated_at = now()
+         WHERE id = $1 RETURNING {DELIVERY}"));
     timely(update.bind(id).fetch_optional(db)).await
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use sqlx::PgPool;
 
 use super::{Endpoint, feed};
-use crate::infra::Fault;
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, sql};
 
 pub struct Pruner {
     pub db: PgPool,
@@ -21,14 +21,15 @@ impl Worker for Pruner {
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let (db, seconds) = (&self.db, self.retention.as_secs_f64());
         let names: Vec<_> = self.endpoints.iter().map(|endpoint| endpoint.name.as_str()).collect();
-        let still_in_use =
-            sqlx::query("UPDATE webhook_cursors SET seen_at = now() WHERE endpoint = ANY($1)");
+        let still_in_use = sqlx::query(sql!(
+            "UPDATE webhook_cursors SET seen_at = now() WHERE endpoint = ANY($1)"
+        ));
         timely(still_in_use.bind(names).execute(db)).await?;
         feed::number(db).await?;
 
         // Events go from the start only, and not before every endpoint in use has its deliveries.
         let events = sqlx::query(
-            "WITH oldest AS (
+            sql!("WITH oldest AS (
                  SELECT last_event, bool_and(
                      happened_at < now() - $1 * interval '1 second' AND last_event <= ALL(
                          SELECT last_event FROM webhook_cursors WHERE seen_at > now() - interval '7 days'
@@ -40,15 +41,15 @@ impl Worker for Pruner {
                  WHERE last_pruned < (SELECT max(last_event) FROM oldest WHERE may_go)
                  RETURNING last_pruned
              )
-             DELETE FROM event_batches WHERE last_event <= (SELECT last_pruned FROM mark)",
+             DELETE FROM event_batches WHERE last_event <= (SELECT last_pruned FROM mark)"),
         );
-        let deliveries = sqlx::query(
+        let deliveries = sqlx::query(sql!(
             "DELETE FROM deliveries WHERE id = ANY(ARRAY(
                  SELECT id FROM deliveries
                  WHERE status <> 'pending' AND updated_at < now() - $1 * interval '1 second'
                  LIMIT 5000 FOR UPDATE SKIP LOCKED
-             ))",
-        );
+             ))"
+        ));
         let pruned = timely(events.bind(seconds).execute(db)).await?.rows_affected()
             + timely(deliveries.bind(seconds).execute(db)).await?.rows_affected();
         Ok(if pruned >= 5000 { Progress::Busy } else { Progress::Idle })

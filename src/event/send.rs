@@ -11,9 +11,9 @@ use sqlx::PgPool;
 
 use super::{Endpoint, deliveries};
 use crate::domain::{DeliveryId, DeliveryStatus, EventId};
-use crate::infra::Fault;
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, sql};
 
 const AT_ONCE: usize = 32;
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -44,12 +44,12 @@ impl Sender {
 
     async fn claim(&self) -> Result<Vec<Claim>, Fault> {
         let claim = sqlx::query_as(
-            "UPDATE deliveries SET attempts = attempts + 1, next_attempt_at = now() + interval '20 seconds'
+            sql!("UPDATE deliveries SET attempts = attempts + 1, next_attempt_at = now() + interval '20 seconds'
              WHERE id = ANY(ARRAY(
                  SELECT id FROM deliveries WHERE endpoint = $1 AND status = 'pending' AND next_attempt_at <= now()
                  ORDER BY next_attempt_at LIMIT $2 FOR UPDATE SKIP LOCKED
              ))
-             RETURNING id, event_id, body, attempts",
+             RETURNING id, event_id, body, attempts"),
         );
         timely(claim.bind(&self.endpoint.name).bind(AT_ONCE as i64).fetch_all(&self.db)).await
     }
@@ -82,13 +82,14 @@ impl Sender {
         };
         let (ids, statuses, waits): (Vec<_>, Vec<_>, Vec<_>) =
             claims.iter().zip(errors).map(outcome).collect();
-        let update = sqlx::query(
+        let update = sqlx::query(sql!(
             "UPDATE deliveries SET status = outcome.status, last_error = error, updated_at = now(),
                  next_attempt_at = now() + wait * interval '1 second'
-             FROM unnest($1, $2::text[], $3, $4, $5) AS outcome (id, status, wait, error, attempts)
+             FROM unnest($1::bigint[], $2::text[], $3::float8[], $4::text[], $5::integer[])
+                 AS outcome (id, status, wait, error, attempts)
              WHERE deliveries.id = ANY($1) AND deliveries.id = outcome.id
-                 AND deliveries.attempts = outcome.attempts AND deliveries.status = 'pending'",
-        );
+                 AND deliveries.attempts = outcome.attempts AND deliveries.status = 'pending'"
+        ));
         let statuses: Vec<&str> = statuses.into_iter().map(Into::into).collect();
         // If the count has moved on, so has the delivery, and this outcome is stale.
         let attempts: Vec<_> = claims.iter().map(|claim| claim.attempts).collect();

@@ -2,8 +2,9 @@ use axum::Json;
 
 use super::State;
 use super::access::{Admin, Reader};
-use super::fields::{self, Body, Query};
 use super::problem::{Code, Problem, no_such_delivery};
+use super::request::{Body, PageParameters, Query};
+use crate::domain::fields;
 use crate::domain::{Delivery, DeliveryId, DeliveryStatus, Event, Page};
 use crate::event::{deliveries, feed};
 
@@ -12,7 +13,7 @@ use crate::event::{deliveries, feed};
 /// Keep the last id that you have dealt with, and pass it as `starting_after`. No event is skipped.
 #[utoipa::path(
     get, path = "/api/v1/admin/events", tag = "events", security(("key" = ["read"])),
-    params(fields::PageParameters),
+    params(PageParameters),
     responses((status = 200, description = "Oldest first", body = Page<Event>)),
     extensions(("x-problems" = json!(["cursor_pruned"]))),
 )]
@@ -33,7 +34,7 @@ pub async fn list_events(
 /// List webhook deliveries
 #[utoipa::path(
     get, path = "/api/v1/admin/deliveries", tag = "events", security(("key" = ["read"])),
-    params(("status" = Option<DeliveryStatus>, Query), fields::PageParameters),
+    params(("status" = Option<DeliveryStatus>, Query), PageParameters),
     responses((status = 200, description = "Newest first", body = Page<Delivery>)),
 )]
 pub async fn list_deliveries(

@@ -1,15 +1,6 @@
 use super::State;
 use super::problem::{Code, Problem};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    Starting,
-    Ready,
-    /// Still serving, while balancers turn away.
-    Draining,
-    /// Finishing the requests in hand.
-    Closing,
-}
+use crate::service::Phase;
 
 /// Whether the process is alive
 #[utoipa::path(get, path = "/livez", tag = "health", responses((status = 200, description = "Alive", body = String)))]

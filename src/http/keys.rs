@@ -7,7 +7,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{Digest, SHA256, digest};
 use secrecy::ExposeSecret;
 
-use crate::settings::{Access, items};
+use crate::service::settings::{Access, items};
 use crate::token::{Signer, Verifier};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]

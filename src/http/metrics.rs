@@ -16,7 +16,7 @@ use prometheus_client::registry::Registry;
 use super::{App, State};
 use crate::infra::METRICS;
 use crate::infra::metrics::add;
-use crate::status::{self, Status};
+use crate::service::status::{self, Status};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -34,7 +34,7 @@ async fn scrape(app: State) -> Result<impl IntoResponse, StatusCode> {
 }
 
 /// A figure that is not known is left out, since 0 would silence its alert.
-fn gauges(Status { servers, backlog, repairs }: Status) -> Registry {
+fn gauges(Status { servers, backlog, repairs, upgrade_finished }: Status) -> Registry {
     let mut registry = Registry::with_prefix("seckill");
     let up: Family<_, Gauge> =
         add(&mut registry, "server_up", "Whether this instance can use it", Family::default());
@@ -54,6 +54,9 @@ fn gauges(Status { servers, backlog, repairs }: Status) -> Registry {
         gauge("parked_messages", "Messages that cannot be stored", repairs.parked_messages as f64);
         gauge("failed_deliveries", "Webhooks given up on", repairs.failed_deliveries as f64);
         gauge("refunds_due", "Payments to give back", repairs.refunds_due as f64);
+    }
+    if let Some(is_finished) = upgrade_finished {
+        gauge("upgrade_finished", "Whether older releases are shut out", is_finished.into());
     }
     registry
 }

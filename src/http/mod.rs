@@ -4,7 +4,6 @@ mod access;
 mod cached;
 mod csv;
 mod events;
-mod fields;
 mod health;
 mod keys;
 mod limits;
@@ -16,6 +15,7 @@ mod parked;
 mod path;
 mod problem;
 mod records;
+mod request;
 mod server;
 mod session;
 mod settle;
@@ -34,15 +34,16 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-pub use self::health::Phase;
-pub use self::keys::ApiKeys;
-pub use self::limits::Limits;
+use self::keys::ApiKeys;
+use self::limits::Limits;
 use self::problem::Code;
 pub use self::server::serve;
-use crate::infra::Stores;
+use crate::gate::Stores;
 use crate::infra::broker::Broker;
-use crate::order::Desk;
-use crate::settings::Role;
+use crate::infra::unique_name;
+use crate::order::Checkout;
+use crate::service::settings::Role;
+use crate::service::{Instance, Phase};
 use crate::token::Verifier;
 use crate::voucher::Catalog;
 
@@ -50,14 +51,35 @@ pub struct App {
     pub name: HeaderValue,
     pub phase: tokio::sync::watch::Receiver<Phase>,
     pub stores: Stores,
-    /// The relays' connection, which is the one that an alarm blocks.
     pub publisher: Broker,
     pub catalog: Catalog,
-    pub desk: Desk,
+    pub checkout: Checkout,
     pub tokens: Verifier,
     pub keys: ApiKeys,
     pub limits: Limits,
     pub origins: Vec<HeaderValue>,
+}
+
+impl App {
+    pub fn new(instance: &Instance) -> anyhow::Result<Self> {
+        let settings = &instance.settings;
+        Ok(Self {
+            name: settings.instance_name.clone().map_or_else(|| unique_name()[..8].parse(), Ok)?,
+            phase: instance.phase.subscribe(),
+            stores: instance.stores.clone(),
+            publisher: instance.publisher.clone(),
+            catalog: instance.catalog.clone(),
+            checkout: instance.checkout(),
+            tokens: settings.access.verifier()?,
+            keys: ApiKeys::new(&settings.access)?,
+            limits: Limits::new(
+                settings.rate_limit,
+                settings.max_requests,
+                settings.max_connections,
+            ),
+            origins: settings.access.origins()?,
+        })
+    }
 }
 
 type State = axum::extract::State<Arc<App>>;

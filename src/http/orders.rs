@@ -11,12 +11,12 @@ use axum::http::request::Parts;
 use axum::response::IntoResponse;
 
 use super::access::Buyer;
-use super::fields::{self, Body, Query};
 use super::problem::{Problem, no_such_order, no_such_voucher};
+use super::request::{Body, PageParameters, Query};
 use super::{App, Phase, State};
 use crate::domain::{Order, OrderId, OrderStatus, Page, VoucherId};
 use crate::infra::Fault;
-use crate::order::list::{self, Filter};
+use crate::order::read::list::{self, Filter};
 use crate::order::{Purchase, Search};
 
 /// Buy a voucher
@@ -41,7 +41,7 @@ pub async fn buy(
     Body(body): Body,
 ) -> Result<impl IntoResponse, Problem> {
     body.finish()?;
-    let (order, is_new) = match app.desk.buy(voucher, &user).await? {
+    let (order, is_new) = match app.checkout.buy(voucher, &user).await? {
         Purchase::Won(order) => (*order, true),
         Purchase::AlreadyHeld(order) => (*order, false),
         Purchase::Refused(refusal) => return Err(refusal.into()),
@@ -71,7 +71,7 @@ pub async fn get_order(
     id: OrderId,
     wait: Wait,
 ) -> Result<Json<Order>, Problem> {
-    let order = app.desk.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
+    let order = app.checkout.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
     Ok(Json(wait.until_stored(&app, order).await))
 }
 
@@ -88,7 +88,7 @@ pub async fn get_my_order(
     voucher: VoucherId,
     wait: Wait,
 ) -> Result<Json<Order>, Problem> {
-    match app.desk.mine(voucher, &user).await? {
+    match app.checkout.mine(voucher, &user).await? {
         Search::Found(order) => Ok(Json(wait.until_stored(&app, *order).await)),
         Search::NoSuchOrder => Err(no_such_order()),
         Search::NoSuchVoucher => Err(no_such_voucher()),
@@ -98,7 +98,7 @@ pub async fn get_my_order(
 /// List your stored orders
 #[utoipa::path(
     get, path = "/api/v1/orders", tag = "buyers", security(("buyer" = [])),
-    params(fields::PageParameters),
+    params(PageParameters),
     responses((status = 200, description = "Newest first", body = Page<Order>)),
 )]
 pub async fn list_my_orders(
@@ -134,7 +134,7 @@ impl Wait {
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
         tokio::select! {
-            stored = Box::pin(app.desk.wait_until_stored(order.clone(), self.0)) => stored,
+            stored = Box::pin(app.checkout.wait_until_stored(order.clone(), self.0)) => stored,
             () = Box::pin(instance_must_stop) => order,
         }
     }

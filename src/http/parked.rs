@@ -2,10 +2,10 @@ use axum::Json;
 
 use super::State;
 use super::access::{Admin, Reader};
-use super::fields::{Body, PageParameters, Query};
 use super::problem::{Problem, no_such_message};
+use super::request::{Body, PageParameters, Query};
 use crate::domain::{Page, ParkedId};
-use crate::order::parked::{self, Parked};
+use crate::order::pipeline::parked::{self, Parked};
 
 /// List parked messages
 ///

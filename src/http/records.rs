@@ -9,11 +9,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::State;
 use super::access::Reader;
 use super::csv::{self, Audience};
-use super::fields::{self, Fields, Query};
 use super::problem::{Problem, no_such_order};
+use super::request::{PageParameters, Query};
+use crate::domain::fields::{self, Fields};
 use crate::domain::{Order, OrderId, OrderStatus, Page, Paging, VoucherId};
 use crate::infra::Fault;
-use crate::order::list::{self, Filter};
+use crate::order::read::list::{self, Filter};
 
 const EXPORT_PAGE: u16 = 2000;
 
@@ -41,7 +42,7 @@ fn filter(query: &mut Fields) -> Filter {
 /// List stored orders
 #[utoipa::path(
     get, path = "/api/v1/admin/orders", tag = "operators", security(("key" = ["read"])),
-    params(FilterParameters, fields::PageParameters),
+    params(FilterParameters, PageParameters),
     responses((status = 200, description = "Newest first", body = Page<Order>)),
 )]
 pub async fn list_orders(
@@ -61,7 +62,7 @@ pub async fn list_orders(
     responses((status = 200, description = "The order", body = Order)),
 )]
 pub async fn read_order(app: State, _: Reader, id: OrderId) -> Result<Json<Order>, Problem> {
-    app.desk.await_stored(id).await?.map(Json).ok_or_else(no_such_order)
+    app.checkout.await_stored(id).await?.map(Json).ok_or_else(no_such_order)
 }
 
 /// Export stored orders as CSV

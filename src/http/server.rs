@@ -24,7 +24,7 @@ use super::limits::{ADMIN_API, is_operators};
 use super::problem::{Code, Problem};
 use super::{App, metrics, router};
 use crate::infra::{Fault, METRICS, unique_name};
-use crate::settings::Role;
+use crate::service::settings::Role;
 
 /// Also closes an idle connection, so a proxy must give up its own sooner.
 const HEADER_DEADLINE: Duration = Duration::from_secs(15);

@@ -10,10 +10,11 @@ use axum::response::IntoResponse;
 use cookie::{Cookie, SameSite};
 use serde_json::json;
 
-use super::fields::{self, Body};
 use super::keys::{Key, Scope};
 use super::problem::{Code, Problem};
+use super::request::Body;
 use super::{App, State};
+use crate::domain::fields;
 
 const NAME: &str = "seckill_session";
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);

@@ -6,14 +6,15 @@ use axum::http::request::Parts;
 use utoipa::ToSchema;
 
 use super::access::{Buyer, Cashier, CashierOrReader, Till};
-use super::fields::{self, Body, Query};
 use super::problem::{Code, Problem, no_such_order};
+use super::request::{Body, PageParameters, Query};
 use super::{State, path};
+use crate::domain::fields;
 use crate::domain::{
     Amount, Label, Order, OrderId, OrderStatus, Page, Payment, PaymentStatus, RedemptionCode,
     VoucherId,
 };
-use crate::order::pay::{self, Paying};
+use crate::order::settle::pay::{self, Paying};
 use crate::order::settle::{self, Move};
 
 /// Cancel your unpaid order
@@ -33,8 +34,8 @@ pub async fn cancel_my_order(
     Body(body): Body,
 ) -> Result<Json<Order>, Problem> {
     body.finish()?;
-    app.desk.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
-    answer(app.desk.end(id, OrderStatus::Cancelled).await?)
+    app.checkout.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
+    answer(app.checkout.end(id, OrderStatus::Cancelled).await?)
 }
 
 /// Cancel an unpaid order
@@ -51,7 +52,7 @@ pub async fn cancel_order(
     Body(body): Body,
 ) -> Result<Json<Order>, Problem> {
     body.finish()?;
-    answer(app.desk.end(id, OrderStatus::Cancelled).await?)
+    answer(app.checkout.end(id, OrderStatus::Cancelled).await?)
 }
 
 /// Refund a paid order
@@ -70,7 +71,7 @@ pub async fn refund_order(
     Body(body): Body,
 ) -> Result<Json<Order>, Problem> {
     body.finish()?;
-    answer(app.desk.end(id, OrderStatus::Refunded).await?)
+    answer(app.checkout.end(id, OrderStatus::Refunded).await?)
 }
 
 #[derive(ToSchema, serde::Serialize)]
@@ -102,7 +103,7 @@ pub async fn pay_order(
         body.required("payment_id", fields::text).zip(body.required("amount", fields::amount));
     let NewPayment { payment_id, amount } =
         body.finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount }))?;
-    app.desk.await_stored(id).await?;
+    app.checkout.await_stored(id).await?;
     match pay::pay(&app.stores.db, id, &payment_id, amount).await? {
         Paying::Applied(order) => Ok(Json(*order)),
         Paying::RefundDue(Payment { reason, .. }) => Err(Code::RefundDue.because(format!(
@@ -119,7 +120,7 @@ pub async fn pay_order(
 /// List payments
 #[utoipa::path(
     get, path = "/api/v1/admin/payments", tag = "payments", security(("key" = ["payments", "read"])),
-    params(("status" = Option<PaymentStatus>, Query), fields::PageParameters),
+    params(("status" = Option<PaymentStatus>, Query), PageParameters),
     responses((status = 200, description = "Newest first", body = Page<Payment>)),
 )]
 pub async fn list_payments(

@@ -7,11 +7,12 @@ use utoipa::ToSchema;
 use utoipa::openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema};
 
 use super::access::{Admin, Reader};
-use super::fields::{self, Body, Fields, Query};
 use super::problem::{Code, Problem, no_such_voucher};
+use super::request::{Body, PageParameters, Query};
 use super::{State, cached};
-use crate::audit::{self, VoucherAudit};
-use crate::domain::{Label, Page, Shard, Terms, TermsChange, Time, Voucher, VoucherId};
+use crate::domain::fields::{self, Fields};
+use crate::domain::{Label, Page, Shard, TermsChange, Time, Voucher, VoucherId};
+use crate::service::audit::{self, VoucherAudit};
 use crate::voucher::{self, Creation, Rejection};
 
 #[derive(Serialize, ToSchema)]
@@ -25,14 +26,14 @@ pub struct Clock {
 /// Count down by this clock rather than the device's: it is the one that opens and ends sales.
 #[utoipa::path(get, path = "/api/v1/time", tag = "vouchers", responses((status = 200, description = "The time", body = Clock)))]
 pub async fn time(app: State) -> Result<impl IntoResponse, Problem> {
-    let now = app.stores.now(Shard::of(0)).await?;
+    let now = app.stores.gates.now(Shard::of(0)).await?;
     Ok(([(CACHE_CONTROL, "no-store")], Json(Clock { now })))
 }
 
 /// List vouchers
 #[utoipa::path(
     get, path = "/api/v1/vouchers", tag = "vouchers",
-    params(("shop_id" = Option<String>, Query), fields::PageParameters),
+    params(("shop_id" = Option<String>, Query), PageParameters),
     responses((status = 200, description = "Newest first", body = Page<Voucher>), (status = 304, description = "It still has the `If-None-Match` tag")),
 )]
 pub async fn list_vouchers(
@@ -58,7 +59,7 @@ pub async fn get_voucher(
     Ok(cached::json(&headers, &app.catalog.get(id).await?.ok_or_else(no_such_voucher)?))
 }
 
-/// Describes what [`Terms::new`] takes.
+/// Describes the terms of a new voucher.
 struct NewTerms;
 
 impl ToSchema for NewTerms {}
@@ -144,21 +145,8 @@ pub async fn audit_voucher(
 }
 
 fn terms(mut body: Fields) -> Result<TermsChange, Problem> {
-    let change = TermsChange {
-        title: body.optional("title", fields::text),
-        description: body.nullable("description", fields::text_or_blank).map(Option::flatten),
-        shop_id: body.nullable("shop_id", fields::text_or_blank).map(Option::flatten),
-        price: body.optional("price", fields::amount),
-        face_value: body.nullable("face_value", fields::amount),
-        currency: body.nullable("currency", fields::text_or_blank).map(Option::flatten),
-        stock: body.optional("stock", fields::integer(Terms::STOCK)),
-        starts_at: body.optional("starts_at", fields::time),
-        ends_at: body.nullable("ends_at", fields::time),
-        pay_within_seconds: body
-            .nullable("pay_within_seconds", fields::integer(Terms::PAY_WITHIN_SECONDS)),
-        paused: body.optional("paused", fields::boolean),
-    };
-    body.finish().map(|()| change)
+    let change = TermsChange::read(&mut body);
+    Ok(body.finish_with(Some(change))?)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<Label>, Problem> {

@@ -7,10 +7,10 @@ use utoipa::ToSchema;
 use super::State;
 use super::access::Reader;
 use super::problem::{Problem, no_such_voucher};
-use crate::audit::{self, Glance};
 use crate::domain::{Time, Voucher, VoucherId};
-use crate::order::traffic::{self, Second};
-use crate::status::{self, Status};
+use crate::gate::Second;
+use crate::service::audit::{self, Glance};
+use crate::service::status::{self, Status};
 
 /// See how the service is doing
 #[utoipa::path(
@@ -42,8 +42,8 @@ pub async fn voucher_stats(app: State, _: Reader, id: VoucherId) -> Result<Json<
     let (voucher, audit, traffic, now) = tokio::join!(
         app.catalog.read(id),
         audit::glance(&app.stores, id),
-        traffic::read(&app.stores, id),
-        app.stores.now(id.shard()),
+        app.stores.gates.traffic(id),
+        app.stores.gates.now(id.shard()),
     );
     Ok(Json(Stats {
         voucher: voucher?.ok_or_else(no_such_voucher)?,

@@ -4,21 +4,18 @@
 pub mod batcher;
 pub mod broker;
 mod fault;
-mod keys;
 pub mod metrics;
 mod pace;
 pub mod postgres;
 pub mod recent;
 pub mod redis;
-mod stores;
+pub mod statement;
 pub mod worker;
 
 pub use fault::{Fault, Server};
-pub use keys::{Keys, Namespace};
 pub use metrics::METRICS;
 pub use pace::Pace;
-pub use stores::Stores;
-pub(crate) use stores::sale_script;
+pub(crate) use statement::sql;
 
 /// 128 random bits as text, for names that must never repeat.
 pub fn unique_name() -> String {

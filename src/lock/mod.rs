@@ -170,7 +170,7 @@ impl Lock {
 
     /// Takes the lock if it can be had at once. Cancelling leaves nothing held.
     pub async fn try_lock(&self) -> Result<Guard, Error> {
-        self.attempt().await.map_err(|refusal| refusal.error)
+        self.attempt().await.map_err(|denial| denial.error)
     }
 
     /// Waits up to `patience` for the lock, and then gives the last attempt's error. Waiters are
@@ -181,12 +181,12 @@ impl Lock {
         let deadline = Instant::now() + patience.min(FOR_EVER);
         let mut releases = None;
         loop {
-            let refusal = match self.attempt().await {
+            let denial = match self.attempt().await {
                 Ok(guard) => return Ok(guard),
-                Err(refusal) => refusal,
+                Err(denial) => denial,
             };
-            if Instant::now() >= deadline || matches!(refusal.error, Error::Invalid(_)) {
-                return Err(refusal.error);
+            if Instant::now() >= deadline || matches!(denial.error, Error::Invalid(_)) {
+                return Err(denial.error);
             }
             // An uncontended lock needs no subscription. A release may have come before this
             // one began, hence another attempt at once.
@@ -194,7 +194,7 @@ impl Lock {
                 releases = Some(self.nodes.releases());
                 continue;
             };
-            let retry_at = deadline.min(Instant::now() + refusal.retry_in);
+            let retry_at = deadline.min(Instant::now() + denial.retry_in);
             let _ = timeout_at(retry_at, releases.of(&self.key)).await;
             sleep(self.nodes.stagger()).await;
         }
@@ -202,7 +202,7 @@ impl Lock {
 
     /// Runs in its own task: were it cancelled half way, a release could overtake the acquire
     /// that it is meant to undo. A guard that nobody collects is dropped, and so released.
-    async fn attempt(&self) -> Result<Guard, nodes::Refusal> {
+    async fn attempt(&self) -> Result<Guard, nodes::Denial> {
         let lock = self.clone();
         let attempt = tokio::spawn(async move {
             let lease = lock.nodes.lease(lock.fixed_lease)?;
@@ -210,7 +210,7 @@ impl Lock {
             let attempt = Attempt { owner: &lock.owner.0, lowest_token: lock.lowest_token };
             match lock.nodes.acquire(&hold, attempt).await {
                 Ok(grant) => Ok(Guard::watch(lock.nodes, hold, grant, lock.fixed_lease.is_none())),
-                Err(refusal) => Err(refusal),
+                Err(denial) => Err(denial),
             }
         });
         attempt.await.unwrap_or_else(|ended| Err(Error::Unavailable(ended.to_string()).into()))

@@ -55,12 +55,12 @@ pub struct Grant {
     pub valid_until: Instant,
 }
 
-pub struct Refusal {
+pub struct Denial {
     pub error: Error,
     pub retry_in: Duration,
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for Denial {
     fn from(error: Error) -> Self {
         Self { error, retry_in: RETRY_UNANSWERED }
     }
@@ -127,7 +127,7 @@ impl Nodes {
     }
 
     /// Leaves the hold on no node unless it is granted.
-    pub async fn acquire(&self, hold: &Hold, attempt: Attempt<'_>) -> Result<Grant, Refusal> {
+    pub async fn acquire(&self, hold: &Hold, attempt: Attempt<'_>) -> Result<Grant, Denial> {
         if attempt.lowest_token > MAX_TOKEN {
             return Err(Error::Invalid("a token must be below 2^52").into());
         }
@@ -157,7 +157,7 @@ impl Nodes {
         let reentered = votes.iter().filter(|vote| vote.reentered).count();
         let may_be_inner =
             (1..self.needed).contains(&reentered) && reentered + faults.len() >= self.needed;
-        let refusal = match faults.first() {
+        let denial = match faults.first() {
             Some(fault) if may_be_inner => Error::Unavailable(fault.to_string()).into(),
             _ if votes.len() >= self.needed => match self.agree(hold, &votes).await {
                 Some((token, holds)) if Instant::now() < valid_until => {
@@ -170,14 +170,14 @@ impl Nodes {
             }
             _ => {
                 let retry_in = Duration::from_millis(waits.into_iter().min().unwrap_or(1));
-                Refusal { error: Error::Busy, retry_in }
+                Denial { error: Error::Busy, retry_in }
             }
         };
         // A node that did not answer may have granted it all the same.
         if !(votes.is_empty() && faults.is_empty()) {
             self.release(hold).await;
         }
-        Err(refusal)
+        Err(denial)
     }
 
     /// Settles on the quorum's highest token, and sees that a quorum remembers it.
@@ -237,7 +237,7 @@ impl Nodes {
             let listen = |node: &Redis| {
                 let (node, channel, heard) = (node.clone(), self.channel(), heard.clone());
                 AbortOnDropHandle::new(tokio::spawn(async move {
-                    node.listen(&channel, |news| drop(heard.send(news))).await;
+                    node.listen(&channel, &[], |news| drop(heard.send(news))).await;
                 }))
             };
             let listeners = self.nodes.iter().map(listen).collect();

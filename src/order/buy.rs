@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::Doorbells;
-use super::list::live_order;
-use super::lookup::Lookup;
-use super::release::release_now;
-use super::reserve::{Ask, Decision, Held, Intent, Reserver};
-use super::settle::{self, Move};
-use super::traffic::Meter;
+use super::pipeline::RelayWakers;
+use super::pipeline::reserve::{Ask, Decision, Held, Intent, Reserver};
+use super::read::list::live_order;
+use super::read::lookup::Lookup;
+use super::read::traffic::Meter;
+use super::settle::{self, Move, release_now};
 use crate::domain::{Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId};
+use crate::gate::{Flush, Release, Stores};
 use crate::infra::batcher::Batcher;
-use crate::infra::{Fault, METRICS, Pace, Stores};
-use crate::voucher::{Catalog, Standing, gate};
+use crate::infra::{Fault, METRICS, Pace};
+use crate::voucher::{Catalog, Standing};
 
 pub enum Purchase {
     Won(Box<Order>),
@@ -30,19 +30,20 @@ pub enum Search {
     NoSuchVoucher,
 }
 
-pub struct Desk {
+/// Where a buyer's request begins.
+pub struct Checkout {
     stores: Stores,
     catalog: Catalog,
     reservers: Vec<Batcher<Reserver>>,
     lookup: Lookup,
-    relays: Doorbells,
+    relays: RelayWakers,
 }
 
-impl Desk {
+impl Checkout {
     pub fn new(
         stores: Stores,
         catalog: Catalog,
-        relays: Doorbells,
+        relays: RelayWakers,
         meter: &Meter,
         backlog_limit: u64,
     ) -> Self {
@@ -89,7 +90,7 @@ impl Desk {
             }
             // A rejected order never had a unit to return.
             if order.status == OrderStatus::Rejected
-                || !Box::pin(release_now(&self.stores, &order)).await?
+                || Box::pin(release_now(&self.stores, &order)).await? == Release::NoGate
             {
                 break;
             }
@@ -145,8 +146,8 @@ impl Desk {
             return Ok(Some(order));
         }
         let once_through = async {
-            while !gate::probe(&self.stores, id.shard(), id.tick()).await? {
-                self.relays.ring(id.shard());
+            while self.stores.gates.flush(id.shard(), id.tick()).await? == Flush::NotYet {
+                self.relays.wake(id.shard());
                 sleep(Duration::from_millis(50)).await;
             }
             self.lookup.stored(id).await

@@ -1,35 +1,10 @@
-//! An order's path, a file for each step. Steps hand over through stored data.
+//! An order's life. Steps hand over through stored data, and never call an earlier step.
 
 mod buy;
-mod consume;
-mod expire;
-pub mod list;
-mod lookup;
-mod message;
-pub mod parked;
-pub mod pay;
-mod record;
-mod relay;
-mod release;
-mod reserve;
+pub mod pipeline;
+pub mod read;
 pub mod settle;
-pub mod traffic;
 
-pub use self::buy::{Desk, Purchase, Search};
-pub use self::consume::Consumer;
-pub use self::expire::Expirer;
-pub use self::relay::{Doorbells, Relay};
-pub use self::release::Releaser;
+pub use self::buy::{Checkout, Purchase, Search};
 
-/// Puts an [`Order`](crate::domain::Order)'s columns into a query.
-macro_rules! with_columns {
-    ($before:literal, $after:literal) => {
-        concat!(
-            $before,
-            " id, voucher_id, user_id, status, version, price, currency, created_at, updated_at,
-              pay_by, payment_id, paid_at, redemption_code, redeemed_at ",
-            $after
-        )
-    };
-}
-use with_columns;
+const ORDER: &str = crate::domain::Order::COLUMNS;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::directory::Directory;
-use super::gate::{self, State};
-use super::{Row, card, with_columns};
+use super::{ROW, Row, cache, heal};
 use crate::domain::{Label, Page, Paging, Shard, Voucher, VoucherId};
+use crate::gate::{State, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::recent::Recent;
-use crate::infra::{Fault, Server, Stores};
+use crate::infra::{Fault, Server, sql};
 
 /// Why a voucher may have no gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ impl Catalog {
 
     /// Past this instance's cache.
     pub async fn read(&self, id: VoucherId) -> Result<Option<Voucher>, Fault> {
-        match card::read(&self.stores, &self.directory, id).await {
+        match cache::read(&self.stores, &self.directory, id).await {
             Ok(Some(voucher)) => Ok(Some(voucher)),
             Err(fault) if fault.server() != Some(Server::Redis) => Err(fault),
             _ => self.read_without_redis(id).await,
@@ -82,11 +82,8 @@ impl Catalog {
     }
 
     async fn read_page(self, (shop, paging): Listing) -> Result<Arc<Page<Voucher>>, Fault> {
-        let query = sqlx::query_as(with_columns!(
-            "SELECT",
-            "FROM vouchers WHERE ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
-             ORDER BY id DESC LIMIT $3"
-        ));
+        let query = sqlx::query_as(sql!("SELECT {ROW} FROM vouchers WHERE ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
+             ORDER BY id DESC LIMIT $3"));
         let query = query.bind(&shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
         let rows: Vec<Row> = timely(query.fetch_all(&self.stores.db)).await?;
         let shards = join_all(Shard::all().map(|shard| self.show_shard(shard, &rows))).await;
@@ -102,7 +99,7 @@ impl Catalog {
     }
 
     /// For a voucher that was found without a gate. If it is still on sale, its buyers should not
-    /// wait for the keeper to come round to it.
+    /// wait for the background check to come round to it.
     pub async fn standing(&self, id: VoucherId) -> Result<Standing, Fault> {
         let Some(row) = self.directory.find(id).await? else { return Ok(Standing::Unknown) };
         if row.archived {
@@ -110,7 +107,7 @@ impl Catalog {
         }
         if !row.is_new && row.terms.ends_at.is_none_or(|end| end > chrono::Utc::now()) {
             let stores = self.stores.clone();
-            let ask = || async move { gate::close_missing(&stores, id).await };
+            let ask = || async move { heal::close_missing(&stores, id).await };
             self.rebuilds_asked_for.get(id, ask).await?;
         }
         Ok(Standing::Active)
@@ -123,7 +120,7 @@ impl Catalog {
             return Vec::new();
         }
         let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
-        let (now, gates) = match gate::inspect(&self.stores, shard, &ids).await {
+        let (now, gates) = match self.stores.gates.inspect(shard, &ids).await {
             Ok(inspection) => (inspection.now, inspection.gates),
             Err(_) => (chrono::Utc::now(), Vec::new()),
         };

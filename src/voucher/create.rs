@@ -1,16 +1,16 @@
 //! Creates a voucher.
 //!
-//! It is durable once Postgres has it. If the instance dies before Redis has it too, the keeper
+//! It is durable once Postgres has it. If the instance dies before Redis has it too, the background check
 //! finds a voucher without a gate and has one built. A repeat with the same idempotency key
 //! finds the row, and waits for that.
 
 use sqlx::types::Json;
 
-use super::gate::{self, Loaded};
-use super::{Row, bind_terms, with_columns};
-use crate::domain::{FieldError, Label, Shard, Terms, TermsChange, Voucher};
+use super::{ROW, Row, TERMS};
+use crate::domain::{FieldError, Label, Shard, Terms, TermsChange, Tick, Voucher};
+use crate::gate::Stores;
 use crate::infra::postgres::timely;
-use crate::infra::{Fault, Stores};
+use crate::infra::{Fault, sql};
 
 pub enum Creation {
     Created(Voucher),
@@ -28,28 +28,27 @@ pub async fn create(
         return Ok(earlier);
     }
     // Asking Redis first also means that no voucher is created while Redis is plainly down.
-    let now = stores.now(Shard::of(0)).await?;
+    let now = stores.gates.now(Shard::of(0)).await?;
     let terms = match Terms::new(request.clone(), now) {
         Ok(terms) => terms,
         Err(errors) => return Ok(Creation::Invalid(errors)),
     };
 
-    let insert = sqlx::query_as(with_columns!(
-        "INSERT INTO vouchers (title, description, shop_id, price, face_value, currency, stock,
-             starts_at, ends_at, pay_within_seconds, paused, idempotency_key, request)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
-         ON CONFLICT (idempotency_key) DO NOTHING RETURNING",
-        ""
+    let insert = sqlx::query_as::<_, Row>(sql!(
+        "INSERT INTO vouchers ({TERMS}, idempotency_key, request)
+         SELECT {TERMS}, $2, $3 FROM jsonb_populate_record(NULL::vouchers, $1)
+         ON CONFLICT (idempotency_key) DO NOTHING RETURNING {ROW}"
     ));
-    let insert = bind_terms(insert, &terms)
+    let insert = insert
+        .bind(Json(&terms))
         .bind(&idempotency_key)
         .bind(idempotency_key.as_ref().map(|_| Json(&request)));
     let Some(row) = timely(insert.fetch_optional(&stores.db)).await? else {
         return repeat(stores, &request, idempotency_key.as_ref()).await?.ok_or(Fault::Locked);
     };
 
-    gate::open(stores, &row, Loaded::default()).await?;
-    gate::once_open(stores, row).await.map(Creation::Created)
+    stores.gates.open(&row.filling(0, Tick::default())).await?;
+    row.once_open(stores).await.map(Creation::Created)
 }
 
 async fn repeat(
@@ -65,14 +64,12 @@ async fn repeat(
     }
 
     let Some(key) = key else { return Ok(None) };
-    let find = with_columns!(
-        "SELECT request = $2 AS is_same,",
-        "FROM vouchers WHERE idempotency_key = $1"
-    );
+    let find =
+        sql!("SELECT request = $2 AS is_same, {ROW} FROM vouchers WHERE idempotency_key = $1");
     let find = sqlx::query_as(find).bind(key).bind(Json(request));
     Ok(match timely(find.fetch_optional(&stores.db)).await? {
         Some(Earlier { row, is_same: true }) => {
-            Some(Creation::Created(gate::once_open(stores, row).await?))
+            Some(Creation::Created(row.once_open(stores).await?))
         }
         Some(_) => Some(Creation::KeyReused),
         None => None,

@@ -19,11 +19,11 @@ use sqlx::PgPool;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::{Row, with_columns};
+use super::{ROW, Row};
 use crate::domain::VoucherId;
 use crate::infra::batcher::{Batcher, Handler};
 use crate::infra::postgres::timely;
-use crate::infra::{Fault, Pace};
+use crate::infra::{Fault, Pace, sql};
 
 /// More vouchers than can be created while a horizon holds.
 const MARGIN: i64 = 2000;
@@ -31,7 +31,7 @@ const HORIZON_HOLDS: Duration = Duration::from_secs(1);
 const FILTER_LASTS: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-struct Census {
+struct KnownIds {
     old_ids: Arc<OldIds>,
     horizon: VoucherId,
     taken_at: Instant,
@@ -45,27 +45,29 @@ struct OldIds {
 
 pub struct Directory {
     finder: Batcher<Finder>,
-    census: watch::Receiver<Option<Census>>,
+    known_ids: watch::Receiver<Option<KnownIds>>,
     false_positives: Cache<VoucherId, ()>,
 }
 
 impl Directory {
     pub fn new(db: PgPool) -> Self {
-        let (publish, census) = watch::channel(None);
+        let (publish, known_ids) = watch::channel(None);
         let false_positives =
             Cache::builder().max_capacity(10_000).time_to_live(FILTER_LASTS).build();
-        let finder =
-            Batcher::spawn(Finder { db, census: publish }, Pace::new(Duration::from_millis(100)));
-        Self { finder, census, false_positives }
+        let finder = Batcher::spawn(
+            Finder { db, known_ids: publish },
+            Pace::new(Duration::from_millis(100)),
+        );
+        Self { finder, known_ids, false_positives }
     }
 
     pub(super) async fn find(&self, id: VoucherId) -> Result<Option<Row>, Fault> {
-        let (is_old, may_exist) = match &*self.census.borrow() {
-            Some(Census { old_ids, .. }) if id <= old_ids.through => {
+        let (is_old, may_exist) = match &*self.known_ids.borrow() {
+            Some(KnownIds { old_ids, .. }) if id <= old_ids.through => {
                 (true, old_ids.filter.contains(&id) && !self.false_positives.contains_key(&id))
             }
-            Some(census) => {
-                (false, id <= census.horizon || census.taken_at.elapsed() > HORIZON_HOLDS)
+            Some(known_ids) => {
+                (false, id <= known_ids.horizon || known_ids.taken_at.elapsed() > HORIZON_HOLDS)
             }
             None => (false, true),
         };
@@ -82,12 +84,12 @@ impl Directory {
 
 struct Finder {
     db: PgPool,
-    census: watch::Sender<Option<Census>>,
+    known_ids: watch::Sender<Option<KnownIds>>,
 }
 
 impl Finder {
-    async fn take_census(&self) -> Result<(), Fault> {
-        let last = self.census.borrow().clone();
+    async fn refresh_known_ids(&self) -> Result<(), Fault> {
+        let last = self.known_ids.borrow().clone();
         if last.as_ref().is_some_and(|last| last.taken_at.elapsed() < HORIZON_HOLDS) {
             return Ok(());
         }
@@ -97,17 +99,17 @@ impl Finder {
         };
         let taken_at = Instant::now();
         let highest =
-            sqlx::query_scalar("SELECT last_value FROM vouchers_id_seq").fetch_one(&self.db);
+            sqlx::query_scalar(sql!("SELECT last_value FROM vouchers_id_seq")).fetch_one(&self.db);
         let horizon = VoucherId(MARGIN.saturating_add(timely(highest).await?));
-        self.census.send_replace(Some(Census { old_ids, horizon, taken_at }));
+        self.known_ids.send_replace(Some(KnownIds { old_ids, horizon, taken_at }));
         Ok(())
     }
 
     /// No insert lasts a minute, so every id below one of that age is settled.
     async fn read_old_ids(&self) -> Result<OldIds, Fault> {
         let query = sqlx::query_scalar(
-            "SELECT id FROM vouchers
-             WHERE id <= (SELECT max(id) FROM vouchers WHERE created_at < now() - interval '1 minute')",
+            sql!("SELECT id FROM vouchers
+             WHERE id <= (SELECT max(id) FROM vouchers WHERE created_at < now() - interval '1 minute')"),
         );
         let ids: Vec<VoucherId> = timely(query.fetch_all(&self.db)).await?;
         let mut filter = BloomFilter::with_false_pos(0.001).expected_items(ids.len().max(1));
@@ -128,11 +130,11 @@ impl Handler for Finder {
     const MAX_QUEUED: usize = 8192;
 
     async fn answer(&mut self, ids: &[VoucherId]) -> Result<Vec<Option<Row>>, Fault> {
-        let query = sqlx::query_as(with_columns!("SELECT", "FROM vouchers WHERE id = ANY($1)"));
+        let query = sqlx::query_as(sql!("SELECT {ROW} FROM vouchers WHERE id = ANY($1)"));
         let rows: Vec<Row> = timely(query.bind(ids).fetch_all(&self.db)).await?;
         let rows: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row)).collect();
         if ids.iter().any(|id| !rows.contains_key(id)) {
-            self.take_census().await?;
+            self.refresh_known_ids().await?;
         }
         Ok(ids.iter().map(|id| rows.get(id).cloned()).collect())
     }

@@ -1,21 +1,27 @@
 //! A voucher lives in Postgres, and has a gate in Redis that can be rebuilt from there.
 
-mod archive;
-mod card;
+mod cache;
 mod catalog;
 mod change;
-pub mod compare;
 mod create;
 mod directory;
-pub mod gate;
-mod keeper;
-pub mod rebuild;
+pub mod heal;
+
+use std::time::Duration;
 
 pub use self::catalog::{Catalog, Standing};
 pub use self::change::{Rejection, change};
 pub use self::create::{Creation, create};
-pub use self::keeper::Keeper;
-use crate::domain::{Terms, VoucherId};
+use crate::domain::{Terms, Tick, Voucher, VoucherId};
+use crate::gate::{Filling, GateTerms, State, Stores};
+use crate::infra::Fault;
+
+const TERMS: &str = Terms::COLUMNS;
+/// The columns of a [`Row`].
+const ROW: &str = const_format::formatcp!(
+    "id, {TERMS}, version, taken, generation, archived,
+     abs(extract(epoch FROM now() - created_at)) < 1 AS is_new"
+);
 
 /// A voucher's row in Postgres.
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -31,35 +37,32 @@ struct Row {
     is_new: bool,
 }
 
-/// Puts [`Row`]'s columns into a query. With `*`, a migration that adds a column would break the
-/// statements that running instances have prepared.
-macro_rules! with_columns {
-    ($before:literal, $after:literal) => {
-        concat!(
-            $before,
-            " id, title, description, shop_id, price, face_value, currency, stock, starts_at,
-              ends_at, pay_within_seconds, paused, version, taken, generation, archived,
-              abs(extract(epoch FROM now() - created_at)) < 1 AS is_new ",
-            $after
-        )
-    };
-}
-use with_columns;
+impl Row {
+    fn gate_terms(&self) -> GateTerms {
+        GateTerms::new(&self.terms, self.version)
+    }
 
-type Query<'q> = sqlx::query::QueryAs<'q, sqlx::Postgres, Row, sqlx::postgres::PgArguments>;
+    fn filling(&self, buyers: usize, highest_tick: Tick) -> Filling {
+        let (voucher, generation) = (self.id, self.generation);
+        Filling { voucher, generation, buyers, highest_tick, terms: self.gate_terms() }
+    }
 
-/// Binds `$1` to `$11`.
-fn bind_terms<'q>(query: Query<'q>, terms: &'q Terms) -> Query<'q> {
-    query
-        .bind(&terms.title)
-        .bind(&terms.description)
-        .bind(&terms.shop_id)
-        .bind(terms.price)
-        .bind(terms.face_value)
-        .bind(&terms.currency)
-        .bind(terms.stock)
-        .bind(terms.starts_at)
-        .bind(terms.ends_at)
-        .bind(terms.pay_within_seconds)
-        .bind(terms.paused)
+    /// Shows the voucher once every instance can sell it, as the answer to an operator promises.
+    async fn once_open(self, stores: &Stores) -> Result<Voucher, Fault> {
+        let wait = async {
+            loop {
+                let shard = stores.gates.inspect(self.id.shard(), &[self.id]).await?;
+                let taken = match shard.gates.first() {
+                    _ if self.archived => Some(self.taken),
+                    Some(gate) if gate.state == State::Open => Some(gate.taken),
+                    _ => None,
+                };
+                if let Some(taken) = taken {
+                    return Ok(Voucher::new(self.id, self.terms, taken, shard.now));
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(4), wait).await.unwrap_or(Err(Fault::Rebuilding))
+    }
 }

@@ -25,7 +25,7 @@ async fn a_key_may_do_only_what_its_scope_allows_and_is_logged_by_name() {
         ("POST /admin/deliveries/1/retry", &[]),
     ] {
         for key in ["old:secret", "new-secret", "pay-secret", "read-secret"] {
-            let status = app.request(0, route).bearer_auth(key).outcome().await.status;
+            let status = app.request(0, route).bearer_auth(key).answer().await.status;
             assert_eq!(
                 (status == 403, status == 401),
                 (!allowed.contains(&key), false),
@@ -103,7 +103,7 @@ async fn a_providers_tokens_buy_through_a_key_rotation_and_an_outage() {
 
     buy(rsa.sign("r", &claims("ann"))).await.is(202);
     buy(ec.sign("e", &claims("bob"))).await.is(202);
-    app.buy(0, voucher, "by the secret").outcome().await.is(202);
+    app.buy(0, voucher, "by the secret").answer().await.is(202);
     buy(next.sign("e", &claims("forger"))).await.problem(401, "unauthorized");
     for (claim, value) in [
         ("iss", json!("https://other.example")),
@@ -156,7 +156,7 @@ async fn the_shops_pages_may_buy_and_read_the_headers() {
 
     for user in ["winner", "loser"] {
         let answer =
-            app.buy(0, voucher, user).header("Origin", "https://shop.example").outcome().await;
+            app.buy(0, voucher, user).header("Origin", "https://shop.example").answer().await;
         assert!(answer.header("access-control-expose-headers").starts_with("location,retry-after"));
     }
     app.finish().await;

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use seckill::domain::OrderId;
 use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
@@ -17,8 +18,8 @@ pub async fn the_last_unit_goes_to_one_of_200(app: &TestApp) {
 pub async fn repeat_clicks_burn_no_stock(app: &TestApp) {
     let voucher = app.voucher(10).await;
     let answers = app.rush(voucher, &vec!["eager".to_owned(); 64]).await;
-    assert!(answers.iter().all(Answer::has_order));
-    assert!(answers.iter().filter(|answer| answer.status == 202).count() <= 1);
+    let with_status = |status| answers.iter().filter(|answer| answer.status == status).count();
+    assert_eq!((with_status(202), with_status(200)), (1, 63));
     assert_eq!(app.assert_stored(voucher, &answers).await, 1);
     app.until_remaining(voucher, 9).await;
 }
@@ -26,8 +27,8 @@ pub async fn repeat_clicks_burn_no_stock(app: &TestApp) {
 pub async fn a_winner_who_retries_after_sell_out_gets_their_order(app: &TestApp) {
     let voucher = app.voucher(1).await;
     let won = app.order(voucher, "winner").await;
-    app.buy(1, voucher, "loser").outcome().await.problem(409, "sold_out");
-    let again = app.buy(1, voucher, "winner").outcome().await.is(200);
+    app.buy(1, voucher, "loser").answer().await.problem(409, "sold_out");
+    let again = app.buy(1, voucher, "winner").answer().await.is(200);
     assert_eq!(again.body, won.body);
     assert_eq!(again.header("location"), won.header("location"));
 }
@@ -94,12 +95,10 @@ async fn nobody_buys_outside_the_window() {
         for answer in app.rush(voucher, &users(0..20)).await {
             answer.problem(409, code);
         }
-        let shown =
-            app.request(1, &format!("GET /vouchers/{voucher}")).outcome().await.is(200).body;
+        let shown = app.request(1, &format!("GET /vouchers/{voucher}")).answer().await.is(200).body;
         assert_eq!((&shown["remaining"], &shown["state"]), (&json!(10), &json!(state)));
     }
-    let wait: u32 =
-        app.buy(0, early, "keen").outcome().await.header("retry-after").parse().unwrap();
+    let wait: u32 = app.buy(0, early, "keen").answer().await.header("retry-after").parse().unwrap();
     assert!((3500..=3600).contains(&wait), "{wait}");
     app.finish().await;
 }
@@ -110,7 +109,7 @@ async fn a_scheduled_sale_opens_by_itself_and_not_before() {
     let start = Utc::now() + TimeDelta::milliseconds(1500);
     let voucher = app.voucher_with(json!({"starts_at": start})).await;
     let won = until(async || {
-        let answer = app.buy(0, voucher, "keen").outcome().await;
+        let answer = app.buy(0, voucher, "keen").answer().await;
         ensure!(answer.has_order());
         Ok(answer)
     })
@@ -134,10 +133,10 @@ async fn a_queued_buyer_is_never_told_that_they_lost() {
 
     let mine = format!("GET /vouchers/{voucher}/orders/mine");
     for route in [&own, &mine, &format!("POST /vouchers/{voucher}/orders")] {
-        assert_eq!(app.as_user(1, "ann", route).outcome().await.is(200).body, won.body);
+        assert_eq!(app.as_user(1, "ann", route).answer().await.is(200).body, won.body);
     }
     for route in [&own, &mine] {
-        app.as_user(1, "bob", route).outcome().await.problem(404, "order_not_found");
+        app.as_user(1, "bob", route).answer().await.problem(404, "order_not_found");
     }
 
     // The instance that she waits on is not the one that stores her order.
@@ -148,7 +147,7 @@ async fn a_queued_buyer_is_never_told_that_they_lost() {
     assert_eq!((&stored["status"], &stored["version"]), (&json!("unpaid"), &json!(1)));
     assert_eq!(stored["created_at"], won.body["created_at"]);
     assert_eq!(time(&stored["pay_by"]) - time(&stored["updated_at"]), TimeDelta::seconds(900));
-    app.as_user(1, "bob", &own).outcome().await.problem(404, "order_not_found");
+    app.as_user(1, "bob", &own).answer().await.problem(404, "order_not_found");
     app.finish().await;
 }
 
@@ -158,7 +157,7 @@ async fn waiting_buyers_share_their_queries() {
     let voucher = app.voucher(300).await;
     app.order(voucher, "first").await;
     app.set_links(|links| &links.rabbitmq, Link::Cut);
-    let queries = || app.links.iter().map(|links| links.postgres.executions()).sum::<u64>();
+    let lookups = || app.links.iter().map(|links| links.postgres.sightings()).sum::<u64>();
 
     let crowd = users(0..299);
     let buy = |(via, user): (usize, &String)| {
@@ -166,13 +165,16 @@ async fn waiting_buyers_share_their_queries() {
     };
     let heal = async {
         TestApp::until_accepted(&app.stores, voucher, 300).await;
-        let before = queries();
+        // A query that names an order has a value of 8 bytes, and these ids all begin alike.
+        let shard = app.stores.gates.inspect(voucher.shard(), &[voucher]).await.unwrap();
+        let last_id = OrderId::new(shard.gates[0].last_order, voucher.shard());
+        let prefix = [&8_i32.to_be_bytes()[..], &last_id.0.to_be_bytes()[..2]].concat();
+        app.links.iter().for_each(|links| links.postgres.watch_for(prefix.clone()));
         app.set_links(|links| &links.rabbitmq, Link::Sound);
-        before
     };
-    let (answers, before) =
+    let (answers, ()) =
         tokio::join!(futures_util::future::join_all(crowd.iter().enumerate().map(buy)), heal);
-    assert!(queries() - before < 299, "{} queries", queries() - before);
+    assert!((1..=60).contains(&lookups()), "{} queries for 299 buyers", lookups());
     answers.into_iter().for_each(|answer| assert_eq!(answer.is(201).body["status"], "unpaid"));
     app.finish().await;
 }
@@ -200,7 +202,7 @@ async fn buyers_who_hang_up_take_no_unit_with_them() {
     until(async || {
         let stored = app.stored_ids(voucher).await.len();
         ensure!(
-            app.ask_redis::<usize>(&["HGET", &app.stores.keys.gate(voucher), "taken"]).await
+            app.ask_redis::<usize>(&["HGET", &app.stores.gates.keys.gate(voucher), "taken"]).await
                 == stored
         );
         Ok(())
@@ -221,7 +223,7 @@ async fn an_id_survives_a_parser_that_has_only_doubles() {
     let as_javascript_sees_it = |value: &Value| value.as_f64().map_or(value.clone(), Value::from);
     let id = as_javascript_sees_it(&won.body["id"]);
     let route = format!("GET /vouchers/{voucher}/orders/{}", id.as_str().unwrap());
-    assert_eq!(app.as_user(1, "ann", &route).outcome().await.is(200).body, won.body);
+    assert_eq!(app.as_user(1, "ann", &route).answer().await.is(200).body, won.body);
     app.finish().await;
 }
 
@@ -237,11 +239,11 @@ async fn a_buyer_pages_through_their_own_orders_and_a_free_one_is_paid() {
         assert_eq!(order.body["redemption_code"].as_str().unwrap().len(), 16);
         ids.insert(0, order.body);
     }
-    let first = app.as_user(0, "ann", "GET /orders?limit=2").outcome().await.is(200).body;
+    let first = app.as_user(0, "ann", "GET /orders?limit=2").answer().await.is(200).body;
     assert_eq!(first, json!({"data": ids[..2], "has_more": true}));
     let next = format!("GET /orders?limit=2&starting_after={}", ids[1]["id"].as_str().unwrap());
     assert_eq!(
-        app.as_user(1, "ann", &next).outcome().await.body,
+        app.as_user(1, "ann", &next).answer().await.body,
         json!({"data": ids[2..], "has_more": false})
     );
     app.finish().await;

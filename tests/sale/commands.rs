@@ -16,7 +16,7 @@ async fn the_audit_tells_sound_from_broken_from_unknown() {
     for token in text(&app.run(&["token", "--count", "3"]).await.stdout).lines() {
         app.request(0, &format!("POST /vouchers/{voucher}/orders"))
             .bearer_auth(token)
-            .outcome()
+            .answer()
             .await
             .is(202);
     }
@@ -24,17 +24,17 @@ async fn the_audit_tells_sound_from_broken_from_unknown() {
     let report: Value = serde_json::from_slice(&sound.stdout).unwrap();
     assert_eq!((sound.status.code(), &report["vouchers"][0]["buyers"]), (Some(0), &json!(3)));
     let over_http =
-        app.as_operator(1, &format!("GET /admin/vouchers/{voucher}/audit")).outcome().await;
+        app.as_operator(1, &format!("GET /admin/vouchers/{voucher}/audit")).answer().await;
     assert_eq!(over_http.is(200).body, report["vouchers"][0]);
 
     app.restart_with("ROLE", "api").await;
-    app.buy(0, voucher, "queued").outcome().await.is(202);
+    app.buy(0, voucher, "queued").answer().await.is(202);
     assert_eq!(app.run(&["audit", "--wait", "0"]).await.status.code(), Some(2));
     app.restart_with("ROLE", "all").await;
     app.settle().await;
 
     app.kill_instances();
-    let buyers = app.stores.keys.buyers(voucher);
+    let buyers = app.stores.gates.keys.buyers(voucher);
     let held: String = app.ask_redis(&["HGET", &buyers, "user-1"]).await;
     app.ask_redis::<()>(&["HSET", &buyers, "user-1", "1:1"]).await;
     let broken = app.run(&["audit"]).await;
@@ -91,9 +91,9 @@ async fn migrating_can_be_left_to_its_own_command() {
 async fn dev_sells_keeps_its_data_and_leaves_no_process() {
     let folder = scratch();
     let (dir, screen) = (folder.path().join("a stack"), folder.path().join("screen"));
-    let port = [0; 3].map(|_| seckill::stack::free_port().unwrap());
+    let port = [0; 3].map(|_| seckill::tools::stack::free_port().unwrap());
     let port = port[0].to_string();
-    let http = seckill::stack::http_client().unwrap();
+    let http = seckill::tools::stack::http_client().unwrap();
     // Longer than `dev` gives a server, so that it is `dev` that says which one did not start.
     let patience = std::time::Duration::from_secs(600);
 
@@ -103,7 +103,7 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         let mut dev = tokio::process::Command::from(dev);
         let mut dev =
             dev.stdout(std::fs::File::create(&screen).unwrap()).kill_on_drop(true).spawn().unwrap();
-        let curl = seckill::stack::eventually(patience, async || {
+        let curl = seckill::tools::stack::eventually(patience, async || {
             assert!(dev.try_wait().unwrap().is_none());
             let screen = std::fs::read_to_string(&screen)?;
             screen
@@ -116,7 +116,7 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         .unwrap();
         let url = curl.split(' ').find(|word| word.starts_with("http")).unwrap();
         let token = curl.rsplit(' ').next().unwrap().trim_end_matches('\'');
-        http.post(url).bearer_auth(token).header("Prefer", "wait=10").outcome().await.is(status);
+        http.post(url).bearer_auth(token).header("Prefer", "wait=10").answer().await.is(status);
         let env = std::fs::read_to_string(dir.join("env")).unwrap();
         assert!(env.starts_with(&format!("SECKILL_URL=http://127.0.0.1:{port}\n")));
         assert!(processes_of(folder.path()).len() > 6);
@@ -124,7 +124,7 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         assert!(http.get(&shop).answer().await.is(200).text.contains("Demo shop"));
         let login =
             http.post(format!("{shop}/login")).json(&json!({"user": "alice"})).answer().await;
-        http.post(url).bearer_auth(login.body.as_str().unwrap()).outcome().await.is(200);
+        http.post(url).bearer_auth(login.body.as_str().unwrap()).answer().await.is(200);
 
         // The drill freezes Postgres, whose children a kill of its group does not reach.
         let mut postgres = processes_of(folder.path());

@@ -36,7 +36,7 @@ async fn an_operator_creates_watches_and_pauses_a_sale_and_finds_an_order() {
     browser.fill("Price", &format!("19.99{ENTER}")).await;
     browser.sees_at("//*[@id='left'][.='100']").await;
     browser.sees(MARKUP).await;
-    let created = app.request(0, "GET /vouchers/1").outcome().await.is(200);
+    let created = app.request(0, "GET /vouchers/1").answer().await.is(200);
     assert_eq!(
         (&created.body["price"], &created.body["starts_at"]),
         (&json!(1999), &json!("2025-01-01T02:00:00Z"))
@@ -62,7 +62,7 @@ async fn an_operator_creates_watches_and_pauses_a_sale_and_finds_an_order() {
     browser.sees("100 units are taken").await;
     browser.fill("New total", &format!("1,100{ENTER}")).await;
     browser.sees_at("//*[@id='left'][.='1,000']").await;
-    app.buy(1, voucher, "late").outcome().await.problem(409, "paused");
+    app.buy(1, voucher, "late").answer().await.problem(409, "paused");
     browser.press("Resume").await;
     browser.sees_at("//*[@id='state'][.='On sale']").await;
 
@@ -120,7 +120,7 @@ async fn an_operator_redeems_repairs_and_is_told_of_ambiguous_input_and_outages(
         browser.press("Create voucher").await;
         browser.sees(answer).await;
     }
-    let ramen = app.request(0, "GET /vouchers/2").outcome().await.is(200).body;
+    let ramen = app.request(0, "GET /vouchers/2").answer().await.is(200).body;
     assert_eq!((&ramen["price"], &ramen["stock"]), (&json!(980), &json!(10)));
 
     let read = "return import('/console/format.js').then(({ readMoney }) =>
@@ -165,7 +165,7 @@ async fn a_session_is_good_on_every_instance_for_its_own_site_and_while_its_key_
             .json(&json!({"paused": true}))
     };
     pause(&app, cookie).answer().await.problem(403, "forbidden");
-    own(pause(&app, cookie)).outcome().await.is(200);
+    own(pause(&app, cookie)).answer().await.is(200);
     own(pause(&app, &format!("{cookie}A"))).answer().await.problem(401, "unauthorized");
     let buyers = format!("seckill_session={}", app.credentials.token("console").unwrap());
     own(pause(&app, &buyers)).answer().await.problem(401, "unauthorized");

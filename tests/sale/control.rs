@@ -26,15 +26,15 @@ async fn a_sale_is_paused_resumed_and_rescheduled() {
         ),
     ] {
         assert_eq!(app.change(voucher, change).await.is(200).body["state"], state);
-        app.buy(1, voucher, "bob").outcome().await.problem(409, code);
-        assert_eq!(app.buy(1, voucher, "ann").outcome().await.is(200).id(), won.id());
+        app.buy(1, voucher, "bob").answer().await.problem(409, code);
+        assert_eq!(app.buy(1, voucher, "ann").answer().await.is(200).id(), won.id());
     }
     let reopened = app.change(voucher, json!({"ends_at": null})).await.is(200).body;
     assert_eq!(
         json!([reopened["state"], reopened["description"], reopened["remaining"]]),
         json!(["on_sale", "Spicy", 9])
     );
-    app.buy(1, voucher, "bob").outcome().await.is(202);
+    app.buy(1, voucher, "bob").answer().await.is(202);
 
     for bad in [
         json!({"currency": "USD"}),
@@ -61,7 +61,7 @@ async fn a_cut_throws_out_no_queued_winner_and_they_keep_their_terms() {
     app.change(voucher, json!({"stock": 101, "price": 1, "pay_within_seconds": 3600}))
         .await
         .is(200);
-    assert_eq!(app.buy(1, voucher, "user-99").outcome().await.is(200).body["price"], 8000);
+    assert_eq!(app.buy(1, voucher, "user-99").answer().await.is(200).body["price"], 8000);
     app.set_links(|links| &links.rabbitmq, Link::Sound);
 
     for (user, price, seconds) in [("user-99", 8000, 900), ("last", 1, 3600)] {
@@ -73,7 +73,7 @@ async fn a_cut_throws_out_no_queued_winner_and_they_keep_their_terms() {
         );
         answers.push(order);
     }
-    app.buy(0, voucher, "too late").outcome().await.problem(409, "sold_out");
+    app.buy(0, voucher, "too late").answer().await.problem(409, "sold_out");
     assert_eq!(app.assert_stored(voucher, &answers).await, 101);
     app.finish().await;
 }
@@ -82,18 +82,25 @@ async fn a_cut_throws_out_no_queued_winner_and_they_keep_their_terms() {
 async fn stock_raised_and_cut_throughout_a_rush_is_sold_exactly() {
     let app = TestApp::start().await;
     let voucher = app.voucher(50).await;
-    let crowd = app.crowd(voucher, users(0..2000));
+    let (crowd, is_over) = (users(0..2000), std::cell::Cell::new(false));
+    let rush = async {
+        let answers = app.rush(voucher, &crowd).await;
+        is_over.set(true);
+        answers
+    };
     let mut stock = 50;
-    while !crowd.is_finished() && stock < 1000 {
-        for step in [40, -25] {
-            let answer = app.change(voucher, json!({ "stock": stock + step })).await;
-            match answer.status {
-                200 => stock += step,
-                _ => drop(answer.problem(409, "stock_below_taken")),
+    let restock = async {
+        while !is_over.get() && stock < 1000 {
+            for step in [40, -25] {
+                let answer = app.change(voucher, json!({ "stock": stock + step })).await;
+                match answer.status {
+                    200 => stock += step,
+                    _ => drop(answer.problem(409, "stock_below_taken")),
+                }
             }
         }
-    }
-    let mut answers = crowd.await.unwrap();
+    };
+    let (mut answers, ()) = tokio::join!(rush, restock);
     answers.extend(app.rush(voucher, &users(2000..3100)).await);
     assert_eq!(app.assert_stored(voucher, &answers).await, stock as usize);
     assert_eq!(app.count("SELECT count(*) FROM orders WHERE status = 'rejected'").await, 0);
@@ -112,7 +119,7 @@ async fn a_stock_change_that_dies_half_way_strands_no_unit() {
         let (link, at) = if asked < 5 {
             (&links.postgres, &b"COMMIT"[..])
         } else {
-            (&links.redis, &b"pay_within"[..])
+            (&links.redis, &b"\"pay_within\""[..])
         };
         link.set(Link::BlackHoleAt(at));
         let change = app
@@ -126,7 +133,7 @@ async fn a_stock_change_that_dies_half_way_strands_no_unit() {
 
         app.settle().await;
         link.set(Link::Sound);
-        let answers = app.crowd(voucher, users(0..20)).await.unwrap();
+        let answers = app.retrying_crowd(voucher, users(0..20)).await.unwrap();
         assert_eq!(app.assert_stored(voucher, &answers).await, sold);
     }
     app.finish().await;
@@ -140,21 +147,22 @@ async fn an_ended_sale_leaves_redis_and_still_answers() {
     app.change(voucher, json!({"ends_at": "2021-01-01T00:00:00Z"})).await.is(200);
     until(async || {
         ensure!(app.count("SELECT count(*) FROM vouchers WHERE archived").await == 1);
-        let keys = [app.stores.keys.gate(voucher), app.stores.keys.buyers(voucher)];
+        let keys = [app.stores.gates.keys.gate(voucher), app.stores.gates.keys.buyers(voucher)];
         ensure!(app.ask_redis::<u32>(&["EXISTS", &keys[0], &keys[1]]).await == 0);
         Ok(())
     })
     .await;
 
-    assert_eq!(app.buy(1, voucher, "ann").outcome().await.is(200).body, ann.body);
+    assert_eq!(app.buy(1, voucher, "ann").answer().await.is(200).body, ann.body);
     assert_eq!(
-        app.as_user(1, "ann", &format!("GET /vouchers/{voucher}/orders/mine")).outcome().await.body,
+        app.as_user(1, "ann", &format!("GET /vouchers/{voucher}/orders/mine")).answer().await.body,
         ann.body
     );
-    app.buy(1, voucher, "cy").outcome().await.problem(409, "ended");
+    app.buy(1, voucher, "cy").answer().await.problem(409, "ended");
     app.operate(&bob.id(), "cancel").await.is(200);
     app.until_remaining(voucher, 2).await;
     app.settle().await;
+    app.allow_retries();
 
     app.change(voucher, json!({"ends_at": null})).await.is(200);
     let answers = app.rush(voucher, &[vec!["ann".to_owned()], users(0..10)].concat()).await;

@@ -24,8 +24,8 @@ async fn crash_and_restart(app: &mut TestApp) {
 
 async fn ann_has_the_last_unit(app: TestApp, voucher: VoucherId) {
     app.settle().await;
-    assert_eq!(app.buy(0, voucher, "ann").outcome().await.is(200).body["status"], "unpaid");
-    app.buy(0, voucher, "bob").outcome().await.problem(409, "sold_out");
+    assert_eq!(app.buy(0, voucher, "ann").answer().await.is(200).body["status"], "unpaid");
+    app.buy(0, voucher, "bob").answer().await.problem(409, "sold_out");
     assert_eq!(
         app.count("SELECT count(*) FROM orders WHERE user_id = 'ann' AND is_live(status)").await,
         1
@@ -36,7 +36,7 @@ async fn ann_has_the_last_unit(app: TestApp, voucher: VoucherId) {
 #[tokio::test]
 async fn after_the_script() {
     let (mut app, voucher) = lone_instance().await;
-    app.links[0].redis.set(Link::BlackHoleAfter(b"\r\nann\r\n"));
+    app.links[0].redis.set(Link::BlackHoleAfter(b"\"ann\""));
     let never_answered = tokio::spawn(app.buy(0, voucher, "ann").answer());
     app.until_outbox_has(voucher, 1).await;
     crash_and_restart(&mut app).await;
@@ -48,12 +48,12 @@ async fn after_the_script() {
 async fn after_the_confirm() {
     let (mut app, voucher) = lone_instance().await;
     app.links[0].rabbitmq.set(Link::BlackHoleAt(b"\"ann\""));
-    app.buy(0, voucher, "ann").outcome().await.is(202);
+    app.buy(0, voucher, "ann").answer().await.is(202);
     app.links[0].rabbitmq.sprung().await;
 
     // The next call that names the entry is the one that would delete it.
     let entries: Vec<(String, redis::Value)> =
-        app.ask_redis(&["XRANGE", &app.stores.keys.outbox(voucher.shard()), "-", "+"]).await;
+        app.ask_redis(&["XRANGE", &app.stores.gates.keys.outbox(voucher.shard()), "-", "+"]).await;
     app.links[0].redis.set(Link::BlackHoleAt(entries[0].0.clone().leak().as_bytes()));
     app.links[0].rabbitmq.set(Link::Sound);
     app.links[0].redis.sprung().await;
@@ -66,7 +66,7 @@ async fn after_the_confirm() {
 async fn after_the_commit() {
     let (mut app, voucher) = lone_instance().await;
     app.links[0].postgres.set(Link::BlackHoleAfter(b"COMMIT"));
-    app.buy(0, voucher, "ann").outcome().await.is(202);
+    app.buy(0, voucher, "ann").answer().await.is(202);
     until(async || {
         ensure!(app.stored_ids(voucher).await.len() == 2);
         Ok(())
@@ -88,7 +88,7 @@ async fn after_the_release() {
     app.links[0].postgres.sprung().await;
 
     // The release will be repeated, and must not take this new order's unit.
-    app.buy(0, voucher, "ann").outcome().await.is(202);
+    app.buy(0, voucher, "ann").answer().await.is(202);
     assert_eq!(app.count("SELECT count(*) FROM releases").await, 1);
     crash_and_restart(&mut app).await;
     ann_has_the_last_unit(app, voucher).await;
@@ -98,12 +98,12 @@ async fn after_the_release() {
 async fn in_the_middle_of_a_rebuild() {
     let (mut app, voucher) = lone_instance().await;
     let won = app.order(voucher, "ann").await;
-    app.links[0].redis.set(Link::BlackHoleAfter(b"\r\nann\r\n"));
+    app.links[0].redis.set(Link::BlackHoleAfter(b"\"ann\""));
     app.ask_redis::<()>(&["FLUSHALL"]).await;
     app.links[0].redis.sprung().await;
     crash_and_restart(&mut app).await;
 
-    assert_eq!(app.buy(0, voucher, "ann").outcome().await.is(200).body, won.body);
-    app.buy(0, voucher, "bob").outcome().await.problem(409, "sold_out");
+    assert_eq!(app.buy(0, voucher, "ann").retrying().await.is(200).body, won.body);
+    app.buy(0, voucher, "bob").retrying().await.problem(409, "sold_out");
     app.finish_healed().await;
 }

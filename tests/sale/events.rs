@@ -18,7 +18,7 @@ async fn read_feed(app: &TestApp, events: &mut Vec<Value>, total: usize) {
             events.len(),
             &format!("GET /admin/events?limit=100&starting_after={cursor}"),
         );
-        events.extend(page.outcome().await.is(200).body["data"].as_array().unwrap().clone());
+        events.extend(page.answer().await.is(200).body["data"].as_array().unwrap().clone());
         ensure!(events.len() >= total, "{} events", events.len());
         Ok(())
     })
@@ -34,8 +34,8 @@ async fn each_event_shows_its_order_as_it_was_in_the_feed_and_as_a_signed_webhoo
     let paid = app.pay(&unpaid.id(), "p1").await.body;
     app.pay(&unpaid.id(), "p2").await.problem(409, "refund_due");
     let due =
-        app.as_operator(0, "GET /admin/payments?limit=1").outcome().await.body["data"][0].clone();
-    app.as_operator(0, "POST /admin/payments/p2/refund").outcome().await.is(200);
+        app.as_operator(0, "GET /admin/payments?limit=1").answer().await.body["data"][0].clone();
+    app.as_operator(0, "POST /admin/payments/p2/refund").answer().await.is(200);
     let redeemed = app.redeem(paid["redemption_code"].as_str().unwrap(), "r").await.body;
 
     let mut events = Vec::new();
@@ -126,7 +126,7 @@ async fn a_failing_webhook_is_retried_given_up_and_sent_again_while_a_hung_one_s
 
     let listed = async |status: &str| {
         until(async || {
-            let page = app.as_operator(1, &format!("GET /admin/deliveries?status={status}")).outcome().await.is(200).body;
+            let page = app.as_operator(1, &format!("GET /admin/deliveries?status={status}")).answer().await.is(200).body;
             let mut all = page["data"].as_array().unwrap().iter();
             let found = all.find(|delivery| delivery["endpoint"] == "shop" && delivery["attempts"] != 0);
             if found.is_none() && status == "failed" {
@@ -142,7 +142,7 @@ async fn a_failing_webhook_is_retried_given_up_and_sent_again_while_a_hung_one_s
 
     status.store(200, Ordering::Relaxed);
     let retry = format!("POST /admin/deliveries/{}/retry", failed["id"].as_str().unwrap());
-    app.as_operator(0, &retry).outcome().await.is(200);
+    app.as_operator(0, &retry).answer().await.is(200);
     listed("delivered").await;
     assert!(shop.requests().iter().all(|request| request.headers["webhook-id"] == "1"));
     app.finish().await;
@@ -164,11 +164,11 @@ async fn old_events_are_pruned_and_a_cursor_before_them_is_gone() {
     .await;
 
     app.as_operator(0, "GET /admin/events?starting_after=1")
-        .outcome()
+        .answer()
         .await
         .problem(410, "cursor_pruned");
     for route in ["GET /admin/events", "GET /admin/events?starting_after=2"] {
-        assert_eq!(app.as_operator(0, route).outcome().await.is(200).body["data"][0]["id"], "3");
+        assert_eq!(app.as_operator(0, route).answer().await.is(200).body["data"][0]["id"], "3");
     }
     assert_eq!(app.count("SELECT count(*) FROM deliveries").await, 0);
     app.finish().await;

@@ -22,7 +22,7 @@ async fn no_cell_is_a_formula_and_excel_keeps_chinese_and_long_ids() {
     for (user, _) in names.iter().rev() {
         ids.insert(0, app.order(voucher, user).await.id());
     }
-    let plain = app.as_operator(0, "GET /admin/orders.csv").outcome().await.is(200).text;
+    let plain = app.as_operator(0, "GET /admin/orders.csv").answer().await.is(200).text;
     assert_eq!(
         (cells(&plain, 0), cells(&plain, 2)),
         (ids.clone(), names.map(|(_, cell)| cell.to_owned()).to_vec())
@@ -60,7 +60,7 @@ async fn lists_and_exports_filter_alike_and_an_export_spans_pages() {
     ] {
         let expected: Vec<_> = expected.iter().map(|&index| ids[index].clone()).collect();
         let page =
-            app.as_operator(0, &format!("GET /admin/orders?{query}")).outcome().await.is(200).body;
+            app.as_operator(0, &format!("GET /admin/orders?{query}")).answer().await.is(200).body;
         assert_eq!(
             page["data"]
                 .as_array()
@@ -72,7 +72,7 @@ async fn lists_and_exports_filter_alike_and_an_export_spans_pages() {
         );
         assert_eq!(
             cells(
-                &app.as_operator(1, &format!("GET /admin/orders.csv?{query}")).outcome().await.text,
+                &app.as_operator(1, &format!("GET /admin/orders.csv?{query}")).answer().await.text,
                 0
             ),
             expected
@@ -82,7 +82,7 @@ async fn lists_and_exports_filter_alike_and_an_export_spans_pages() {
     let history = "INSERT INTO orders (id, voucher_id, user_id, status, generation, seq, price, created_at, updated_at)
         SELECT n, 1, n, 'expired', 0, n, 1, now(), now() FROM generate_series(1, 4001) AS n";
     app.sql(history).await.unwrap();
-    let export = app.as_operator(0, "GET /admin/orders.csv?status=expired").outcome().await.text;
+    let export = app.as_operator(0, "GET /admin/orders.csv?status=expired").answer().await.text;
     assert_eq!(
         cells(&export, 0),
         (1..=4001).rev().map(|id: u32| id.to_string()).collect::<Vec<_>>()

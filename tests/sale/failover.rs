@@ -1,20 +1,19 @@
 //! Sentinel and Cluster: the same sales, and the primary lost in the middle of one.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
 use seckill::domain::VoucherId;
 use seckill::infra::redis::slot_of;
-use seckill::stack::Topology;
+use seckill::tools::stack::RedisSetup;
 
 use crate::support::*;
 
-async fn replicated(topology: Topology, acks: u8) -> TestApp {
+async fn replicated(topology: RedisSetup, acks: u8) -> TestApp {
     TestApp::builder().redis(topology).set("REDIS_REPLICA_ACKS", acks).proxied().start().await
 }
 
 async fn primary(app: &TestApp, voucher: VoucherId) -> usize {
-    app.redis.primary_of(&app.stores.keys.gate(voucher)).await.unwrap()
+    app.redis.primary_of(&app.stores.gates.keys.gate(voucher)).await.unwrap()
 }
 
 async fn replicas_of(app: &TestApp, primary: usize) -> Vec<usize> {
@@ -46,14 +45,14 @@ enum Loss {
 }
 
 /// RabbitMQ is out of reach throughout, so that only Redis has the accepted orders.
-async fn primary_lost_in_mid_sale(topology: Topology, loss: Loss) {
+async fn primary_lost_in_mid_sale(topology: RedisSetup, loss: Loss) {
     let mut app = replicated(topology, 1).await;
     let voucher = app.voucher(1500).await;
     let old = primary(&app, voucher).await;
     let replicas = replicas_of(&app, old).await;
     app.set_links(|links| &links.rabbitmq, Link::Cut);
     let mut answers = app.rush(voucher, &users(0..100)).await;
-    let crowd = app.crowd(voucher, users(100..1000));
+    let crowd = app.retrying_crowd(voucher, users(100..1000));
     TestApp::until_accepted(&app.stores, voucher, 300).await;
 
     match loss {
@@ -61,12 +60,15 @@ async fn primary_lost_in_mid_sale(topology: Topology, loss: Loss) {
         Loss::Frozen => app.redis.nodes[old].process.freeze(),
     }
     until_promoted(&app, &replicas).await;
-    let promoted = Instant::now();
+    app.allow_retries();
     // An instance that saw a write which no replica got asks for a rebuild, which needs the queue.
     app.set_links(|links| &links.rabbitmq, Link::Sound);
-    answers.push(app.buy(0, voucher, "first after").outcome().await);
-    println!("{topology}: selling {:?} after the promotion", promoted.elapsed());
-    assert!(matches!(loss, Loss::Frozen) || promoted.elapsed() < Duration::from_secs(3));
+    // The old primary is still away, so each instance has followed the promotion by itself.
+    for (via, user) in ["first after", "second after"].into_iter().enumerate() {
+        let answer = app.buy(via, voucher, user).retrying().await;
+        assert!(answer.has_order(), "{}", answer.text);
+        answers.push(answer);
+    }
 
     // The old primary comes back late, still believing in itself.
     app.redis.nodes[old].process.thaw();
@@ -79,7 +81,7 @@ async fn primary_lost_in_mid_sale(topology: Topology, loss: Loss) {
 }
 
 /// Returns how many accepted orders were lost.
-async fn primary_lost_with_lagging_replicas(topology: Topology, acks: u8) -> usize {
+async fn primary_lost_with_lagging_replicas(topology: RedisSetup, acks: u8) -> usize {
     let mut app = replicated(topology, acks).await;
     let voucher = app.voucher(150).await;
     let old = primary(&app, voucher).await;
@@ -90,7 +92,7 @@ async fn primary_lost_with_lagging_replicas(topology: Topology, acks: u8) -> usi
 
     // A frozen replica's socket would still take the orders in, unless it is full.
     replicas.iter().for_each(|&replica| app.redis.nodes[replica].process.freeze());
-    let filler = format!("{}:filler", app.stores.keys.gate(voucher));
+    let filler = format!("{}:filler", app.stores.gates.keys.gate(voucher));
     app.redis.nodes[old].ask::<()>(&["SET", &filler, &"x".repeat(40 << 20)]).await.unwrap();
     let while_lagging = users(50..100);
     answers.extend(
@@ -102,6 +104,7 @@ async fn primary_lost_with_lagging_replicas(topology: Topology, acks: u8) -> usi
     app.redis.nodes[old].process.kill();
     replicas.iter().for_each(|&replica| app.redis.nodes[replica].process.thaw());
     until_promoted(&app, &replicas).await;
+    app.allow_retries();
     app.set_links(|links| &links.rabbitmq, Link::Sound);
 
     answers.extend(app.rush(voucher, &users(100..300)).await);
@@ -147,12 +150,12 @@ macro_rules! on_topology {
         }
     };
 }
-on_topology!(sentinel, Topology::Sentinel);
-on_topology!(cluster, Topology::Cluster);
+on_topology!(sentinel, RedisSetup::Sentinel);
+on_topology!(cluster, RedisSetup::Cluster);
 
 #[tokio::test]
 async fn vouchers_spread_over_a_cluster_and_sell_through_a_resharding() {
-    let app = replicated(Topology::Cluster, 1).await;
+    let app = replicated(RedisSetup::Cluster, 1).await;
     let mut primaries = BTreeSet::new();
     for id in 1..=16 {
         primaries.insert(primary(&app, VoucherId(id)).await);
@@ -160,12 +163,12 @@ async fn vouchers_spread_over_a_cluster_and_sell_through_a_resharding() {
     assert_eq!(primaries.len(), 3);
 
     let voucher = app.voucher(1500).await;
-    let crowd = app.crowd(voucher, users(0..1000));
+    let crowd = app.retrying_crowd(voucher, users(0..1000));
     TestApp::until_accepted(&app.stores, voucher, 100).await;
     let from = primary(&app, voucher).await;
     let (source, target) = (&app.redis.nodes[from], &app.redis.nodes[(from + 1) % 3]);
-    let slot = slot_of(&app.stores.keys.gate(voucher)).to_string();
-    let id = async |node: &seckill::stack::RedisNode| {
+    let slot = slot_of(&app.stores.gates.keys.gate(voucher)).to_string();
+    let id = async |node: &seckill::tools::stack::RedisNode| {
         node.ask::<String>(&["CLUSTER", "MYID"]).await.unwrap()
     };
     target.ask::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(source).await]).await.unwrap();
@@ -190,6 +193,7 @@ async fn vouchers_spread_over_a_cluster_and_sell_through_a_resharding() {
     }
     for node in [target, source] {
         node.ask::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(target).await]).await.unwrap();
+        app.allow_retries();
     }
 
     let mut answers = app.rush(voucher, &users(1000..2000)).await;

@@ -21,7 +21,7 @@ async fn with_format_1() -> TestApp {
     app.sql(include_str!("../formats/1/postgres.sql")).await.unwrap();
 
     for line in include_str!("../formats/1/redis.jsonl").lines() {
-        let line = line.replace("NAMESPACE", app.stores.keys.namespace());
+        let line = line.replace("NAMESPACE", app.stores.gates.keys.namespace());
         let command: Vec<String> = serde_json::from_str(&line).unwrap();
         app.ask_redis::<()>(&command.iter().map(String::as_str).collect::<Vec<_>>()).await;
     }
@@ -52,8 +52,7 @@ async fn with_format_1() -> TestApp {
 async fn assert_whole(mut app: TestApp) {
     app.start_instances().await;
     app.settle().await;
-    let orders =
-        app.as_operator(0, "GET /admin/orders").outcome().await.is(200).body["data"].take();
+    let orders = app.as_operator(0, "GET /admin/orders").answer().await.is(200).body["data"].take();
     let orders = orders.as_array().unwrap();
     let summary: Vec<_> = orders
         .iter()
@@ -68,11 +67,11 @@ async fn assert_whole(mut app: TestApp) {
     );
 
     app.until_remaining(VOUCHER, 5).await;
-    assert_eq!(app.buy(1, VOUCHER, "fay").outcome().await.is(200).body, orders[0]);
+    assert_eq!(app.buy(1, VOUCHER, "fay").answer().await.is(200).body, orders[0]);
     app.redeem(orders[5]["redemption_code"].as_str().unwrap(), "till").await.is(200);
     app.order(VOUCHER, "dee").await;
     for (list, length) in [("payments?status=refund_due", 1), ("parked", 1), ("events", 13)] {
-        let page = app.as_operator(1, &format!("GET /admin/{list}")).outcome().await.is(200).body;
+        let page = app.as_operator(1, &format!("GET /admin/{list}")).answer().await.is(200).body;
         assert_eq!(page["data"].as_array().unwrap().len(), length, "{list}");
     }
     assert_eq!(
@@ -97,7 +96,7 @@ async fn a_newer_schema_or_redis_layout_is_refused_and_kept() {
     assert!(crate::commands::text(&refusal.stderr).contains("from a newer release of seckill"));
     app.sql("UPDATE schema_format SET version = version - 1000").await.unwrap();
 
-    let ledger = app.stores.keys.ledger(VOUCHER.shard());
+    let ledger = app.stores.gates.keys.counters(VOUCHER.shard());
     app.ask_redis::<()>(&["HSET", &ledger, "format", "1000"]).await;
     app.start_instances().await;
     app.buy(0, VOUCHER, "gus").answer().await.problem(503, "unavailable");
@@ -114,7 +113,7 @@ async fn a_newer_message_is_parked_whole() {
     app.queue_of(VOUCHER).await.publish(message.as_bytes()).await.unwrap();
     app.until_logged("it has format 1000, and this release reads format").await;
     assert_eq!(
-        app.as_operator(0, "GET /admin/parked").outcome().await.body["data"][0]["body"],
+        app.as_operator(0, "GET /admin/parked").answer().await.body["data"][0]["body"],
         message
     );
     app.finish_healed().await;

@@ -6,9 +6,9 @@ use crate::support::*;
 
 /// Returns what puts the voucher's state back as it is now.
 async fn snapshot(app: &TestApp, voucher: VoucherId) -> redis::Pipeline {
-    let (keys, mut restore) = (&app.stores.keys, redis::pipe());
+    let (keys, mut restore) = (&app.stores.gates.keys, redis::pipe());
     restore.atomic();
-    for key in [keys.gate(voucher), keys.buyers(voucher), keys.ledger(voucher.shard())] {
+    for key in [keys.gate(voucher), keys.buyers(voucher), keys.counters(voucher.shard())] {
         let dump: Vec<u8> = app.ask_redis(&["DUMP", &key]).await;
         restore.cmd("RESTORE").arg(key).arg(0).arg(dump).arg("REPLACE");
     }
@@ -26,8 +26,9 @@ async fn a_wiped_redis_is_rebuilt_from_postgres_and_the_orders_in_the_queue() {
     app.until_relayed(voucher).await;
 
     app.ask_redis::<()>(&["FLUSHALL"]).await;
+    app.allow_retries();
     app.buy(0, voucher, "early").answer().await.problem(503, "unavailable");
-    app.request(0, &format!("GET /vouchers/{voucher}")).outcome().await.is(200);
+    app.request(0, &format!("GET /vouchers/{voucher}")).retrying().await.is(200);
     app.restart_with("ROLE", "all").await;
     answers.extend(app.rush(voucher, &users(2000..3200)).await);
     assert_eq!(app.assert_stored(voucher, &answers).await, 3000);
@@ -39,16 +40,16 @@ async fn a_wiped_redis_is_rebuilt_from_postgres_and_the_orders_in_the_queue() {
 async fn an_instance_that_has_seen_later_orders_sells_nothing_from_an_old_snapshot() {
     let mut app = TestApp::builder().instances(1).set("ROLE", "api").start().await;
     let voucher = app.voucher(2).await;
-    app.buy(0, voucher, "ann").outcome().await.is(202);
+    app.buy(0, voucher, "ann").answer().await.is(202);
     let old = snapshot(&app, voucher).await;
-    app.buy(0, voucher, "bob").outcome().await.is(202);
+    app.buy(0, voucher, "bob").answer().await.is(202);
     app.until_relayed(voucher).await;
 
-    app.stores.redis.send::<()>("", &old).await.unwrap();
+    app.stores.gates.redis.send::<()>("", &old).await.unwrap();
     app.buy(0, voucher, "cy").answer().await.problem(503, "unavailable");
     app.restart_with("ROLE", "all").await;
-    app.buy(0, voucher, "cy").outcome().await.problem(409, "sold_out");
-    app.buy(0, voucher, "bob").outcome().await.is(200);
+    app.buy(0, voucher, "cy").retrying().await.problem(409, "sold_out");
+    app.buy(0, voucher, "bob").retrying().await.is(200);
     app.finish_healed().await;
 }
 
@@ -64,23 +65,23 @@ async fn orders_that_an_old_snapshot_should_not_have_sold_end_as_rejected() {
 
     // Fresh instances have seen nothing, so only Postgres is left to notice.
     app.restart_with("ROLE", "api").await;
-    app.stores.redis.send::<()>("", &old).await.unwrap();
+    app.stores.gates.redis.send::<()>("", &old).await.unwrap();
     let mut doomed = Vec::new();
     for user in ["bob", "dee"] {
-        doomed.push((user, app.buy(0, voucher, user).outcome().await.is(202).id()));
+        doomed.push((user, app.buy(0, voucher, user).answer().await.is(202).id()));
     }
     app.restart_with("ROLE", "all").await;
     app.settle().await;
 
     for (user, id) in doomed {
         let own =
-            app.as_user(1, user, &format!("GET /vouchers/{voucher}/orders/{id}")).outcome().await;
+            app.as_user(1, user, &format!("GET /vouchers/{voucher}/orders/{id}")).answer().await;
         assert_eq!(own.is(200).body["status"], "rejected");
     }
-    let listed = app.as_operator(0, "GET /admin/orders?status=rejected").outcome().await.body;
+    let listed = app.as_operator(0, "GET /admin/orders?status=rejected").answer().await.body;
     assert_eq!(listed["data"].as_array().unwrap().len(), 2);
-    assert_eq!(app.buy(1, voucher, "bob").outcome().await.is(200).id(), first.id());
-    app.buy(1, voucher, "dee").outcome().await.problem(409, "sold_out");
+    assert_eq!(app.buy(1, voucher, "bob").answer().await.is(200).id(), first.id());
+    app.buy(1, voucher, "dee").answer().await.problem(409, "sold_out");
     app.finish_healed().await;
 }
 
@@ -93,7 +94,8 @@ async fn a_release_that_redis_forgot_is_noticed_with_nobody_buying() {
     app.operate(&id, "cancel").await.is(200);
     app.settle().await;
 
-    app.stores.redis.send::<()>("", &old).await.unwrap();
+    app.stores.gates.redis.send::<()>("", &old).await.unwrap();
+    app.allow_retries();
     app.until_logged("count different numbers of units").await;
     app.order(voucher, "bob").await;
     app.finish_healed().await;
@@ -103,9 +105,10 @@ async fn a_release_that_redis_forgot_is_noticed_with_nobody_buying() {
 async fn a_unit_whose_message_was_destroyed_goes_back_on_sale() {
     let mut app = TestApp::builder().set("ROLE", "api").start().await;
     let voucher = app.voucher(1).await;
-    app.buy(0, voucher, "ann").outcome().await.is(202);
+    app.buy(0, voucher, "ann").answer().await.is(202);
     app.until_relayed(voucher).await;
     assert!(app.queue_of(voucher).await.purge().await.unwrap() > 0);
+    app.allow_retries();
 
     app.restart_with("ROLE", "all").await;
     app.until_logged("accepted orders never reached Postgres").await;
@@ -127,10 +130,11 @@ async fn a_backlog_sheds_new_buyers_before_reserving_and_still_answers_winners()
             .text
             .contains("waiting to be stored")
     );
-    app.buy(1, voucher, "user-0").outcome().await.is(200);
+    app.buy(1, voucher, "user-0").answer().await.is(200);
     app.until_remaining(voucher, 80).await;
 
     app.set_links(|links| &links.rabbitmq, Link::Sound);
+    app.allow_retries();
     answers.extend(app.rush(voucher, &users(20..120)).await);
     assert_eq!(app.assert_stored(voucher, &answers).await, 100);
     app.finish().await;
@@ -141,11 +145,9 @@ async fn an_operator_can_ask_for_a_rebuild() {
     let app = TestApp::start().await;
     let voucher = app.voucher(2).await;
     let order = app.order(voucher, "ann").await;
-    app.ask_redis::<()>(&["HSET", &app.stores.keys.buyers(voucher), "ann", "1:1"]).await;
-
     app.sql("UPDATE vouchers SET needs_rebuild = true").await.unwrap();
     app.until_logged("by an operator").await;
-    assert_eq!(app.buy(0, voucher, "ann").outcome().await.is(200).id(), order.id());
+    assert_eq!(app.buy(0, voucher, "ann").retrying().await.is(200).id(), order.id());
     app.finish_healed().await;
 }
 
@@ -165,7 +167,7 @@ async fn a_consumer_whose_servers_hang_gives_way_to_the_other_instance() {
     );
     buying.problem(503, "unavailable");
     listing.problem(503, "unavailable");
-    let won = app.buy(1, voucher, "ann").outcome().await.is(202);
+    let won = app.buy(1, voucher, "ann").answer().await.is(202);
     until(async || {
         ensure!(app.stored_ids(voucher).await.contains(&won.id()));
         Ok(())
@@ -178,9 +180,10 @@ async fn a_consumer_whose_servers_hang_gives_way_to_the_other_instance() {
 async fn an_order_in_the_queue_is_not_called_unknown_after_a_wipe() {
     let mut app = TestApp::builder().set("ROLE", "api").start().await;
     let voucher = app.voucher(1).await;
-    let id = app.buy(0, voucher, "ann").outcome().await.is(202).id();
+    let id = app.buy(0, voucher, "ann").answer().await.is(202).id();
     app.until_relayed(voucher).await;
     app.ask_redis::<()>(&["FLUSHALL"]).await;
+    app.allow_retries();
 
     let body = json!({"payment_id": "early", "amount": 8000});
     let pay = app.as_operator(0, &format!("POST /admin/orders/{id}/pay")).json(&body);
@@ -193,7 +196,7 @@ async fn an_order_in_the_queue_is_not_called_unknown_after_a_wipe() {
 }
 
 #[tokio::test]
-async fn a_buyer_who_finds_no_gate_has_it_rebuilt_without_the_keeper() {
+async fn a_buyer_who_finds_no_gate_has_it_rebuilt_without_the_background_check() {
     let mut app = TestApp::builder().instances(1).set("ROLE", "api").start().await;
     let voucher = app.voucher(1).await;
     app.sql("UPDATE vouchers SET created_at = '2020-01-01'").await.unwrap();
@@ -213,9 +216,56 @@ async fn an_archived_sale_that_a_snapshot_brings_back_is_ended_again() {
     app.change(voucher, json!({"ends_at": "2020-01-02T00:00:00Z"})).await.is(200);
     app.until_logged("archived").await;
 
-    app.stores.redis.send::<()>("", &old).await.unwrap();
-    app.buy(0, voucher, "bob").outcome().await.is(202);
+    app.stores.gates.redis.send::<()>("", &old).await.unwrap();
+    app.buy(0, voucher, "bob").answer().await.is(202);
     app.until_logged("gate rebuilt").await;
-    app.buy(0, voucher, "cy").outcome().await.problem(409, "ended");
+    app.buy(0, voucher, "cy").retrying().await.problem(409, "ended");
+    app.finish_healed().await;
+}
+
+/// Damage that leaves every count as it was. Ann holds an order, and Bob's was cancelled.
+#[tokio::test]
+async fn a_wrong_holder_on_either_side_fails_the_audit_and_is_healed_with_nobody_buying() {
+    let mut app = TestApp::start().await;
+    let (forgotten, made_up) = ("does not know a live order's buyer", "holds no such order");
+    for (case, problem) in [
+        ("a stranger in Ann's place", forgotten),
+        ("another order under Ann's name", forgotten),
+        ("Bob's dead order in the place of a queued one", made_up),
+        ("Ann's order in the place of a queued one", made_up),
+    ] {
+        let voucher = app.voucher(5).await;
+        let buyers = app.stores.gates.keys.buyers(voucher);
+        let anns = app.order(voucher, "ann").await;
+        let bobs = app.order(voucher, "bob").await;
+        let [ann, bob]: [String; 2] = app.ask_redis(&["HMGET", &buyers, "ann", "bob"]).await;
+        app.operate(&bobs.id(), "cancel").await.is(200);
+        app.settle().await;
+
+        app.restart_with("ROLE", "api").await;
+        app.buy(0, voucher, "cy").answer().await.is(202);
+        let route = format!("GET /admin/vouchers/{voucher}/audit");
+        assert_eq!(app.as_operator(0, &route).answer().await.body["verdict"], "holds");
+        let (gone, user, entry) = match case {
+            "a stranger in Ann's place" => ("ann", "stranger", &ann),
+            "another order under Ann's name" => ("ann", "ann", &bob),
+            "Bob's dead order in the place of a queued one" => ("cy", "bob", &bob),
+            _ => ("cy", "stranger", &ann),
+        };
+        app.ask_redis::<()>(&["HDEL", &buyers, gone]).await;
+        app.ask_redis::<()>(&["HSET", &buyers, user, entry]).await;
+        let audit = app.as_operator(0, &route).answer().await.body;
+        assert!(
+            audit["verdict"] == "broken" && audit.to_string().contains(problem),
+            "{case}: {audit}"
+        );
+
+        app.restart_with("ROLE", "all").await;
+        app.settle().await;
+        assert_eq!(app.buy(1, voucher, "ann").answer().await.is(200).id(), anns.id(), "{case}");
+        let mut holders: Vec<String> = app.ask_redis(&["HKEYS", &buyers]).await;
+        holders.sort();
+        assert_eq!(holders, ["ann", "cy"], "{case}");
+    }
     app.finish_healed().await;
 }

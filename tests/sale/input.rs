@@ -116,8 +116,8 @@ async fn a_bad_token_buys_nothing() {
 
     let numeric =
         format!("bearer  {}", sign(secret, json!({"sub": 42, "exp": exp, "aud": "shop"})));
-    let won = buy().header("Authorization", numeric).outcome().await.is(202);
-    assert_eq!(app.buy(0, voucher, "42").outcome().await.is(200).id(), won.id());
+    let won = buy().header("Authorization", numeric).answer().await.is(202);
+    assert_eq!(app.buy(0, voucher, "42").answer().await.is(200).id(), won.id());
 
     app.request(0, "POST /admin/vouchers")
         .bearer_auth("guess")
@@ -146,7 +146,7 @@ async fn every_refusal_is_a_problem_also_those_of_the_router_and_nginx() {
         ("GET /nothing", 404, "not_found"),
         ("DELETE /vouchers", 405, "method_not_allowed"),
     ] {
-        app.as_user(0, "ann", route).outcome().await.problem(status, code);
+        app.as_user(0, "ann", route).answer().await.problem(status, code);
     }
 
     let url = format!("{}/api/v1/vouchers", app.start_nginx("").await);

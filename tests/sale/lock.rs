@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use seckill::lock::{Error, Guard, Locks, Options, Owner, Quorum};
-use seckill::stack::proxy::Proxy;
-use seckill::stack::{Home, RedisNode};
+use seckill::tools::stack::proxy::Proxy;
+use seckill::tools::stack::{Home, RedisNode};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
@@ -355,7 +355,7 @@ async fn freeze_consumer_at(
     app.instances[1].process.start().await.unwrap();
 
     app.links[0].postgres.set(Link::BlackHoleAt(statement));
-    let won = app.buy(1, voucher, "ann").outcome().await.is(202);
+    let won = app.buy(1, voucher, "ann").answer().await.is(202);
     app.links[0].postgres.sprung().await;
     app.instances[0].process.freeze();
     app.links[0].rabbitmq.set(Link::Cut);
@@ -392,11 +392,12 @@ async fn a_holder_frozen_before_its_transaction_has_its_token_refused() {
     // If the takeover is slow, the thawed holder gives up at its own deadline before it writes.
     for round in 1.. {
         let (voucher, won) = freeze_consumer_at(&mut app, b"BEGIN").await;
-        let lock = format!("{}:{{lock:orders:{}}}", app.stores.keys.namespace(), voucher.shard());
+        let lock =
+            format!("{}:{{lock:orders:{}}}", app.stores.gates.keys.namespace(), voucher.shard());
         app.ask_redis::<()>(&["PEXPIRE", &lock, "1"]).await;
         app.ask_redis::<()>(&[
             "PUBLISH",
-            &format!("{}:unlocked", app.stores.keys.namespace()),
+            &format!("{}:unlocked", app.stores.gates.keys.namespace()),
             &lock,
         ])
         .await;

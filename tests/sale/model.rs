@@ -77,8 +77,7 @@ async fn run(app: &TestApp, seed: u64) {
         let (answer, refusal) = match operation {
             0..=3 => {
                 let user = names.choose(&mut random).unwrap();
-                let answer =
-                    app.buy(via, voucher, user).header("Prefer", "wait=10").outcome().await;
+                let answer = app.buy(via, voucher, user).header("Prefer", "wait=10").answer().await;
                 let held =
                     model.live().find(|order| order.user == *user).map(|order| order.id.clone());
                 let refusal = match held {
@@ -109,13 +108,13 @@ async fn run(app: &TestApp, seed: u64) {
                 let amount = order.price + u32::from(random.random_ratio(1, 6));
                 let body = json!({"payment_id": format!("{seed}-{payment}"), "amount": amount});
                 let request = app.as_operator(via, &format!("POST /admin/orders/{}/pay", order.id));
-                (request.json(&body).outcome().await, model.pay(index, payment, amount))
+                (request.json(&body).answer().await, model.pay(index, payment, amount))
             }
             7 => {
                 let Order { id, user, .. } = &model.orders[index];
                 let request =
                     app.as_user(via, user, &format!("POST /vouchers/{voucher}/orders/{id}/cancel"));
-                (request.outcome().await, model.end(index, "unpaid", "cancelled"))
+                (request.answer().await, model.end(index, "unpaid", "cancelled"))
             }
             8 => (
                 app.operate(&model.orders[index].id, "refund").await,
@@ -149,7 +148,7 @@ async fn run(app: &TestApp, seed: u64) {
             }
             _ => (
                 app.as_operator(via, &format!("GET /admin/orders/{}", model.orders[index].id))
-                    .outcome()
+                    .answer()
                     .await,
                 None,
             ),

@@ -10,7 +10,7 @@ use crate::support::*;
 async fn every_id_given_out_is_stored_when_an_instance_is_killed_in_mid_burst() {
     let mut app = TestApp::start().await;
     let voucher = app.voucher(1500).await;
-    let crowd = app.crowd(voucher, users(0..2000));
+    let crowd = app.retrying_crowd(voucher, users(0..2000));
     TestApp::until_accepted(&app.stores, voucher, 300).await;
     app.instances[0].process.kill();
     assert_eq!(app.assert_stored(voucher, &crowd.await.unwrap()).await, 1500);
@@ -71,7 +71,7 @@ async fn selling_goes_on_while_rabbitmq_is_out_of_reach() {
 async fn redis_killed_in_mid_sale_comes_back_with_every_win() {
     let mut app = TestApp::start().await;
     let voucher = app.voucher(1000).await;
-    let crowd = app.crowd(voucher, users(0..1500));
+    let crowd = app.retrying_crowd(voucher, users(0..1500));
     TestApp::until_accepted(&app.stores, voucher, 200).await;
     app.redis.nodes[0].process.kill();
     app.buy(0, voucher, "user-0").answer().await.problem(503, "unavailable");
@@ -109,7 +109,7 @@ async fn an_instance_that_stops_leaves_the_outbox_to_the_others_at_once() {
             request.answer().await;
         }
     });
-    let turn = ["GET", &app.stores.keys.relay_turn(voucher.shard())];
+    let turn = ["GET", &app.stores.gates.keys.relay_turn(voucher.shard())];
     let relay: String = until(async || {
         ensure!(!app.stored_ids(voucher).await.is_empty());
         app.ask_redis::<Option<_>>(&turn).await.context("no relay has the turn")
@@ -130,15 +130,15 @@ async fn a_voucher_whose_creator_died_before_redis_had_it_heals() {
     let create = |app: &TestApp, via| {
         app.as_operator(via, "POST /admin/vouchers").header("Idempotency-Key", "k").json(&terms)
     };
-    app.links[0].redis.set(Link::BlackHoleAt(b"pay_within"));
+    app.links[0].redis.set(Link::BlackHoleAt(b"\"pay_within\""));
     let doomed = tokio::spawn(create(&app, 0).answer());
     app.links[0].redis.sprung().await;
     app.instances[0].process.kill();
     app.links[0].redis.set(Link::Cut);
     assert!(!doomed.await.unwrap().is_final());
 
-    let voucher = create(&app, 1).outcome().await.is(201).id().parse().unwrap();
-    app.buy(1, voucher, "ann").outcome().await.is(202);
+    let voucher = create(&app, 1).retrying().await.is(201).id().parse().unwrap();
+    app.buy(1, voucher, "ann").retrying().await.is(202);
     assert_eq!(app.count("SELECT count(*) FROM vouchers").await, 1);
     app.finish_healed().await;
 }
@@ -148,11 +148,11 @@ async fn missing_state_is_neither_sold_out_nor_full_stock() {
     let mut app = TestApp::builder().set("ROLE", "api").start().await;
     let (no_gate, no_buyers) = (app.voucher(2).await, app.voucher(2).await);
     let first =
-        [app.buy(0, no_gate, "ann").outcome().await, app.buy(0, no_buyers, "ann").outcome().await];
+        [app.buy(0, no_gate, "ann").answer().await, app.buy(0, no_buyers, "ann").answer().await];
     app.ask_redis::<()>(&[
         "DEL",
-        &app.stores.keys.gate(no_gate),
-        &app.stores.keys.buyers(no_buyers),
+        &app.stores.gates.keys.gate(no_gate),
+        &app.stores.gates.keys.buyers(no_buyers),
     ])
     .await;
     for voucher in [no_gate, no_buyers] {
@@ -162,9 +162,9 @@ async fn missing_state_is_neither_sold_out_nor_full_stock() {
 
     app.restart_with("ROLE", "all").await;
     for (voucher, first) in [no_gate, no_buyers].into_iter().zip(first) {
-        assert_eq!(app.buy(1, voucher, "ann").outcome().await.is(200).id(), first.id());
-        app.buy(1, voucher, "bob").outcome().await.is(202);
-        app.buy(1, voucher, "cy").outcome().await.problem(409, "sold_out");
+        assert_eq!(app.buy(1, voucher, "ann").retrying().await.is(200).id(), first.id());
+        app.buy(1, voucher, "bob").retrying().await.is(202);
+        app.buy(1, voucher, "cy").retrying().await.problem(409, "sold_out");
     }
     app.finish_healed().await;
 }
@@ -179,6 +179,7 @@ async fn a_call_that_was_held_up_past_its_deadline_buys_nothing() {
     // Another deadline passes, so that the first is well and truly over.
     app.buy(0, voucher, "latecomer").answer().await.problem(503, "unavailable");
     app.links[0].redis.set(Link::Sound);
+    app.allow_retries();
 
     app.order(voucher, "last").await;
     app.until_remaining(voucher, 3).await;

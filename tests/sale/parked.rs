@@ -15,7 +15,7 @@ async fn admit_ann(app: &TestApp) {
 /// Waits for a message newer than this one, and returns its id and all that is shown of it.
 async fn parked_after(app: &TestApp, id: &str) -> (String, String) {
     until(async || {
-        let list = app.as_operator(0, "GET /admin/parked").outcome().await.is(200).body;
+        let list = app.as_operator(0, "GET /admin/parked").answer().await.is(200).body;
         let newest = &list["data"][0];
         ensure!(newest["id"].as_str().is_some_and(|newest| newest != id));
         Ok((newest["id"].as_str().unwrap().to_owned(), newest.to_string()))
@@ -24,14 +24,14 @@ async fn parked_after(app: &TestApp, id: &str) -> (String, String) {
 }
 
 async fn act(app: &TestApp, id: &str, verb: &str) -> Answer {
-    app.as_operator(1, &format!("POST /admin/parked/{id}/{verb}")).outcome().await
+    app.as_operator(1, &format!("POST /admin/parked/{id}/{verb}")).answer().await
 }
 
 /// A voucher whose only unit Ann won, and which is on sale again. With her order and its message.
 async fn resold(app: &TestApp) -> (VoucherId, Answer, String) {
     let voucher = app.voucher(1).await;
     refuse_ann(app).await;
-    let won = app.buy(0, voucher, "ann").outcome().await.is(202);
+    let won = app.buy(0, voucher, "ann").answer().await.is(202);
     let (message, _) = parked_after(app, "").await;
     app.settle().await;
     app.until_remaining(voucher, 1).await;
@@ -44,7 +44,7 @@ async fn a_parked_order_is_listed_and_stored_by_a_replay() {
     let app = TestApp::start().await;
     let voucher = app.voucher(5).await;
     refuse_ann(&app).await;
-    let won = app.buy(0, voucher, "ann").outcome().await.is(202);
+    let won = app.buy(0, voucher, "ann").answer().await.is(202);
 
     let (first, shown) = parked_after(&app, "").await;
     assert!(shown.contains("obstacle") && shown.contains("ann"), "{shown}");
@@ -75,7 +75,7 @@ async fn nobody_wins_the_unit_of_an_order_that_is_being_replayed() {
     app.until_logged("a parked order is being replayed").await;
     app.set_links(|links| &links.rabbitmq, Link::Sound);
 
-    app.buy(0, voucher, "bob").outcome().await.problem(409, "sold_out");
+    app.buy(0, voucher, "bob").retrying().await.problem(409, "sold_out");
     assert_eq!(app.assert_stored(voucher, &[anns]).await, 1);
     app.finish_healed().await;
 }
@@ -86,12 +86,12 @@ async fn who_won_the_unit_before_the_replay_keeps_it() {
     let (voucher, anns, message) = resold(&app).await;
 
     app.set_links(|links| &links.rabbitmq, Link::Cut);
-    let bobs = app.buy(0, voucher, "bob").outcome().await.is(202);
+    let bobs = app.buy(0, voucher, "bob").answer().await.is(202);
     act(&app, &message, "replay").await.is(200);
     app.set_links(|links| &links.rabbitmq, Link::Sound);
 
     assert_eq!(app.assert_stored(voucher, &[bobs]).await, 1);
-    let anns = app.as_operator(0, &format!("GET /admin/orders/{}", anns.id())).outcome().await;
+    let anns = app.as_operator(0, &format!("GET /admin/orders/{}", anns.id())).answer().await;
     assert_eq!(anns.is(200).body["status"], "rejected");
     app.finish_healed().await;
 }
@@ -103,7 +103,7 @@ async fn a_rebuild_that_began_before_the_replay_cannot_open_the_gate() {
 
     // The first instance does the rebuild, and its last call is held up on the way to Redis.
     app.links[1].rabbitmq.set(Link::Cut);
-    app.links[0].redis.set(Link::BlackHoleAt(b"\r\npay_within\r\n"));
+    app.links[0].redis.set(Link::BlackHoleAt(b"\"pay_within\""));
     app.sql("UPDATE vouchers SET needs_rebuild = true").await.unwrap();
     app.links[0].redis.sprung().await;
     app.links[0].rabbitmq.set(Link::Cut);
@@ -112,7 +112,7 @@ async fn a_rebuild_that_began_before_the_replay_cannot_open_the_gate() {
     app.links[0].redis.set(Link::Sound);
     app.buy(0, voucher, "bob").answer().await.problem(503, "unavailable");
     app.set_links(|links| &links.rabbitmq, Link::Sound);
-    app.buy(0, voucher, "bob").outcome().await.problem(409, "sold_out");
+    app.buy(0, voucher, "bob").retrying().await.problem(409, "sold_out");
     assert_eq!(app.assert_stored(voucher, &[anns]).await, 1);
     app.finish_healed().await;
 }
@@ -131,7 +131,7 @@ async fn replaying_an_order_of_no_voucher_leaves_no_gate() {
     act(&app, &message, "replay").await.is(200);
     let (message, shown) = parked_after(&app, &message).await;
     assert!(shown.contains("its voucher does not exist"), "{shown}");
-    assert!(!app.ask_redis::<bool>(&["EXISTS", &app.stores.keys.gate(unknown)]).await);
+    assert!(!app.ask_redis::<bool>(&["EXISTS", &app.stores.gates.keys.gate(unknown)]).await);
     act(&app, &message, "discard").await.is(200);
     app.finish_healed().await;
 }

@@ -12,7 +12,7 @@ async fn sell_into_outbox(
 ) -> (Vec<Answer>, Vec<String>) {
     app.set_links(|links| &links.rabbitmq, Link::Cut);
     let answers = app.rush(voucher, &users(0..buyers)).await;
-    let outbox = app.stores.keys.outbox(voucher.shard());
+    let outbox = app.stores.gates.keys.outbox(voucher.shard());
     let entries: Vec<(String, (String, String))> =
         app.ask_redis(&["XRANGE", &outbox, "-", "+"]).await;
     (answers, entries.into_iter().map(|(_, (_, entry))| entry).collect())

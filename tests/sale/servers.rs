@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use seckill::stack::{Home, RabbitMq, Topology, free_port};
+use seckill::tools::stack::{Home, RabbitMq, RedisSetup, free_port};
 
 use crate::commands::text;
 use crate::support::*;
@@ -82,7 +82,7 @@ async fn a_sale_over_tls_to_all_three_servers() {
 #[tokio::test]
 async fn a_managed_redis_that_allows_only_its_own_keys_and_no_config_sells() {
     let mut app = TestApp::builder().lay_out().await;
-    let own = format!("{}:*", app.stores.keys.namespace());
+    let own = format!("{}:*", app.stores.gates.keys.namespace());
     // It may not even publish.
     let keys = format!("~{own}");
     let rules = ["ACL", "SETUSER", "shop", "on", ">p@ss/word", &keys, "+@all", "-@dangerous"];
@@ -118,7 +118,7 @@ async fn sales_on_valkey() {
 async fn the_doctor_names_each_risk_and_its_remedy() {
     let mut app = TestApp::builder()
         .instances(1)
-        .redis(Topology::Sentinel)
+        .redis(RedisSetup::Sentinel)
         .set("REDIS_REPLICA_ACKS", 1)
         .start()
         .await;

@@ -23,7 +23,7 @@ async fn an_order_is_paid_and_redeemed_and_every_step_can_be_repeated() {
     assert_eq!(app.pay(&id, "pay/1").await.is(200).body, paid);
     app.operate(&id, "cancel").await.problem(409, "order_paid");
     app.as_operator(0, "POST /admin/payments/pay%2F1/refund")
-        .outcome()
+        .answer()
         .await
         .problem(409, "payment_applied");
 
@@ -36,7 +36,7 @@ async fn an_order_is_paid_and_redeemed_and_every_step_can_be_repeated() {
     app.redeem("0000000000000000", "receipt-3").await.problem(404, "order_not_found");
     app.operate(&id, "refund").await.problem(409, "order_redeemed");
     assert_eq!(app.pay(&id, "pay/1").await.is(200).body, redeemed);
-    assert_eq!(app.buy(1, voucher, "ann").outcome().await.is(200).body, redeemed);
+    assert_eq!(app.buy(1, voucher, "ann").answer().await.is(200).body, redeemed);
 
     for unknown in ["1", "9000000000000000000"] {
         app.pay(unknown, "pay/2").await.problem(404, "order_not_found");
@@ -52,7 +52,7 @@ async fn a_payment_that_cannot_be_applied_is_a_refund_due_for_good() {
     let short = json!({"payment_id": "short", "amount": 80});
     app.as_operator(0, &format!("POST /admin/orders/{first}/pay"))
         .json(&short)
-        .outcome()
+        .answer()
         .await
         .problem(409, "refund_due");
     app.pay(&first, "short").await.problem(409, "refund_due");
@@ -66,12 +66,8 @@ async fn a_payment_that_cannot_be_applied_is_a_refund_due_for_good() {
     app.pay(&resold, "double").await.problem(409, "refund_due");
 
     let due = async || {
-        let page = app
-            .as_operator(1, "GET /admin/payments?status=refund_due")
-            .outcome()
-            .await
-            .is(200)
-            .body;
+        let page =
+            app.as_operator(1, "GET /admin/payments?status=refund_due").answer().await.is(200).body;
         page["data"]
             .as_array()
             .unwrap()
@@ -84,7 +80,7 @@ async fn a_payment_that_cannot_be_applied_is_a_refund_due_for_good() {
         json!([["double", "order_paid"], ["late", "order_expired"], ["short", "wrong_amount"]])
     );
     for _ in 0..2 {
-        let made = app.as_operator(0, "POST /admin/payments/late/refund").outcome().await.is(200);
+        let made = app.as_operator(0, "POST /admin/payments/late/refund").answer().await.is(200);
         assert_eq!(made.body["status"], "refunded");
     }
     assert_eq!(due().await.as_array().unwrap().len(), 2);
@@ -112,7 +108,7 @@ async fn payment_racing_expiry_500_times_has_one_outcome_each() {
         tokio::time::sleep(std::time::Duration::from_millis(n as u64 % 200)).await;
         let answer = app.pay(&order.id(), &order.id()).await;
         let stored =
-            app.as_operator(n, &format!("GET /admin/orders/{}", order.id())).outcome().await;
+            app.as_operator(n, &format!("GET /admin/orders/{}", order.id())).answer().await;
         match stored.body["status"].as_str().unwrap() {
             "paid" => answer.is(200),
             "expired" => answer.problem(409, "refund_due"),
@@ -157,17 +153,16 @@ async fn a_cancelled_or_refunded_unit_returns_once_and_sells_on_either_instance(
     let voucher = app.voucher(1).await;
     for (via, user) in ["ann", "bob"].into_iter().enumerate() {
         // It may still be queued.
-        let id = app.buy(via, voucher, user).outcome().await.is(202).id();
+        let id = app.buy(via, voucher, user).answer().await.is(202).id();
         let cancel = |via, user| {
-            app.as_user(via, user, &format!("POST /vouchers/{voucher}/orders/{id}/cancel"))
-                .outcome()
+            app.as_user(via, user, &format!("POST /vouchers/{voucher}/orders/{id}/cancel")).answer()
         };
         cancel(via, "thief").await.problem(404, "order_not_found");
         for answer in join_all((0..10).map(|via| cancel(via, user))).await {
             assert_eq!(answer.is(200).body["version"], 2);
         }
         app.as_user(via, user, &format!("GET /vouchers/{voucher}/orders/mine"))
-            .outcome()
+            .answer()
             .await
             .is(404);
         app.until_remaining(voucher, 1).await;
@@ -181,7 +176,7 @@ async fn a_cancelled_or_refunded_unit_returns_once_and_sells_on_either_instance(
     assert_ne!(app.order(voucher, "ann").await.id(), id);
     app.operate(&id, "refund").await.is(200);
     app.settle().await;
-    app.buy(1, voucher, "bob").outcome().await.problem(409, "sold_out");
+    app.buy(1, voucher, "bob").answer().await.problem(409, "sold_out");
     app.finish().await;
 }
 
@@ -192,7 +187,7 @@ async fn a_unit_cancelled_while_redis_is_down_returns_afterwards() {
     let id = app.order(voucher, "ann").await.id();
     app.redis.nodes[0].process.kill();
     app.as_user(1, "ann", &format!("POST /vouchers/{voucher}/orders/{id}/cancel"))
-        .outcome()
+        .answer()
         .await
         .is(200);
     app.kill_instances();
@@ -219,11 +214,11 @@ async fn orders_expire_after_a_restart_and_block_nobody() {
     app.start_instances().await;
     app.until_remaining(voucher, 2).await;
     let own = format!("GET /vouchers/{voucher}/orders/{}", first.id());
-    let expired = app.as_user(0, "ann", &own).outcome().await.is(200).body;
+    let expired = app.as_user(0, "ann", &own).answer().await.is(200).body;
     assert!(
         expired["status"] == "expired" && time(&expired["updated_at"]) >= time(&expired["pay_by"])
     );
-    assert_ne!(app.buy(1, voucher, "ann").outcome().await.is(202).id(), first.id());
+    assert_ne!(app.buy(1, voucher, "ann").answer().await.is(202).id(), first.id());
     app.finish().await;
 }
 
@@ -235,7 +230,7 @@ async fn a_repeat_buy_releases_a_dead_order_itself_and_a_queued_one_cannot_be_ca
     app.restart_with("ROLE", "api").await;
     app.sql("UPDATE orders SET status = 'expired'").await.unwrap();
 
-    let queued = app.buy(0, voucher, "ann").outcome().await.is(202).id();
+    let queued = app.buy(0, voucher, "ann").answer().await.is(202).id();
     assert_ne!(queued, dead);
     app.as_operator(0, &format!("POST /admin/orders/{queued}/cancel"))
         .answer()

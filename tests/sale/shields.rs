@@ -96,16 +96,17 @@ async fn a_thousand_readers_of_a_cold_voucher_cause_one_query_and_see_an_edit() 
     // An id that nothing else on the link can be mistaken for.
     app.sql("SELECT setval('vouchers_id_seq', 987654321)").await.unwrap();
     let voucher = app.voucher(5).await;
-    let (read, card) = (format!("GET /vouchers/{voucher}"), app.stores.keys.card(voucher));
+    let (read, copy) =
+        (format!("GET /vouchers/{voucher}"), app.stores.gates.keys.cached_terms(voucher));
     let reads = || app.links.iter().map(|links| links.postgres.sightings()).sum::<u64>();
     app.links.iter().for_each(|links| links.postgres.watch_for(voucher.0.to_be_bytes()));
 
     assert_eq!(count(&flood(&app, 500, 2, |_| (read.clone(), String::new())).await, 200), 1000);
     assert_eq!(reads(), 1);
-    app.ask_redis::<()>(&["PEXPIRE", &card, "0"]).await;
+    app.ask_redis::<()>(&["PEXPIRE", &copy, "0"]).await;
     until(async || {
         assert_eq!(count(&flood(&app, 500, 2, |_| (read.clone(), String::new())).await, 200), 1000);
-        ensure!(app.ask_redis::<bool>(&["EXISTS", &card]).await);
+        ensure!(app.ask_redis::<bool>(&["EXISTS", &copy]).await);
         Ok(())
     })
     .await;
@@ -129,12 +130,12 @@ async fn a_thousand_readers_of_a_cold_voucher_cause_one_query_and_see_an_edit() 
 }
 
 #[tokio::test]
-async fn cards_made_together_do_not_expire_together() {
+async fn cached_terms_made_together_do_not_expire_together() {
     let app = TestApp::builder().instances(1).start().await;
     let lifetime = async |_| {
         let voucher = app.voucher(1).await;
-        app.request(0, &format!("GET /vouchers/{voucher}")).outcome().await.is(200);
-        app.ask_redis::<u32>(&["TTL", &app.stores.keys.card(voucher)]).await / 30
+        app.request(0, &format!("GET /vouchers/{voucher}")).answer().await.is(200);
+        app.ask_redis::<u32>(&["TTL", &app.stores.gates.keys.cached_terms(voucher)]).await / 30
     };
     assert!(join_all((0..20).map(lifetime)).await.into_iter().collect::<BTreeSet<_>>().len() > 2);
     app.finish().await;
@@ -212,7 +213,7 @@ async fn an_instance_sheds_what_it_cannot_serve_in_time_and_reserves_nothing_for
         users(0..6000).iter().map(|user| app.credentials.token(user).unwrap()).collect();
     // This leaves it able to serve some hundreds a second.
     app.links[0].redis.set(Link::Delay(std::time::Duration::from_millis(150)));
-    app.buy(0, voucher, "first").outcome().await;
+    app.buy(0, voucher, "first").retrying().await;
 
     let replies =
         flood(&app, 2000, 3, |n| (format!("POST /vouchers/{voucher}/orders"), tokens[n].clone()))
@@ -276,6 +277,6 @@ async fn requests_past_the_limit_are_refused_and_slow_ones_cut_off() {
         slow_body.contains("request_timeout") && slow_headers.is_empty(),
         "{slow_body} {slow_headers}"
     );
-    assert!(huge.is_empty() || huge.starts_with("HTTP/1.1 431"), "{huge}");
+    assert!(huge.starts_with("HTTP/1.1 431"), "{huge}");
     app.finish().await;
 }

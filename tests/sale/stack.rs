@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use seckill::stack::{Home, Probe, Process};
+use seckill::tools::stack::{Home, Process, Readiness};
 
 use crate::support::*;
 
@@ -11,7 +11,7 @@ async fn killing_a_server_takes_the_children_that_left_its_group() {
     let home = Home::open(folder.path()).unwrap();
     let mut command = Command::new("sh");
     command.args(["-c", "setsid sleep 600 & wait"]).current_dir(folder.path());
-    let mut server = Process::new(&home, "server", command, Probe::Port(0)).unwrap();
+    let mut server = Process::new(&home, "server", command, Readiness::Port(0)).unwrap();
     let until_sleepers = |count| {
         let folder = folder.path();
         until(async move || {

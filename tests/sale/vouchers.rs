@@ -26,7 +26,7 @@ async fn an_idempotency_key_makes_one_voucher() {
     let create = |via, stock: u32| {
         let request =
             app.as_operator(via, "POST /admin/vouchers").header("Idempotency-Key", "launch");
-        request.json(&json!({"title": "Tea", "stock": stock, "price": 0})).outcome()
+        request.json(&json!({"title": "Tea", "stock": stock, "price": 0})).answer()
     };
     for answer in futures_util::future::join_all((0..20).map(|via| create(via, 5))).await {
         assert_eq!(
@@ -51,7 +51,7 @@ async fn the_list_pages_newest_first_and_filters_by_shop() {
         ("?shop_id=a&limit=2&starting_after=3", vec!["1"], false),
         ("?shop_id=c", vec![], false),
     ] {
-        let page = app.request(1, &format!("GET /vouchers{query}")).outcome().await.is(200).body;
+        let page = app.request(1, &format!("GET /vouchers{query}")).answer().await.is(200).body;
         let listed: Vec<_> =
             page["data"].as_array().unwrap().iter().map(|v| v["id"].as_str().unwrap()).collect();
         assert_eq!((listed, &page["has_more"]), (ids, &json!(has_more)), "{query}");

@@ -13,7 +13,7 @@ async fn a_sales_traffic_adds_up_over_all_instances() {
     let stats = until(async || {
         let stats = app
             .as_operator(1, &format!("GET /admin/vouchers/{voucher}/stats"))
-            .outcome()
+            .answer()
             .await
             .is(200)
             .body;
@@ -31,9 +31,9 @@ async fn a_sales_traffic_adds_up_over_all_instances() {
         (&stats["audit"]["verdict"], &stats["voucher"]["remaining"]),
         (&json!("holds"), &json!(0))
     );
-    assert!(app.ask_redis::<i64>(&["TTL", &app.stores.keys.traffic(voucher)]).await > 0);
+    assert!(app.ask_redis::<i64>(&["TTL", &app.stores.gates.keys.traffic(voucher)]).await > 0);
     app.as_operator(0, "GET /admin/vouchers/99/stats")
-        .outcome()
+        .answer()
         .await
         .problem(404, "voucher_not_found");
     app.finish().await;
@@ -41,7 +41,7 @@ async fn a_sales_traffic_adds_up_over_all_instances() {
 
 #[tokio::test]
 async fn metrics_show_outcomes_an_outage_and_a_rebuild_and_have_all_that_the_alerts_use() {
-    let address = format!("127.0.0.1:{}", seckill::stack::free_port().unwrap());
+    let address = format!("127.0.0.1:{}", seckill::tools::stack::free_port().unwrap());
     let app =
         TestApp::builder().instances(1).proxied().set("METRICS_LISTEN", &address).start().await;
     let scrape =
@@ -108,7 +108,7 @@ async fn a_request_id_is_in_the_answer_and_in_the_log_lines() {
     let change =
         app.as_operator(0, &format!("PATCH /admin/vouchers/{voucher}")).json(&json!({"stock": 2}));
     assert_eq!(
-        change.header("X-Request-Id", "trace-7").outcome().await.is(200).header("x-request-id"),
+        change.header("X-Request-Id", "trace-7").answer().await.is(200).header("x-request-id"),
         "trace-7"
     );
     assert!(

@@ -150,20 +150,25 @@ impl Redis {
     }
 
     /// Passes on a channel's messages for ever, through any outage. Messages can be missed, so
-    /// they may speed things up but never decide them.
-    pub async fn listen(&self, channel: &str, mut hear: impl FnMut(Heard)) {
+    /// they may speed things up but never decide them. The same connection listens to `also`.
+    pub async fn listen(&self, channel: &str, also: &[String], mut hear: impl FnMut(Heard)) {
         loop {
-            if let Err(fault) = self.listen_once(channel, &mut hear).await {
+            if let Err(fault) = self.listen_once(channel, also, &mut hear).await {
                 tracing::debug!(channel, %fault, "subscribing again");
             }
             sleep(Duration::from_millis(250)).await;
         }
     }
 
-    async fn listen_once(&self, channel: &str, hear: &mut impl FnMut(Heard)) -> Result<(), Fault> {
+    async fn listen_once(
+        &self,
+        channel: &str,
+        also: &[String],
+        hear: &mut impl FnMut(Heard),
+    ) -> Result<(), Fault> {
         let node = self.primary_of(channel).await?;
         let (mut sink, mut messages) =
-            Server::Redis.within(DEADLINE, node.subscribe(channel)).await?.split();
+            Server::Redis.within(DEADLINE, node.subscribe((channel, also))).await?.split();
         hear(Heard::Subscribed);
         while self.primary_of(channel).await?.address() == node.address() {
             match tokio::time::timeout(DEADLINE, messages.next()).await {

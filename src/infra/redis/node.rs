@@ -14,8 +14,8 @@ use crate::infra::{Fault, Server};
 const MAX_CONNECTIONS: usize = 96;
 const REPLICA_WAIT_MS: u64 = 1000;
 
-static PULSE: LazyLock<Script> =
-    LazyLock::new(|| Script::new(include_str!("../../../lua/pulse.lua")));
+static TOUCH: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("../../../lua/touch.lua")));
 
 #[derive(Clone)]
 pub struct Node {
@@ -55,9 +55,12 @@ impl Node {
         }
     }
 
-    pub(super) async fn subscribe(&self, channel: &str) -> redis::RedisResult<PubSub> {
+    pub(super) async fn subscribe(
+        &self,
+        channels: impl redis::ToRedisArgs,
+    ) -> redis::RedisResult<PubSub> {
         let mut subscription = Client::open(self.info.clone())?.get_async_pubsub().await?;
-        subscription.subscribe(channel).await?;
+        subscription.subscribe(channels).await?;
         Ok(subscription)
     }
 }
@@ -96,9 +99,9 @@ impl Connection {
     }
 
     /// Returns once `replicas` have everything that this connection has written or read.
-    pub async fn await_replicas(mut self, pulse_key: &str, replicas: u8) -> Result<(), Fault> {
+    pub async fn await_replicas(mut self, scratch_key: &str, replicas: u8) -> Result<(), Fault> {
         let wait = async {
-            self.send::<()>((&PULSE.key(pulse_key)).into()).await?;
+            self.send::<()>((&TOUCH.key(scratch_key)).into()).await?;
             self.send(redis::cmd("WAIT").arg(replicas).arg(REPLICA_WAIT_MS).into()).await
         };
         let acknowledged: u32 = Server::Redis.within(DEADLINE, wait).await?;

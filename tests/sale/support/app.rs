@@ -1,15 +1,17 @@
 use std::process::Output;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use seckill::audit::audit_all;
 use seckill::domain::VoucherId;
+use seckill::gate::{Gates, Keys, Stores};
 use seckill::infra::broker::{Broker, Queue};
+use seckill::infra::postgres;
 use seckill::infra::redis::Redis;
-use seckill::infra::{Keys, Stores, postgres};
-use seckill::stack::proxy::{Links, Proxy};
-use seckill::stack::{
-    self, Credentials, Env, Home, Instance, Postgres, Process, RedisGroup, Topology,
+use seckill::service::audit::audit_all;
+use seckill::tools::stack::proxy::{Links, Proxy};
+use seckill::tools::stack::{
+    self, Credentials, Env, Home, Instance, Postgres, Process, RedisGroup, RedisSetup,
 };
 use tempfile::TempDir;
 
@@ -21,7 +23,7 @@ pub const SECKILL: &str = env!("CARGO_BIN_EXE_seckill");
 pub struct Builder {
     instances: u16,
     redis_program: &'static str,
-    topology: Topology,
+    topology: RedisSetup,
     own_postgres: bool,
     proxied: bool,
     env: Env,
@@ -40,6 +42,7 @@ pub struct TestApp {
     pub env: Env,
     pub http: reqwest::Client,
     pub home: Home,
+    pub(super) may_retry: AtomicBool,
     finished: bool,
     _folder: TempDir,
 }
@@ -49,7 +52,7 @@ impl Builder {
         Self { instances, ..self }
     }
 
-    pub fn redis(self, topology: Topology) -> Self {
+    pub fn redis(self, topology: RedisSetup) -> Self {
         Self { topology, ..self }
     }
 
@@ -99,9 +102,11 @@ impl Builder {
         ]);
         let stores = Stores {
             db: postgres::pool(database_url.parse().unwrap(), 8),
-            redis: Redis::new(&redis.url.parse().unwrap()).unwrap(),
-            keys: Keys::new(&env["NAMESPACE"].parse().unwrap()),
-            replica_acks: 0,
+            gates: Gates {
+                redis: Redis::new(&redis.url.parse().unwrap()).unwrap(),
+                keys: Keys::new(&env["NAMESPACE"].parse().unwrap()),
+                replica_acks: 0,
+            },
         };
         env.extend(self.env);
 
@@ -127,6 +132,7 @@ impl Builder {
             env,
             http,
             home,
+            may_retry: false.into(),
             finished,
             _folder: folder,
         }
@@ -138,7 +144,7 @@ impl TestApp {
         Builder {
             instances: 2,
             redis_program: "redis-server",
-            topology: Topology::Standalone,
+            topology: RedisSetup::Standalone,
             own_postgres: false,
             proxied: false,
             env: Env::new(),
@@ -182,13 +188,13 @@ impl TestApp {
 
     pub async fn queue_of(&self, voucher: VoucherId) -> Queue {
         let broker = Broker::new(&shared().await.rabbitmq.url.parse().unwrap(), "tests");
-        broker.queue(&self.stores.keys.queue(voucher.shard())).await.unwrap()
+        broker.queue(&self.stores.gates.keys.queue(voucher.shard())).await.unwrap()
     }
 
     /// Sends a command to the primary that holds its first key.
     pub async fn ask_redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
         let key = command.get(1).unwrap_or(&"");
-        self.stores.redis.send(key, redis::Cmd::new().arg(command)).await.unwrap()
+        self.stores.gates.redis.send(key, redis::Cmd::new().arg(command)).await.unwrap()
     }
 
     pub async fn count(&self, query: &'static str) -> i64 {
@@ -259,7 +265,7 @@ impl TestApp {
         self.kill_instances();
         self.links.clear();
         self.stores.db.close().await;
-        shared().await.give_back(self.stores.keys.namespace().to_owned());
+        shared().await.give_back(self.stores.gates.keys.namespace().to_owned());
         self.finished = true;
     }
 }

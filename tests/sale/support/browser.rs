@@ -5,7 +5,7 @@ use std::process::Command;
 use fantoccini::elements::Element;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
-use seckill::stack::{Home, Probe, Process, free_port};
+use seckill::tools::stack::{Home, Process, Readiness, free_port};
 
 use super::{ensure, json, until};
 
@@ -18,7 +18,8 @@ impl Browser {
     pub async fn start(home: &Home, time_zone: &str) -> Self {
         let (port, mut command) = (free_port().unwrap(), Command::new("chromedriver"));
         command.arg(format!("--port={port}")).env("TZ", time_zone);
-        let mut driver = Process::new(home, "chromedriver", command, Probe::Port(port)).unwrap();
+        let mut driver =
+            Process::new(home, "chromedriver", command, Readiness::Port(port)).unwrap();
         driver.start().await.unwrap();
 
         // Chromium's sandbox does not run as root. No name resolves, so the pages must need no other site.

@@ -1,6 +1,7 @@
 //! Requests, as buyers and operators make them. `via` picks an instance, modulo their number.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, stream};
 use reqwest::header::HeaderMap;
@@ -58,10 +59,11 @@ impl Answer {
 }
 
 pub trait Send {
+    /// Asks once.
     async fn answer(self) -> Answer;
 
-    /// Asks again while the outcome is unknown, as a good client does.
-    async fn outcome(self) -> Answer;
+    /// Asks again while the outcome is unknown. Only for after a fault: it would hide a needless 503.
+    async fn retrying(self) -> Answer;
 }
 
 impl Send for RequestBuilder {
@@ -76,7 +78,7 @@ impl Send for RequestBuilder {
         Answer { status, headers, body: serde_json::from_str(&text).unwrap_or_default(), text }
     }
 
-    async fn outcome(self) -> Answer {
+    async fn retrying(self) -> Answer {
         until(async || {
             let answer = self.try_clone().unwrap().answer().await;
             ensure!(answer.is_final(), "{}", answer.text);
@@ -91,6 +93,20 @@ pub fn users(range: std::ops::Range<usize>) -> Vec<String> {
 }
 
 impl TestApp {
+    /// From now on the helpers below ask again, as [`Send::retrying`] does.
+    pub fn allow_retries(&self) {
+        self.may_retry.store(true, Ordering::Relaxed);
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Answer {
+        if self.may_retry.load(Ordering::Relaxed) {
+            return request.retrying().await;
+        }
+        let answer = request.answer().await;
+        assert!(answer.is_final(), "{}", answer.text);
+        answer
+    }
+
     /// `route` is a method and a path under /api/v1, such as `GET /vouchers`.
     pub fn request(&self, via: usize, route: &str) -> RequestBuilder {
         let (method, path) = route.split_once(' ').unwrap();
@@ -116,7 +132,7 @@ impl TestApp {
         terms.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         let create = self.as_operator(0, "POST /admin/vouchers");
         let create = create.header("Idempotency-Key", seckill::infra::unique_name()).json(&terms);
-        create.outcome().await.is(201).id().parse().unwrap()
+        self.send(create).await.is(201).id().parse().unwrap()
     }
 
     pub fn buy(&self, via: usize, voucher: VoucherId, user: &str) -> RequestBuilder {
@@ -126,7 +142,7 @@ impl TestApp {
     /// Wins an order, and returns it once it is stored.
     pub async fn order(&self, voucher: VoucherId, user: &str) -> Answer {
         until(async || {
-            let answer = self.buy(0, voucher, user).header("Prefer", "wait=10").outcome().await;
+            let answer = self.send(self.buy(0, voucher, user).header("Prefer", "wait=10")).await;
             assert!(answer.has_order(), "{}", answer.text);
             ensure!(answer.body["status"] != "queued");
             Ok(answer)
@@ -135,32 +151,30 @@ impl TestApp {
     }
 
     pub async fn change(&self, voucher: VoucherId, terms: Value) -> Answer {
-        self.as_operator(0, &format!("PATCH /admin/vouchers/{voucher}"))
-            .json(&terms)
-            .outcome()
+        self.send(self.as_operator(0, &format!("PATCH /admin/vouchers/{voucher}")).json(&terms))
             .await
     }
 
     pub async fn pay(&self, order: &str, payment: &str) -> Answer {
         let body = json!({"payment_id": payment, "amount": 8000});
-        self.as_operator(1, &format!("POST /admin/orders/{order}/pay")).json(&body).outcome().await
+        self.send(self.as_operator(1, &format!("POST /admin/orders/{order}/pay")).json(&body)).await
     }
 
     /// `verb` is `cancel` or `refund`.
     pub async fn operate(&self, order: &str, verb: &str) -> Answer {
-        self.as_operator(0, &format!("POST /admin/orders/{order}/{verb}")).outcome().await
+        self.send(self.as_operator(0, &format!("POST /admin/orders/{order}/{verb}"))).await
     }
 
     pub async fn redeem(&self, code: &str, redemption: &str) -> Answer {
         let body = json!({"code": code, "redemption_id": redemption});
-        self.as_operator(1, "POST /admin/redemptions").json(&body).outcome().await
+        self.send(self.as_operator(1, "POST /admin/redemptions").json(&body)).await
     }
 
     /// Brings an order's deadline forward, and waits for the timer.
     pub async fn expire(&self, order: &str) {
         self.sql(&format!("UPDATE orders SET pay_by = now() WHERE id = {order}")).await.unwrap();
         until(async || {
-            let order = self.as_operator(0, &format!("GET /admin/orders/{order}")).outcome().await;
+            let order = self.send(self.as_operator(0, &format!("GET /admin/orders/{order}"))).await;
             ensure!(order.body["status"] == "expired");
             Ok(())
         })
@@ -169,7 +183,7 @@ impl TestApp {
 
     /// Everyone buys at once, spread over the instances. The answers are in the users' order.
     pub async fn rush(&self, voucher: VoucherId, users: &[String]) -> Vec<Answer> {
-        let buy = |(via, user): (usize, &String)| self.buy(via, voucher, user).outcome();
+        let buy = |(via, user): (usize, &String)| self.send(self.buy(via, voucher, user));
         stream::iter(users.iter().enumerate()).map(buy).buffered(200).collect().await
     }
 
@@ -214,7 +228,8 @@ impl TestApp {
     pub async fn until_outbox_has(&self, voucher: VoucherId, entries: u32) {
         until(async || {
             ensure!(
-                self.ask_redis::<u32>(&["XLEN", &self.stores.keys.outbox(voucher.shard())]).await
+                self.ask_redis::<u32>(&["XLEN", &self.stores.gates.keys.outbox(voucher.shard())])
+                    .await
                     == entries
             );
             Ok(())
@@ -223,10 +238,12 @@ impl TestApp {
     }
 
     /// Returns once Redis has accepted this many orders for the voucher.
-    pub async fn until_accepted(stores: &seckill::infra::Stores, voucher: VoucherId, orders: u64) {
-        let key = stores.keys.buyers(voucher);
+    pub async fn until_accepted(stores: &seckill::gate::Stores, voucher: VoucherId, orders: u64) {
+        let key = stores.gates.keys.buyers(voucher);
         until(async || {
-            ensure!(stores.redis.send::<u64>(&key, redis::cmd("HLEN").arg(&key)).await? >= orders);
+            ensure!(
+                stores.gates.redis.send::<u64>(&key, redis::cmd("HLEN").arg(&key)).await? >= orders
+            );
             Ok(())
         })
         .await;
@@ -234,7 +251,7 @@ impl TestApp {
 
     /// A rush that runs by itself, so that the test can break things meanwhile. Buyers who get no
     /// clear answer ask the next instance.
-    pub fn crowd(
+    pub fn retrying_crowd(
         &self,
         voucher: VoucherId,
         users: Vec<String>,

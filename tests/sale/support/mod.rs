@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use anyhow::ensure;
 use nix::unistd::Pid;
-pub use seckill::stack::proxy::{Link, Links};
+pub use seckill::tools::stack::proxy::{Link, Links};
 pub use serde_json::{Value, json};
 
 pub use self::app::{SECKILL, TestApp};
@@ -18,7 +18,7 @@ pub use self::receiver::Receiver;
 
 /// Waits for a condition. The limit is generous, since it is there only to end a failing test.
 pub async fn until<T>(condition: impl AsyncFnMut() -> anyhow::Result<T>) -> T {
-    seckill::stack::eventually(Duration::from_secs(60), condition).await.unwrap()
+    seckill::tools::stack::eventually(Duration::from_secs(60), condition).await.unwrap()
 }
 
 pub fn scratch() -> tempfile::TempDir {

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use seckill::domain::Shard;
+use seckill::gate::Keys;
 use seckill::infra::broker::Broker;
-use seckill::infra::{Keys, unique_name};
-use seckill::stack::{Home, Postgres, RabbitMq};
+use seckill::infra::unique_name;
+use seckill::tools::stack::{Home, Postgres, RabbitMq};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::sync::OnceCell;
 

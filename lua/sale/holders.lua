@@ -1,0 +1,32 @@
+#!lua flags=no-writes
+-- Reads some of a gate's buyers, together with what it takes to judge them.
+--
+-- Keys   gate, buyers
+-- Args   voucher, and either users, or scan = {cursor, count} to go through them all
+-- Reply  'no_gate' | {found = the table at the end}; a user who holds nothing is left out
+
+local call = require('call')
+local args = call.args
+
+local gate = require('gates').read(args.voucher)
+if gate.state ~= 'open' then
+  return call.reply('no_gate')
+end
+
+local entries, cursor = {}, '0'
+if args.scan then
+  local page = redis.call('HSCAN', gate.buyers, args.scan.cursor, 'COUNT', args.scan.count)
+  cursor = page[1]
+  for i = 1, #page[2], 2 do
+    entries[page[2][i]] = page[2][i + 1]
+  end
+elseif #args.users > 0 then
+  for i, entry in ipairs(redis.call('HMGET', gate.buyers, unpack(args.users))) do
+    entries[args.users[i]] = entry or nil
+  end
+end
+
+return call.reply({ found = {
+  generation = gate.generation, entries = entries, cursor = cursor,
+  stored_through = call.digits(require('shard').stored_tick), last_order = gate.last,
+} })

@@ -1,0 +1,24 @@
+-- A shard's outbox is a stream. Each entry is lines of JSON, which reach the queue as they are.
+
+local call, shard = require('call'), require('shard')
+
+-- Each line carries the oldest format that can express it, so that every release that could store
+-- it does. This number has nothing to do with the layout's.
+local PLAIN_FORMAT = 1
+
+local outbox = {}
+
+-- Each line says how far the shard had got, which the consumer reports back once it has stored it.
+function outbox.line(content)
+  content.format, content.issued, content.last = PLAIN_FORMAT, shard.issued, call.digits(shard.last)
+  return cjson.encode(content)
+end
+
+-- Returns the entry's id.
+function outbox.send(lines)
+  local id = redis.call('XADD', call.key('outbox'), '*', 'entry', table.concat(lines, '\n'))
+  shard.save()
+  return id
+end
+
+return outbox

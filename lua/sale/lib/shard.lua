@@ -1,0 +1,37 @@
+-- A shard's counters, which every script reads first. They are the hash `ledger`:
+--
+--   format       the oldest layout that a release must know to use this shard
+--   last         the last tick handed out; an order's id is its tick and its shard
+--   issued       how many orders the shard has accepted
+--   stored       how many of those are in Postgres
+--   stored_tick  every order up to this tick has been through the queue
+--   busy_since   the tick at which it last had no order waiting to be stored
+--   probed       the tick of the latest flush
+
+local call, clock = require('call'), require('clock')
+
+-- A write keeps the number that it finds, so that the release before this one can go on using the
+-- shard. Only `set_layout.lua` raises it.
+local OLDEST_LAYOUT, NEWEST_LAYOUT = 1, 2
+
+local shard = call.read_hash(call.key('ledger'))
+for _, field in ipairs({ 'format', 'last', 'issued', 'stored', 'stored_tick', 'busy_since', 'probed' }) do
+  shard[field] = tonumber(shard[field]) or 0
+end
+if shard.format > NEWEST_LAYOUT then
+  error({ err = 'NEWERFORMAT this data was written by a newer release of seckill' })
+end
+if shard.issued <= shard.stored then
+  shard.busy_since = clock.tick
+end
+
+function shard.backlog()
+  return shard.issued - shard.stored
+end
+
+function shard.save()
+  redis.call('HSET', call.key('ledger'), 'format', math.max(shard.format, OLDEST_LAYOUT),
+    'issued', shard.issued, 'last', call.digits(shard.last), 'busy_since', call.digits(shard.busy_since))
+end
+
+return shard

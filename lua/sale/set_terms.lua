@@ -1,0 +1,15 @@
+#!lua flags=allow-oom
+-- Gives a gate newer terms. A missing gate gets them from its rebuild. Ending a sale is one way
+-- to empty a full Redis, so that must work too.
+--
+-- Keys   gate, buyers
+-- Args   voucher, terms
+-- Reply  'done'
+
+local call, gates = require('call'), require('gates')
+
+local gate = gates.read(call.args.voucher)
+if gate.state ~= 'missing' then
+  gates.set_terms_if_newer(gate, call.args.terms)
+end
+return call.reply('done')

@@ -1,0 +1,129 @@
+//! Reads a request's fields one by one, and reports all that is wrong at once.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use super::{Amount, FieldError, Invalid, Paging, Reason, Time, parse_time};
+
+#[derive(Default)]
+pub struct Fields {
+    unread: Vec<(String, Value)>,
+    errors: Vec<FieldError>,
+}
+
+impl Fields {
+    pub fn new(given: Vec<(String, Value)>) -> Self {
+        Self { unread: given, errors: Vec::new() }
+    }
+
+    pub fn optional<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&Value) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        let given: Vec<_> = self.unread.extract_if(.., |(key, _)| key == name).collect();
+        let read = match given.as_slice() {
+            [] => return None,
+            [(_, value)] => read(value),
+            _ => Err(Reason::Duplicate.because("is given more than once")),
+        };
+        read.map_err(|invalid| self.errors.push(invalid.at(name))).ok()
+    }
+
+    pub fn required<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&Value) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        if self.unread.iter().all(|(key, _)| key != name) {
+            self.errors.push(Reason::Required.because("is required").at(name));
+        }
+        self.optional(name, read)
+    }
+
+    pub fn paging<Id: FromStr<Err = Invalid>>(&mut self) -> Paging<Id> {
+        let limit = self.optional("limit", |value| {
+            let limit =
+                string(value)?.trim().parse().ok().filter(|limit| (1..=100).contains(limit));
+            limit.ok_or_else(|| Reason::OutOfRange.because("must be a whole number from 1 to 100"))
+        });
+        Paging { starting_after: self.optional("starting_after", text), limit: limit.unwrap_or(20) }
+    }
+
+    /// A field that nobody read is an error, since ignoring a misspelt one would be worse.
+    pub fn finish(self) -> Result<(), Vec<FieldError>> {
+        self.finish_with(Some(()))
+    }
+
+    /// Also unwraps what was made of the required fields.
+    pub fn finish_with<T>(mut self, read: Option<T>) -> Result<T, Vec<FieldError>> {
+        let unknown =
+            |(name, _): &(String, _)| Reason::UnknownField.because("is not a known field").at(name);
+        self.errors.extend(self.unread.iter().map(unknown));
+        read.filter(|_| self.errors.is_empty()).ok_or(self.errors)
+    }
+}
+
+pub fn nullable<T>(
+    read: impl FnOnce(&Value) -> Result<T, Invalid>,
+) -> impl FnOnce(&Value) -> Result<Option<T>, Invalid> {
+    |value| if value.is_null() { Ok(None) } else { read(value).map(Some) }
+}
+
+pub fn string(value: &Value) -> Result<&str, Invalid> {
+    value.as_str().ok_or_else(|| Reason::WrongType.because("must be a string"))
+}
+
+/// Surrounding space is never meant.
+pub fn text<T: FromStr<Err = Invalid>>(value: &Value) -> Result<T, Invalid> {
+    string(value)?.trim().parse()
+}
+
+/// For a field that may be cleared, which a form does by leaving it blank.
+pub fn text_or_blank<T: FromStr<Err = Invalid>>(value: &Value) -> Result<Option<T>, Invalid> {
+    let is_blank = value.is_null() || string(value)?.trim().is_empty();
+    if is_blank { Ok(None) } else { text(value).map(Some) }
+}
+
+pub fn time(value: &Value) -> Result<Time, Invalid> {
+    parse_time(string(value)?)
+}
+
+/// In a query string, the `+` of an offset that nobody encoded arrives as a space.
+pub fn time_in_query(value: &Value) -> Result<Time, Invalid> {
+    let text = string(value)?.trim();
+    let with_plus = text
+        .rsplit_once(' ')
+        .and_then(|(time, offset)| parse_time(&format!("{time}+{offset}")).ok());
+    with_plus.map_or_else(|| parse_time(text), Ok)
+}
+
+pub fn choice<T: FromStr + strum::VariantNames>(value: &Value) -> Result<T, Invalid> {
+    let unknown =
+        |_| Reason::InvalidFormat.because(format!("must be one of {}", T::VARIANTS.join(", ")));
+    string(value)?.trim().to_lowercase().parse().map_err(unknown)
+}
+
+pub fn boolean(value: &Value) -> Result<bool, Invalid> {
+    value.as_bool().ok_or_else(|| Reason::WrongType.because("must be true or false"))
+}
+
+pub fn integer(range: RangeInclusive<i64>) -> impl FnOnce(&Value) -> Result<i64, Invalid> {
+    move |value| {
+        let detail = format!("must be a whole number from {} to {}", range.start(), range.end());
+        match value.as_f64() {
+            Some(number) if number.fract() != 0.0 => Err(Reason::WrongType.because(detail)),
+            Some(number) if range.contains(&(number as i64)) => Ok(number as i64),
+            Some(_) => Err(Reason::OutOfRange.because(detail)),
+            None => Err(Reason::WrongType.because(detail + ", without quotes")),
+        }
+    }
+}
+
+/// Even `80.00` is refused: whoever wrote it did not mean 80 cents.
+pub fn amount(value: &Value) -> Result<Amount, Invalid> {
+    let detail = "must be a whole number of minor units, without quotes: 8000 for 80.00";
+    value.as_i64().ok_or_else(|| Reason::WrongType.because(detail))?.try_into()
+}

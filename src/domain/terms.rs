@@ -1,0 +1,215 @@
+//! All that an operator decides about a voucher.
+//!
+//! A new term needs an entry here, a migration that adds its column, and, if it governs buying, the
+//! script that reads it. Requests, answers, the OpenAPI document, SQL and the gate follow.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::fields::{Fields, amount, boolean, integer, nullable, text, text_or_blank, time};
+use super::{Amount, Currency, Description, FieldError, Label, Reason, Time, with_columns};
+
+/// Each term has
+/// - `read`: how it is taken from a request;
+/// - `default`: its value in a new voucher, given the time, or `None` if it is required;
+/// - `shown`, `given`: what the OpenAPI document says of it, in answers and in requests;
+/// - `in_scripts`: its name in the gate, if a script needs it.
+macro_rules! terms {
+    ($(
+        $(#[doc = $doc:literal])*
+        $name:ident: $type:ty {
+            read: $read:expr,
+            default: $default:expr,
+            $(shown: ($($shown:tt)*),)?
+            $(given: ($($given:tt)*),)?
+            $(in_scripts: $in_scripts:literal,)?
+        }
+    )*) => {
+        with_columns! {
+            /// All that an operator decides about a voucher.
+            #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::FromRow, ToSchema)]
+            pub struct Terms {
+                $($(#[doc = $doc])* $(#[schema($($shown)*)])? pub $name: $type,)*
+            }
+        }
+
+        /// Terms to set. An absent field keeps its value or default, and `null` clears it.
+        /// A new voucher needs `title`, `stock` and `price`, and `currency` unless it is free.
+        #[derive(Clone, Debug, Default, Serialize, ToSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct TermsChange {
+            $(
+                #[serde(skip_serializing_if = "Option::is_none")]
+                $(#[schema($($given)*)])?
+                pub $name: Option<$type>,
+            )*
+        }
+
+        impl TermsChange {
+            pub fn read(fields: &mut Fields) -> Self {
+                Self { $($name: fields.optional(stringify!($name), $read),)* }
+            }
+
+            fn with_defaults(self, now: Time) -> Result<Terms, Vec<FieldError>> {
+                let mut absent = Vec::new();
+                $(
+                    let default: fn(Time) -> Option<$type> = $default;
+                    let $name = self.$name.or_else(|| default(now));
+                    if $name.is_none() {
+                        absent.push(Reason::Required.because("is required").at(stringify!($name)));
+                    }
+                )*
+                let ($(Some($name),)*) = ($($name,)*) else { return Err(absent) };
+                Ok(Terms { $($name,)* })
+            }
+
+            fn applied_to(self, old: Terms) -> Terms {
+                Terms { $($name: self.$name.unwrap_or(old.$name),)* }
+            }
+        }
+
+        impl Terms {
+            pub fn for_scripts(&self) -> BTreeMap<&'static str, String> {
+                BTreeMap::from([$($(($in_scripts, self.$name.for_script()),)?)*])
+            }
+        }
+    };
+}
+
+terms! {
+    title: Label {
+        read: text,
+        default: |_| None,
+        shown: (value_type = String),
+        given: (value_type = String, required = false, min_length = 1, max_length = 255),
+    }
+    description: Option<Description> {
+        read: text_or_blank,
+        default: |_| Some(None),
+        shown: (value_type = Option<String>),
+        given: (value_type = Option<String>, max_length = 10_000),
+    }
+    shop_id: Option<Label> {
+        read: text_or_blank,
+        default: |_| Some(None),
+        shown: (value_type = Option<String>),
+        given: (value_type = Option<String>, max_length = 255),
+    }
+    price: Amount {
+        read: amount,
+        default: |_| None,
+        given: (nullable = false),
+        in_scripts: "price",
+    }
+    face_value: Option<Amount> {
+        read: nullable(amount),
+        default: |_| Some(None),
+    }
+    currency: Option<Currency> {
+        read: text_or_blank,
+        default: |_| Some(None),
+        in_scripts: "currency",
+    }
+    /// The total on offer, taken or not.
+    stock: i64 {
+        read: integer(0..=1_000_000_000),
+        default: |_| None,
+        given: (nullable = false, minimum = 0, maximum = 1_000_000_000),
+        in_scripts: "stock",
+    }
+    starts_at: Time {
+        read: time,
+        default: Some,
+        shown: (value_type = String, format = DateTime),
+        given: (value_type = String, required = false, format = DateTime),
+        in_scripts: "starts",
+    }
+    ends_at: Option<Time> {
+        read: nullable(time),
+        default: |_| Some(None),
+        shown: (value_type = Option<String>, format = DateTime),
+        given: (value_type = Option<String>, format = DateTime),
+        in_scripts: "ends",
+    }
+    /// `null` means that there is no deadline.
+    pay_within_seconds: Option<i64> {
+        read: nullable(integer(Terms::PAY_WITHIN_SECONDS)),
+        default: |_| Some(Some(900)),
+        given: (minimum = 1, maximum = 31_536_000),
+        in_scripts: "pay_within",
+    }
+    paused: bool {
+        read: boolean,
+        default: |_| Some(false),
+        given: (nullable = false),
+        in_scripts: "paused",
+    }
+}
+
+impl Terms {
+    pub const PAY_WITHIN_SECONDS: RangeInclusive<i64> = 1..=365 * 86_400;
+
+    pub fn new(given: TermsChange, now: Time) -> Result<Self, Vec<FieldError>> {
+        given.with_defaults(now)?.changed(TermsChange::default())
+    }
+
+    pub fn changed(&self, change: TermsChange) -> Result<Self, Vec<FieldError>> {
+        let (new, mut errors) = (change.applied_to(self.clone()), Vec::new());
+        if self.currency.is_some() && new.currency != self.currency {
+            let detail = "cannot change, since orders may have been won in it";
+            errors.push(Reason::Immutable.because(detail).at("currency"));
+        } else if new.currency.is_none() && !new.price.is_free() {
+            errors.push(Reason::Required.because("is required unless price is 0").at("currency"));
+        }
+        if new.ends_at.is_some_and(|end| end <= new.starts_at) {
+            let detail =
+                format!("must be after starts_at, which is {}", new.starts_at.to_rfc3339());
+            errors.push(Reason::OutOfRange.because(detail).at("ends_at"));
+        }
+        if errors.is_empty() { Ok(new) } else { Err(errors) }
+    }
+}
+
+/// A term as a Redis hash holds it.
+trait ForScript {
+    fn for_script(&self) -> String;
+}
+
+impl<T: ForScript> ForScript for Option<T> {
+    fn for_script(&self) -> String {
+        self.as_ref().map(T::for_script).unwrap_or_default()
+    }
+}
+
+impl ForScript for i64 {
+    fn for_script(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl ForScript for bool {
+    fn for_script(&self) -> String {
+        u8::from(*self).to_string()
+    }
+}
+
+impl ForScript for Amount {
+    fn for_script(&self) -> String {
+        self.minor_units().to_string()
+    }
+}
+
+impl ForScript for Currency {
+    fn for_script(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl ForScript for Time {
+    fn for_script(&self) -> String {
+        self.timestamp_millis().to_string()
+    }
+}

@@ -1,0 +1,117 @@
+//! Reading who holds a voucher's units.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
+
+use super::Gates;
+use super::script::script;
+use crate::domain::{Amount, Tick, VoucherId};
+use crate::infra::Fault;
+
+script!(HOLDERS, "holders");
+
+/// What a buyer's entry says: which order they hold, and at what price.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub tick: Tick,
+    pub price: Amount,
+}
+
+impl Holding {
+    fn read(entry: &str) -> Option<Self> {
+        let (tick, price) = entry.split_once(':')?;
+        Some(Self { tick: tick.parse().ok()?, price: price.parse::<i64>().ok()?.try_into().ok()? })
+    }
+
+    pub(super) fn if_readable<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Self>, D::Error> {
+        Ok(Self::read(&String::deserialize(from)?))
+    }
+}
+
+impl fmt::Display for Holding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.tick, self.price.minor_units())
+    }
+}
+
+/// A place in a pass over a gate's buyers. The default is the start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScanCursor(String);
+
+impl Default for ScanCursor {
+    fn default() -> Self {
+        Self("0".into())
+    }
+}
+
+/// Some of an open gate's buyers, at one instant.
+#[derive(Debug, Deserialize)]
+pub struct Holders {
+    pub generation: i64,
+    entries: HashMap<String, String>,
+    cursor: ScanCursor,
+    stored_through: Tick,
+    last_order: Tick,
+}
+
+impl Holders {
+    /// Each user with their entry, which is `None` if it cannot be read.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<Holding>)> {
+        self.entries.iter().map(|(user, entry)| (user.as_str(), Holding::read(entry)))
+    }
+
+    pub fn of(&self, user: &str) -> Option<Holding> {
+        Holding::read(self.entries.get(user)?)
+    }
+
+    /// Whether this order may have been on its way to Postgres.
+    pub fn may_be_queued(&self, tick: Tick) -> bool {
+        self.stored_through < tick && tick <= self.last_order
+    }
+
+    /// Where a pass goes on, unless it is over.
+    pub fn next(&self) -> Option<ScanCursor> {
+        (self.cursor != ScanCursor::default()).then(|| self.cursor.clone())
+    }
+}
+
+impl Gates {
+    /// `None` if the gate is not open.
+    pub async fn holders_among(
+        &self,
+        voucher: VoucherId,
+        users: &[&str],
+    ) -> Result<Option<Holders>, Fault> {
+        self.holders(voucher, json!({"voucher": voucher, "users": users})).await
+    }
+
+    /// About `count` more of a pass that meets everyone who holds a unit throughout it.
+    pub async fn scan_holders(
+        &self,
+        voucher: VoucherId,
+        cursor: &ScanCursor,
+        count: usize,
+    ) -> Result<Option<Holders>, Fault> {
+        let scan = json!({"cursor": cursor, "count": count});
+        self.holders(voucher, json!({"voucher": voucher, "scan": scan})).await
+    }
+
+    async fn holders(&self, voucher: VoucherId, args: Value) -> Result<Option<Holders>, Fault> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Reply {
+            Found(Holders),
+            NoGate,
+        }
+
+        Ok(match self.call(&HOLDERS, voucher.shard(), &args).gate(voucher).run().await? {
+            Reply::Found(holders) => Some(holders),
+            Reply::NoGate => None,
+        })
+    }
+}

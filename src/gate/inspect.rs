@@ -1,0 +1,72 @@
+//! Reading a shard, its gates and its clock.
+
+use chrono::serde::ts_milliseconds;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::script::script;
+use super::{Gates, Position};
+use crate::domain::{Shard, Tick, Time, VoucherId};
+use crate::infra::{Fault, Server};
+
+script!(INSPECT, "inspect");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Open,
+    /// Waiting for its rebuild.
+    Closed,
+    /// Absent, or at odds with itself.
+    Missing,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Gate {
+    pub state: State,
+    pub position: Position,
+    pub taken: i64,
+    pub last_order: Tick,
+    pub version: i64,
+    pub stock: i64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Inspection {
+    #[serde(with = "ts_milliseconds")]
+    pub now: Time,
+    /// 0 for a shard that has nothing yet.
+    pub layout: u32,
+    /// The shard's orders that are accepted and not yet stored.
+    pub backlog: i64,
+    pub accepted_through: Tick,
+    pub stored_through: Tick,
+    busy_since: Tick,
+    /// Outbox entries that RabbitMQ has yet to confirm.
+    pub unsent: i64,
+    #[serde(default)]
+    pub gates: Vec<Gate>,
+}
+
+impl Inspection {
+    /// No order of the backlog is older.
+    pub fn waiting_since(&self) -> Time {
+        self.busy_since.max(self.stored_through).time()
+    }
+}
+
+impl Gates {
+    /// Reads a shard, and the gates of some of its vouchers, at one instant.
+    pub async fn inspect(&self, shard: Shard, vouchers: &[VoucherId]) -> Result<Inspection, Fault> {
+        let call = self.call(&INSPECT, shard, &json!({"vouchers": vouchers})).outbox();
+        vouchers.iter().fold(call, |call, &voucher| call.gate(voucher)).run().await
+    }
+
+    /// The clock that opens and ends a shard's sales.
+    pub async fn now(&self, shard: Shard) -> Result<Time, Fault> {
+        let (seconds, micros): (i64, u32) =
+            self.redis.send(&self.keys.counters(shard), &redis::cmd("TIME")).await?;
+        Time::from_timestamp(seconds, micros / 1000 * 1_000_000)
+            .ok_or_else(|| Server::Redis.unusable("its clock is out of range"))
+    }
+}

@@ -1,0 +1,151 @@
+//! How a script is put together and called. `lua/sale/lib/call.lua` is the other side.
+
+use std::fmt::Write;
+
+use redis::{Script, ScriptInvocation};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Gates;
+use crate::domain::{Shard, VoucherId};
+use crate::infra::{Fault, Server};
+
+macro_rules! source {
+    ($($path:literal),*) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/lua/sale/", $($path,)* ".lua"))
+    };
+}
+pub(super) use source;
+
+/// Declares a script from `lua/sale`.
+macro_rules! script {
+    ($name:ident, $file:literal) => {
+        static $name: std::sync::LazyLock<redis::Script> = std::sync::LazyLock::new(|| {
+            $crate::gate::script::assemble($crate::gate::script::source!($file))
+        });
+    };
+}
+pub(super) use script;
+
+const LIBRARIES: [(&str, &str); 5] = [
+    ("call", source!("lib/call")),
+    ("clock", source!("lib/clock")),
+    ("gates", source!("lib/gates")),
+    ("outbox", source!("lib/outbox")),
+    ("shard", source!("lib/shard")),
+];
+
+/// Redis has no `require`, so each script brings its own.
+const REQUIRE: &str = "
+local libraries, loaded = {}, {}
+local function require(name)
+  loaded[name] = loaded[name] or libraries[name]()
+  return loaded[name]
+end";
+
+/// Every script starts by reading the shard, which refuses a layout from a newer release.
+pub(super) fn assemble(source: &str) -> Script {
+    let (flags, body) = source.split_once('\n').unwrap_or_default();
+    let mut text = format!("{flags}{REQUIRE}\n");
+    for (name, library) in LIBRARIES {
+        let _ = writeln!(text, "function libraries.{name}()\n{library}end");
+    }
+    Script::new(&format!("{text}require('shard')\n{body}"))
+}
+
+/// The reply of a script that has only one outcome.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Done {
+    Done,
+}
+
+pub(super) struct Call<'a> {
+    gates: &'a Gates,
+    shard: Shard,
+    invocation: ScriptInvocation<'a>,
+}
+
+impl Gates {
+    pub(super) fn call<'a>(
+        &'a self,
+        script: &'a Script,
+        shard: Shard,
+        args: &impl Serialize,
+    ) -> Call<'a> {
+        let mut invocation = script.key(self.keys.counters(shard));
+        // Ids, numbers and text cannot fail to be written, and a script refuses no arguments at all.
+        invocation.arg(serde_json::to_vec(args).unwrap_or_default());
+        Call { gates: self, shard, invocation }
+    }
+}
+
+impl Call<'_> {
+    pub fn key(mut self, key: String) -> Self {
+        self.invocation.key(key);
+        self
+    }
+
+    pub fn outbox(self) -> Self {
+        let key = self.gates.keys.outbox(self.shard);
+        self.key(key)
+    }
+
+    /// A voucher's gate and its buyers.
+    pub fn gate(self, voucher: VoucherId) -> Self {
+        let keys = &self.gates.keys;
+        self.key(keys.gate(voucher)).key(keys.buyers(voucher))
+    }
+
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.invocation.arg(bytes);
+        self
+    }
+
+    pub async fn run<T: DeserializeOwned>(self) -> Result<T, Fault> {
+        self.run_replicated(|_| false).await
+    }
+
+    /// A reply that `matters` is given only once the replicas have all that the script wrote or read.
+    pub async fn run_replicated<T: DeserializeOwned>(
+        self,
+        matters: impl FnOnce(&T) -> bool,
+    ) -> Result<T, Fault> {
+        Ok(self.run_for_bytes(matters).await?.0)
+    }
+
+    pub async fn run_for_bytes<T: DeserializeOwned>(
+        self,
+        matters: impl FnOnce(&T) -> bool,
+    ) -> Result<(T, Vec<u8>), Fault> {
+        let Gates { redis, keys, replica_acks } = self.gates;
+        let scratch = keys.scratch(self.shard);
+        let ((json, bytes), connection): ((Vec<u8>, _), _) =
+            redis.exchange(&scratch, &self.invocation).await?;
+        let reply = decode(&json)?;
+        if *replica_acks > 0 && matters(&reply) {
+            connection.await_replicas(&scratch, *replica_acks).await?;
+        }
+        Ok((reply, bytes))
+    }
+}
+
+/// Only a key that someone else wrote has bytes that are not UTF-8. It matches no user either way.
+fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Fault> {
+    serde_json::from_str(&String::from_utf8_lossy(reply))
+        .map_err(|error| Server::Redis.unusable(format!("a script gave an unknown reply: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Answer, Release, State};
+    use super::*;
+
+    #[test]
+    fn a_reply_that_is_not_known_is_an_error() {
+        assert_eq!(decode::<Answer>(br#""sold_out""#).unwrap(), Answer::SoldOut);
+        assert!(decode::<Answer>(br#""too_shy""#).is_err());
+        assert!(decode::<State>(br#""ajar""#).is_err());
+        assert!(decode::<Release>(b"1").is_err());
+    }
+}

@@ -1,0 +1,174 @@
+//! Step 3: takes a shard's messages from its queue, and records them under the shard's lock.
+//!
+//! Messages are acknowledged last, so a crash at any point has them delivered again. While a
+//! store is down they are held rather than returned, which keeps them in order.
+
+use std::time::{Duration, Instant};
+
+use futures_util::{FutureExt, StreamExt};
+use lapin::message::Delivery;
+use lapin::options::BasicAckOptions;
+
+use super::message::Entry;
+use super::parked;
+use super::record::{Line, record};
+use crate::domain::Shard;
+use crate::gate::Stores;
+use crate::infra::broker::{self, Broker, Queue};
+use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, METRICS, Server};
+use crate::lock::{self, Locks};
+use crate::voucher::heal::rebuild;
+
+const PREFETCH: u16 = 32;
+const BATCH_BYTES: usize = 128 * 1024;
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+/// After this many, the trouble may be this instance's alone, and another gets the queue.
+const FAILURES_BEFORE_HANDOVER: u32 = 3;
+
+pub struct Consumer {
+    stores: Stores,
+    broker: Broker,
+    locks: Locks,
+    shard: Shard,
+    subscription: Option<(Queue, lapin::Consumer)>,
+    held: Vec<Delivery>,
+    failures: u32,
+    highest_token_seen: u64,
+}
+
+impl Consumer {
+    pub fn new(stores: Stores, broker: Broker, locks: Locks, shard: Shard) -> Self {
+        let (subscription, held, failures, highest_token_seen) = (None, Vec::new(), 0, 0);
+        Self { stores, broker, locks, shard, subscription, held, failures, highest_token_seen }
+    }
+
+    async fn subscribe(&mut self) -> Result<(), Fault> {
+        if !self.subscription.as_ref().is_some_and(|(queue, _)| queue.is_open()) {
+            self.unsubscribe().await;
+            let queue = self.broker.queue(&self.stores.gates.keys.queue(self.shard)).await?;
+            let deliveries = queue.consume(PREFETCH).await?;
+            self.subscription = Some((queue, deliveries));
+        }
+        Ok(())
+    }
+
+    /// Closing the channel returns the held messages before the next consumer starts. Cancelling
+    /// the consumer first would let later messages overtake them.
+    async fn unsubscribe(&mut self) {
+        if let Some((queue, _deliveries)) = self.subscription.take() {
+            queue.close().await;
+        }
+        self.held.clear();
+        self.failures = 0;
+    }
+
+    /// Waits for one more message. Tells whether the subscription is still good.
+    async fn receive(&mut self) -> bool {
+        let Some((_, deliveries)) = &mut self.subscription else { return false };
+        let Some(Ok(delivery)) = deliveries.next().await else {
+            self.subscription = None;
+            return false;
+        };
+        self.held.push(delivery);
+        true
+    }
+
+    async fn store_under_lock(&mut self) -> Result<(), Fault> {
+        loop {
+            let lock = self.locks.named(&format!("orders:{}", self.shard));
+            let began = Instant::now();
+            let taken = lock.token_above(self.highest_token_seen).lock(LOCK_PATIENCE).await;
+            METRICS.lock_wait_seconds.observe(began.elapsed().as_secs_f64());
+            let guard = match taken {
+                Ok(guard) => guard,
+                Err(lock::Error::Busy) => return Err(Fault::Locked),
+                Err(error) => return Err(Server::Redis.unusable(error)),
+            };
+            let stored = self.store(guard.token()).await;
+            if !guard.release().await {
+                METRICS.lock_losses.inc();
+                tracing::warn!(shard = %self.shard, "the lock was lost while it was in use");
+            }
+            match stored {
+                // This holder was overtaken, or Redis has forgotten its tokens.
+                Err(fault @ Fault::Fenced { highest }) => {
+                    tracing::warn!(shard = %self.shard, %fault, "taking the lock again");
+                    self.highest_token_seen = highest;
+                }
+                stored => return stored,
+            }
+        }
+    }
+
+    async fn store(&self, token: u64) -> Result<(), Fault> {
+        let mut lines = Vec::new();
+        for raw in self.held.iter().flat_map(|delivery| delivery.data.split(|byte| *byte == b'\n'))
+        {
+            match Entry::parse(raw, self.shard) {
+                Ok(entry) => lines.push(Line { raw, entry }),
+                Err(reason) => {
+                    // This fails if a newer release has written to the shard. What this one cannot
+                    // read is then left in the queue, for an instance that can.
+                    self.stores.gates.inspect(self.shard, &[]).await?;
+                    parked::park(&self.stores.db, self.shard, raw, &reason).await?;
+                }
+            }
+        }
+        record(&self.stores.db, self.shard, token, &lines).await?;
+
+        if let Some(latest) = lines.iter().map(|line| &line.entry).max_by_key(|entry| entry.last) {
+            self.stores.gates.announce(self.shard, latest.last, latest.issued).await?;
+        }
+        for line in &lines {
+            let Some(marker) = &line.entry.rebuild else { continue };
+            match rebuild::run(&self.stores, marker.voucher, &marker.id, token).await {
+                Err(fenced @ Fault::Fenced { .. }) => return Err(fenced),
+                // The background check sends the marker again. Other vouchers' orders must not wait for that.
+                Err(fault) => tracing::warn!(voucher = %marker.voucher, %fault, "rebuild failed"),
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Worker for Consumer {
+    const STEP: &str = "consumer";
+
+    fn part(&self) -> Option<String> {
+        Some(self.shard.to_string())
+    }
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        self.subscribe().await?;
+        while self.held.iter().map(|delivery| delivery.data.len()).sum::<usize>() < BATCH_BYTES
+            && self.receive().now_or_never() == Some(true)
+        {}
+        if self.held.is_empty() {
+            return Ok(Progress::Idle);
+        }
+
+        if let Err(fault) = self.store_under_lock().await {
+            self.failures += 1;
+            if self.failures >= FAILURES_BEFORE_HANDOVER {
+                self.unsubscribe().await;
+            }
+            return Err(fault);
+        }
+        self.failures = 0;
+        if let Some(last) = self.held.drain(..).next_back() {
+            broker::timely(last.ack(BasicAckOptions { multiple: true })).await?;
+        }
+        Ok(Progress::Busy)
+    }
+
+    async fn finish(&mut self) {
+        self.unsubscribe().await;
+    }
+
+    async fn rest(&mut self) {
+        // The timeout is for a channel that died without a word to its consumer.
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.receive()).await;
+    }
+}

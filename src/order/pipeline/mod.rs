@@ -1,0 +1,11 @@
+//! From a click to a row, a file for each hop: `reserve`, `relay`, `consume`, `record`.
+
+mod consume;
+mod message;
+pub mod parked;
+mod record;
+mod relay;
+pub(super) mod reserve;
+
+pub use self::consume::Consumer;
+pub use self::relay::{Relay, RelayWakers};

@@ -1,0 +1,239 @@
+//! Step 4: stores a batch of orders in one fenced transaction.
+//!
+//! They are durable once it commits. Repeating it is safe, since ids that are already stored are
+//! dropped, whatever has become of their orders. Postgres has the last word: an order that its
+//! constraints do not allow is stored as `rejected`, and its voucher's gate is rebuilt.
+
+use std::collections::{HashMap, HashSet};
+
+use sqlx::{PgConnection, PgPool};
+
+use super::message::{Entry, Win};
+use super::parked::park;
+use crate::domain::{OrderId, OrderStatus, RedemptionCode, Shard, UserId, VoucherId};
+use crate::infra::postgres::{begin_fenced, refused_data, timely};
+use crate::infra::{Fault, METRICS, sql};
+
+/// Far fewer than Postgres stores within a transaction's deadline.
+const ORDERS_PER_TRANSACTION: usize = 4000;
+
+pub struct Line<'a> {
+    pub raw: &'a [u8],
+    pub entry: Entry,
+}
+
+#[derive(sqlx::FromRow)]
+struct Tally {
+    id: VoucherId,
+    room: i64,
+    generation: i64,
+    stored_seq: i64,
+    needs_rebuild: bool,
+    archived: bool,
+}
+
+type Tallies = HashMap<VoucherId, Tally>;
+
+pub async fn record(
+    db: &PgPool,
+    shard: Shard,
+    token: u64,
+    mut lines: &[Line<'_>],
+) -> Result<(), Fault> {
+    while !lines.is_empty() {
+        let mut orders = 0;
+        let fills_transaction = |line: &Line<'_>| {
+            orders += line.entry.wins().count();
+            orders >= ORDERS_PER_TRANSACTION
+        };
+        let length = lines.iter().position(fills_transaction).map_or(lines.len(), |last| last + 1);
+        let (batch, rest) = lines.split_at(length);
+        match timely(transact(db, shard, token, batch)).await {
+            Err(fault) if refused_data(&fault) => record_singly(db, shard, token, batch).await?,
+            done => done?,
+        }
+        lines = rest;
+    }
+    Ok(())
+}
+
+/// Finds the order that Postgres refuses for a reason that no check foresaw.
+async fn record_singly(
+    db: &PgPool,
+    shard: Shard,
+    token: u64,
+    lines: &[Line<'_>],
+) -> Result<(), Fault> {
+    for &Line { raw, ref entry } in lines {
+        for entry in entry.split() {
+            match timely(transact(db, shard, token, &[Line { raw, entry }])).await {
+                Err(fault) if refused_data(&fault) => {
+                    park(db, shard, raw, &fault.to_string()).await?
+                }
+                done => done?,
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn transact(db: &PgPool, shard: Shard, token: u64, lines: &[Line<'_>]) -> Result<(), Fault> {
+    if lines.iter().all(|line| line.entry.wins.is_none()) {
+        return Ok(());
+    }
+    let mut transaction = begin_fenced(db, shard, token).await?;
+    let mut tallies = lock_vouchers(&mut transaction, lines).await?;
+    let mut known = known_orders(&mut transaction, lines).await?;
+
+    let mut fresh = Vec::new();
+    for line in lines {
+        if let Err(reason) = sift(&line.entry, &mut tallies, &mut known, &mut fresh) {
+            park(&mut *transaction, shard, line.raw, reason).await?;
+        }
+    }
+
+    METRICS.batch("record", fresh.len());
+    let refused = store_live(&mut transaction, fresh, &mut tallies).await?;
+    if !refused.is_empty() {
+        tracing::error!(%shard, orders = refused.len(), "orders rejected: their units are taken");
+        insert(&mut transaction, &refused, |_| OrderStatus::Rejected).await?;
+        for win in &refused {
+            tallies.entry(win.of.voucher).and_modify(|tally| tally.needs_rebuild = true);
+        }
+    }
+    save(&mut transaction, &tallies).await?;
+    transaction.commit().await?;
+    METRICS.rejected_orders.inc_by(refused.len() as u64);
+    Ok(())
+}
+
+/// Picks out an entry's new orders. The error is the reason for parking it.
+fn sift<'a>(
+    entry: &'a Entry,
+    tallies: &mut Tallies,
+    known: &mut HashMap<OrderId, (VoucherId, UserId)>,
+    fresh: &mut Vec<Win<'a>>,
+) -> Result<(), &'static str> {
+    let mut outcome = Ok(());
+    for win in entry.wins() {
+        let tally = tallies.get_mut(&win.of.voucher).ok_or("its voucher does not exist")?;
+        if let Some((voucher, user)) = known.get(&win.id) {
+            if (*voucher, user) != (tally.id, win.user) {
+                tally.needs_rebuild = true;
+                outcome = Err("one of its order ids already belongs to another buyer");
+            }
+            continue;
+        }
+        // Orders arrive in sequence, so any other number means that Redis repeated or lost some.
+        let is_current = win.of.generation == tally.generation;
+        tally.needs_rebuild |= !is_current || win.seq != tally.stored_seq + 1;
+        // Only an old snapshot gives an archived sale a gate.
+        tally.needs_rebuild |= tally.archived;
+        if is_current {
+            tally.stored_seq = tally.stored_seq.max(win.seq);
+        }
+        known.insert(win.id, (tally.id, win.user.clone()));
+        fresh.push(win);
+    }
+    outcome
+}
+
+/// Stores as many as stock and one-each allow, earliest first, and returns the others.
+async fn store_live<'a>(
+    db: &mut PgConnection,
+    mut waiting: Vec<Win<'a>>,
+    tallies: &mut Tallies,
+) -> Result<Vec<Win<'a>>, Fault> {
+    let status = |win: &Win<'_>| {
+        if win.of.price.is_free() { OrderStatus::Paid } else { OrderStatus::Unpaid }
+    };
+    let mut refused = Vec::new();
+    loop {
+        let take_room = |win: &mut Win<'_>| {
+            let tally = tallies.get_mut(&win.of.voucher).filter(|tally| tally.room > 0);
+            tally.map(|tally| tally.room -= 1).is_some()
+        };
+        let fitting: Vec<_> = waiting.extract_if(.., take_room).collect();
+        if fitting.is_empty() {
+            refused.append(&mut waiting);
+            return Ok(refused);
+        }
+        let inserted = insert(db, &fitting, status).await?;
+        for second_order in fitting.into_iter().filter(|win| !inserted.contains(&win.id)) {
+            tallies.entry(second_order.of.voucher).and_modify(|tally| tally.room += 1);
+            refused.push(second_order);
+        }
+    }
+}
+
+async fn lock_vouchers(db: &mut PgConnection, lines: &[Line<'_>]) -> Result<Tallies, Fault> {
+    let ids: Vec<_> =
+        lines.iter().filter_map(|line| Some(line.entry.wins.as_ref()?.voucher)).collect();
+    let query = sqlx::query_as(sql!(
+        "SELECT id, stock - taken AS room, generation, stored_seq, needs_rebuild, archived
+         FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
+    ));
+    let tallies: Vec<Tally> = query.bind(ids).fetch_all(db).await?;
+    Ok(tallies.into_iter().map(|tally| (tally.id, tally)).collect())
+}
+
+async fn known_orders(
+    db: &mut PgConnection,
+    lines: &[Line<'_>],
+) -> Result<HashMap<OrderId, (VoucherId, UserId)>, Fault> {
+    let ids: Vec<_> = lines.iter().flat_map(|line| line.entry.wins()).map(|win| win.id).collect();
+    let query =
+        sqlx::query_as(sql!("SELECT id, voucher_id, user_id FROM orders WHERE id = ANY($1)"));
+    let rows: Vec<(OrderId, VoucherId, UserId)> = query.bind(ids).fetch_all(db).await?;
+    Ok(rows.into_iter().map(|(id, voucher, user)| (id, (voucher, user))).collect())
+}
+
+/// The payment period starts now, on Postgres's clock, so that an outage does not use it up.
+async fn insert(
+    db: &mut PgConnection,
+    wins: &[Win<'_>],
+    status: impl Fn(&Win<'_>) -> OrderStatus,
+) -> Result<HashSet<OrderId>, Fault> {
+    fn column<'a, T>(wins: &[Win<'a>], value: impl Fn(&Win<'a>) -> T) -> Vec<T> {
+        wins.iter().map(value).collect()
+    }
+    let query = sqlx::query_scalar(
+        sql!("INSERT INTO orders (id, voucher_id, user_id, generation, seq, price, currency, created_at,
+             status, redemption_code, updated_at, paid_at, pay_by)
+         SELECT id, voucher, buyer, generation, seq, price, currency, created_at, status, code, now(),
+             CASE status WHEN 'paid' THEN now() END,
+             CASE status WHEN 'unpaid' THEN now() + pay_within * interval '1 second' END
+         FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
+             $7::text[], $8::timestamptz[], $9::text[], $10::text[], $11::bigint[])
+             AS win (id, voucher, buyer, generation, seq, price, currency, created_at, status, code, pay_within)
+         ON CONFLICT (user_id, voucher_id) WHERE is_live(status) DO NOTHING
+         RETURNING id"),
+    );
+    let inserted = query
+        .bind(column(wins, |win| win.id))
+        .bind(column(wins, |win| win.of.voucher))
+        .bind(column(wins, |win| win.user.as_str()))
+        .bind(column(wins, |win| win.of.generation))
+        .bind(column(wins, |win| win.seq))
+        .bind(column(wins, |win| win.of.price))
+        .bind(column(wins, |win| win.of.currency.as_ref()))
+        .bind(column(wins, |win| win.id.tick().time()))
+        .bind(column(wins, |win| <&str>::from(status(win))))
+        .bind(column(wins, |win| (status(win) == OrderStatus::Paid).then(RedemptionCode::random)))
+        .bind(column(wins, |win| win.of.pay_within));
+    Ok(inserted.fetch_all(db).await?.into_iter().collect())
+}
+
+async fn save(db: &mut PgConnection, tallies: &Tallies) -> Result<(), Fault> {
+    let (ids, seqs, doubts): (Vec<_>, Vec<_>, Vec<_>) =
+        tallies.values().map(|tally| (tally.id, tally.stored_seq, tally.needs_rebuild)).collect();
+    let query = sqlx::query(sql!(
+        "UPDATE vouchers
+         SET stored_seq = ($2::bigint[])[array_position($1::bigint[], id)],
+             needs_rebuild = ($3::boolean[])[array_position($1, id)],
+             archived = archived AND NOT $3[array_position($1, id)]
+         WHERE id = ANY($1)"
+    ));
+    query.bind(ids).bind(seqs).bind(doubts).execute(db).await?;
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! Step 2: moves a shard's outbox into its queue, oldest entry first.
+//!
+//! An entry is deleted only after RabbitMQ has confirmed it, so a crash sends it twice at worst,
+//! and recording drops what it already has. Since every relay starts from the oldest entry, the
+//! first copies of the entries arrive in the order in which they were written.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use crate::domain::Shard;
+use crate::gate::{EntryId, Stores, Turn};
+use crate::infra::broker::{Broker, Queue};
+use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, METRICS, Pace, unique_name};
+
+/// How long a dead relay keeps the others from its shard.
+const TURN: Duration = Duration::from_secs(2);
+/// Finds what other instances left behind.
+const SWEEP: Duration = Duration::from_millis(500);
+const LARGE_MESSAGE_BYTES: usize = 64 * 1024;
+
+/// Tells this instance's relays that an outbox has something new.
+#[derive(Clone, Default)]
+pub struct RelayWakers(Arc<[Notify; Shard::COUNT]>);
+
+impl RelayWakers {
+    pub fn wake(&self, shard: Shard) {
+        self.0[shard.index()].notify_one();
+    }
+}
+
+pub struct Relay {
+    stores: Stores,
+    broker: Broker,
+    shard: Shard,
+    wakers: RelayWakers,
+    pace: Pace,
+    name: String,
+    queue: Option<Queue>,
+    confirmed: Vec<EntryId>,
+}
+
+impl Relay {
+    pub fn for_each_shard(stores: &Stores, broker: &Broker, wakers: &RelayWakers) -> Vec<Self> {
+        let pace = Pace::new(Duration::from_millis(10));
+        let relay = |shard| Self {
+            stores: stores.clone(),
+            broker: broker.clone(),
+            shard,
+            wakers: wakers.clone(),
+            pace: pace.clone(),
+            name: unique_name(),
+            queue: None,
+            confirmed: Vec::new(),
+        };
+        Shard::all().map(relay).collect()
+    }
+
+    async fn take_turn(&self, length: Duration) -> Result<Turn, Fault> {
+        self.stores.gates.relay(self.shard, &self.name, length, &self.confirmed).await
+    }
+
+    async fn give_up_turn(&self) -> Result<(), Fault> {
+        self.take_turn(Duration::ZERO).await.map(drop)
+    }
+}
+
+impl Worker for Relay {
+    const STEP: &str = "relay";
+
+    fn part(&self) -> Option<String> {
+        Some(self.shard.to_string())
+    }
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        let started = Instant::now();
+        // The queue comes first, so that a relay that cannot reach it does not take a turn.
+        let queue = match self.queue.take().filter(Queue::is_open) {
+            Some(queue) => queue,
+            None => self.broker.queue(&self.stores.gates.keys.queue(self.shard)).await?,
+        };
+        let turn = self.take_turn(TURN).await;
+        let queue = self.queue.insert(queue);
+        let turn = turn?;
+        self.confirmed.clear();
+        let (ids, message) = match turn {
+            Turn::Send { ids, message } => (ids, message),
+            Turn::Empty => return Ok(Progress::Idle),
+            Turn::NotYourTurn => {
+                // Or it would ask again, in vain, after each batch of buyers.
+                self.pace.rest_after(started).await;
+                return Ok(Progress::Idle);
+            }
+        };
+
+        METRICS.batch("relay", ids.len());
+        if let Err(fault) = queue.publish(&message).await {
+            self.queue = None;
+            self.give_up_turn().await?;
+            return Err(fault);
+        }
+        self.confirmed = ids;
+        if message.len() < LARGE_MESSAGE_BYTES {
+            self.pace.rest_after(started).await;
+        }
+        Ok(Progress::Busy)
+    }
+
+    async fn rest(&mut self) {
+        let _ = timeout(SWEEP, self.wakers.0[self.shard.index()].notified()).await;
+    }
+
+    /// Should this fail, the turn runs out by itself.
+    async fn finish(&mut self) {
+        let _ = self.give_up_turn().await;
+    }
+}

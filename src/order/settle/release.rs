@@ -1,0 +1,109 @@
+//! Step 6: returns dead orders' units to Redis.
+//!
+//! A row in `releases` is deleted only after Redis has taken its unit back, so no outage loses one.
+//! Repeating it is safe, since the script credits a unit only while its buyer holds that order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+
+use crate::domain::{Order, OrderId, Shard, UserId, VoucherId};
+use crate::gate::{Release, Stores};
+use crate::infra::postgres::timely;
+use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, sql};
+
+const BATCH: usize = 2000;
+
+#[derive(sqlx::FromRow)]
+struct Due {
+    order_id: OrderId,
+    voucher_id: VoucherId,
+    user_id: UserId,
+    archived: bool,
+}
+
+/// Returns a dead order's unit ahead of the worker.
+pub async fn release_now(stores: &Stores, order: &Order) -> Result<Release, Fault> {
+    stores.gates.release(order.voucher_id, &[(&order.user_id, order.id)]).await
+}
+
+async fn release(stores: &Stores, voucher: VoucherId, dues: &[Due]) -> Result<Release, Fault> {
+    if dues.iter().all(|due| due.archived) {
+        return Ok(Release::Released);
+    }
+    let orders: Vec<_> = dues.iter().map(|due| (&due.user_id, due.order_id)).collect();
+    stores.gates.release(voucher, &orders).await
+}
+
+pub struct Releaser {
+    stores: Stores,
+    /// Releases that have to wait must not hide those behind them.
+    after: OrderId,
+    /// Nor must a shard whose primary hangs make every round wait for it.
+    shunned_until: HashMap<Shard, Instant>,
+}
+
+impl Releaser {
+    pub fn new(stores: Stores) -> Self {
+        Self { stores, after: OrderId::default(), shunned_until: HashMap::new() }
+    }
+}
+
+impl Worker for Releaser {
+    const STEP: &str = "release";
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        let query = sqlx::query_as(
+            sql!("SELECT order_id, voucher_id, user_id, (SELECT archived FROM vouchers WHERE id = voucher_id)
+             FROM releases WHERE order_id > $1 ORDER BY order_id LIMIT $2"),
+        );
+        let dues: Vec<Due> =
+            timely(query.bind(self.after).bind(BATCH as i64).fetch_all(&self.stores.db)).await?;
+        let next_page = dues.get(BATCH - 1).map(|last| last.order_id);
+        self.after = next_page.unwrap_or_default();
+
+        let mut by_voucher = BTreeMap::<_, Vec<_>>::new();
+        self.shunned_until.retain(|_, until| Instant::now() < *until);
+        for due in
+            dues.into_iter().filter(|due| !self.shunned_until.contains_key(&due.voucher_id.shard()))
+        {
+            by_voucher.entry(due.voucher_id).or_default().push(due);
+        }
+        let stores = &self.stores;
+        let mut calls = stream::iter(by_voucher)
+            .map(|(voucher, dues)| async move { (release(stores, voucher, &dues).await, dues) })
+            .buffer_unordered(16);
+
+        let (mut done, mut outcome) = (Vec::new(), Ok(()));
+        while let Some((released, dues)) = calls.next().await {
+            match released {
+                Ok(Release::Released) => done.extend(dues.iter().map(|due| due.order_id)),
+                Ok(Release::NoGate) => {}
+                Err(fault) => {
+                    if let (Fault::Silent(_), Some(due)) = (&fault, dues.first()) {
+                        self.shunned_until.insert(
+                            due.voucher_id.shard(),
+                            Instant::now() + Duration::from_secs(3),
+                        );
+                    }
+                    outcome = Err(fault);
+                }
+            }
+        }
+        if !done.is_empty() {
+            let delete = sqlx::query(sql!(
+                "DELETE FROM releases WHERE order_id = ANY(ARRAY(
+                     SELECT order_id FROM releases WHERE order_id = ANY($1) FOR UPDATE SKIP LOCKED
+                 ))"
+            ));
+            timely(delete.bind(done).execute(&stores.db)).await?;
+        }
+        outcome.map(|()| if next_page.is_some() { Progress::Busy } else { Progress::Idle })
+    }
+
+    async fn rest(&mut self) {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}

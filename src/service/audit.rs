@@ -1,0 +1,225 @@
+//! The promises as a check, for operators and tests alike. It counts the orders themselves rather
+//! than trust a counter, changes nothing, and can run in the middle of a sale.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use utoipa::ToSchema;
+
+use crate::domain::VoucherId;
+use crate::gate::{State, Stores};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, Server, sql};
+use crate::voucher::heal::compare::{Comparison, Finding, compare};
+use crate::voucher::heal::holders::{Pass, Step};
+
+/// In order of gravity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Holds,
+    /// The audit could not tell.
+    Unknown,
+    Broken,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct VoucherAudit {
+    pub voucher_id: VoucherId,
+    /// Whether the verdict is `holds`.
+    pub ok: bool,
+    pub verdict: Verdict,
+    pub problems: Vec<String>,
+    pub stock: i64,
+    /// Units that Redis would still sell; `null` while it has no open gate for the voucher.
+    pub remaining: Option<i64>,
+    /// Unpaid, paid and redeemed orders in Postgres.
+    pub live_orders: i64,
+    /// Distinct users among the live orders.
+    pub buyers: i64,
+    /// Orders that are accepted and not yet stored.
+    pub queued: i64,
+    /// Units on their way back to Redis.
+    pub releasing: i64,
+    pub rejected_orders: i64,
+}
+
+impl VoucherAudit {
+    fn note(&mut self, verdict: Verdict, problem: impl ToString) {
+        (self.ok, self.verdict) = (false, self.verdict.max(verdict));
+        self.problems.push(problem.to_string());
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    pub ok: bool,
+    pub verdict: Verdict,
+    pub parked_messages: i64,
+    pub vouchers: Vec<VoucherAudit>,
+}
+
+/// Audits every voucher, after waiting up to `patience` for the orders that were accepted by then.
+pub async fn audit_all(stores: &Stores, patience: Duration) -> Result<Audit, Fault> {
+    let deadline = Instant::now() + patience;
+    let ids = sqlx::query_scalar(sql!("SELECT id FROM vouchers ORDER BY id")).fetch_all(&stores.db);
+    let audits = stream::iter(timely(ids).await?).map(|id| async move {
+        let settled = settle(stores, id, deadline).await?;
+        let mut audit = audit_voucher(stores, id).await?;
+        if let Some(audit) = audit.as_mut().filter(|audit| audit.ok && !settled) {
+            audit.note(Verdict::Unknown, "orders or units are still on their way");
+        }
+        Ok::<_, Fault>(audit)
+    });
+    let vouchers: Vec<_> =
+        audits.buffered(4).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+
+    let parked =
+        sqlx::query_scalar(sql!("SELECT count(*) FROM parked_messages")).fetch_one(&stores.db);
+    let verdict = vouchers.iter().map(|audit| audit.verdict).max().unwrap_or(Verdict::Holds);
+    Ok(Audit {
+        ok: verdict == Verdict::Holds,
+        verdict,
+        parked_messages: timely(parked).await?,
+        vouchers,
+    })
+}
+
+/// What the counters of Redis and Postgres say, which is cheap enough to ask every second.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Glance {
+    verdict: Verdict,
+    problem: Option<String>,
+    /// Orders that are accepted and not yet stored.
+    queued: Option<i64>,
+}
+
+pub async fn glance(stores: &Stores, id: VoucherId) -> Glance {
+    let comparison = compare_one(stores, id).await.ok().flatten();
+    let (verdict, problem) =
+        match comparison.as_ref().map(|comparison| objection(comparison.finding())) {
+            Some(None) => (Verdict::Holds, None),
+            Some(Some((verdict, problem))) => (verdict, Some(problem)),
+            None => (Verdict::Unknown, Some("Redis or Postgres is unavailable".into())),
+        };
+    Glance { verdict, problem, queued: comparison.map(|comparison| comparison.queued()) }
+}
+
+fn objection(finding: Finding) -> Option<(Verdict, String)> {
+    match finding {
+        Finding::Sound | Finding::Archived => None,
+        Finding::NoGate | Finding::Unsettled => {
+            Some((Verdict::Unknown, Fault::Rebuilding.to_string()))
+        }
+        Finding::TermsDiffer => Some((Verdict::Unknown, "a change of terms is under way".into())),
+        Finding::Drift(drift) => Some((Verdict::Broken, drift.to_string())),
+    }
+}
+
+async fn compare_one(stores: &Stores, id: VoucherId) -> Result<Option<Comparison>, Fault> {
+    Ok(compare(stores, id.shard(), &[id]).await?.0.pop())
+}
+
+/// Tells whether what was in flight at the first look has arrived.
+async fn settle(stores: &Stores, id: VoucherId, deadline: Instant) -> Result<bool, Fault> {
+    let mut target = None;
+    while let Some(now) = compare_one(stores, id).await? {
+        let finding = now.finding();
+        if finding == Finding::Sound {
+            let target = *target.get_or_insert(now.before.position);
+            let is_stored =
+                (now.stored.generation, now.stored.stored_seq) >= (target.generation, target.seq);
+            if is_stored && now.stored.releasing == 0 {
+                break;
+            }
+        }
+        if matches!(finding, Finding::Archived | Finding::Drift(_)) {
+            break;
+        }
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
+        sleep(Duration::from_millis(25)).await;
+    }
+    Ok(true)
+}
+
+pub async fn audit_voucher(stores: &Stores, id: VoucherId) -> Result<Option<VoucherAudit>, Fault> {
+    let Some(comparison) = compare_one(stores, id).await? else { return Ok(None) };
+    let count = recount(stores, id).await?;
+    let gate = comparison.after;
+    let mut audit = VoucherAudit {
+        voucher_id: id,
+        ok: true,
+        verdict: Verdict::Holds,
+        problems: Vec::new(),
+        stock: count.stock,
+        remaining: (gate.state == State::Open).then_some(gate.stock - gate.taken),
+        live_orders: count.live,
+        buyers: count.buyers,
+        queued: comparison.queued(),
+        releasing: comparison.stored.releasing,
+        rejected_orders: count.rejected,
+    };
+
+    if count.live > count.stock {
+        audit.note(Verdict::Broken, "there are more live orders than stock");
+    }
+    if count.buyers < count.live {
+        audit.note(Verdict::Broken, "a user holds more than one live order");
+    }
+    if count.taken != count.live {
+        audit.note(Verdict::Broken, "the voucher's count of live orders is wrong");
+    }
+    if let Some((verdict, problem)) = objection(comparison.finding()) {
+        audit.note(verdict, problem);
+    } else if !comparison.stored.archived
+        && let Some((verdict, problem)) = compare_holders(stores, id).await?
+    {
+        audit.note(verdict, problem);
+    }
+    Ok(Some(audit))
+}
+
+#[derive(sqlx::FromRow)]
+struct Recount {
+    stock: i64,
+    taken: i64,
+    live: i64,
+    buyers: i64,
+    rejected: i64,
+}
+
+async fn recount(stores: &Stores, id: VoucherId) -> Result<Recount, Fault> {
+    let query = sqlx::query_as(sql!(
+        "SELECT stock, taken, counts.* FROM vouchers, LATERAL (
+             SELECT count(*) FILTER (WHERE is_live(status)) AS live,
+                 count(DISTINCT user_id) FILTER (WHERE is_live(status)) AS buyers,
+                 count(*) FILTER (WHERE status = 'rejected') AS rejected
+             FROM orders WHERE voucher_id = $1
+         ) AS counts WHERE id = $1"
+    ));
+    let count = async {
+        let mut transaction = stores.db.begin().await?;
+        sqlx::query("SET LOCAL statement_timeout = '2min'").execute(&mut *transaction).await?;
+        query.bind(id).fetch_one(&mut *transaction).await
+    };
+    Server::Postgres.within(Duration::from_secs(125), count).await
+}
+
+async fn compare_holders(
+    stores: &Stores,
+    id: VoucherId,
+) -> Result<Option<(Verdict, String)>, Fault> {
+    let mut pass = Pass::new(id, 2000);
+    loop {
+        return Ok(match pass.step(stores).await? {
+            Step::More => continue,
+            Step::Agreed => None,
+            Step::Interrupted => Some((Verdict::Unknown, Fault::Rebuilding.to_string())),
+            Step::Found { wrong, .. } => Some((Verdict::Broken, wrong.to_string())),
+        });
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds settings of the servers that put orders at risk, and says how to mend them.
+
+mod postgres;
+mod redis;
+
+use std::fmt;
+
+use crate::gate::Stores;
+use crate::infra::Fault;
+use crate::infra::broker::Broker;
+
+/// In order of gravity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Gravity {
+    /// The server would not say, as managed ones often do not.
+    Unchecked,
+    Risk,
+    Unreachable,
+}
+
+pub struct Symptom {
+    pub gravity: Gravity,
+    pub server: String,
+    pub finding: String,
+    pub remedy: &'static str,
+}
+
+impl fmt::Display for Symptom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}: {}\n    {}", self.gravity, self.server, self.finding, self.remedy)
+    }
+}
+
+#[derive(Default)]
+struct Report {
+    server: String,
+    symptoms: Vec<Symptom>,
+}
+
+impl Report {
+    fn note(&mut self, gravity: Gravity, finding: impl ToString, remedy: &'static str) {
+        let (server, finding) = (self.server.clone(), finding.to_string());
+        self.symptoms.push(Symptom { gravity, server, finding, remedy });
+    }
+
+    fn risk_if(&mut self, applies: bool, finding: &str, remedy: &'static str) {
+        if applies {
+            self.note(Gravity::Risk, finding, remedy);
+        }
+    }
+
+    fn reached<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
+        let remedy = "Check that it runs, and the address and credentials in its URL.";
+        outcome.map_err(|fault| self.note(Gravity::Unreachable, fault, remedy)).ok()
+    }
+}
+
+pub async fn examine(stores: &Stores, broker: &Broker) -> Vec<Symptom> {
+    let mut report = Report { server: "Redis".into(), ..Report::default() };
+    for primary in report.reached(stores.gates.redis.primaries().await).unwrap_or_default() {
+        report.server = format!("Redis at {}", primary.address());
+        redis::examine(&mut report, &primary, stores).await;
+    }
+    report.server = "Postgres".into();
+    postgres::examine(&mut report, stores).await;
+    report.server = "RabbitMQ".into();
+    report.reached(broker.connection().await);
+    report.symptoms
+}

@@ -1,0 +1,75 @@
+use std::collections::HashMap;
+
+use redis::InfoDict;
+
+use super::{Gravity, Report};
+use crate::gate::Stores;
+use crate::infra::redis::Node;
+
+const OLDEST_REDIS: u32 = 7;
+
+pub async fn examine(report: &mut Report, node: &Node, stores: &Stores) -> Option<()> {
+    let replica_acks = stores.gates.replica_acks;
+    report.reached(node.send::<()>(&redis::cmd("PING")).await)?;
+    let info = node.send::<InfoDict>(&redis::cmd("INFO")).await.ok();
+    let mut ask = redis::pipe();
+    for name in ["appendonly", "appendfsync", "maxmemory-policy", "min-replicas-to-write"] {
+        ask.cmd("CONFIG").arg("GET").arg(name);
+    }
+    let config = node.send::<Vec<HashMap<String, String>>>(&ask).await.ok();
+    let config: Option<HashMap<_, _>> = config.map(|each| each.into_iter().flatten().collect());
+    let fact = |name: &str| info.as_ref()?.get::<String>(name);
+    let setting = |name: &str| config.as_ref()?.get(name).cloned();
+
+    if info.is_none() || config.is_none() {
+        let remedy = "Confirm with its provider: version 7 or later, appendfsync always, noeviction, \
+            and with replicas min-replicas-to-write 1.";
+        report.note(Gravity::Unchecked, "it denies CONFIG or INFO", remedy);
+    }
+    let major =
+        fact("redis_version").and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+    report.risk_if(
+        major.is_some_and(|major| major < OLDEST_REDIS),
+        "its version is too old to run the scripts",
+        "Upgrade to Redis 7.0 or later, or to Valkey.",
+    );
+    let has_no_aof = setting("appendonly").is_some_and(|on| on == "no")
+        || fact("aof_enabled").is_some_and(|on| on == "0");
+    report.risk_if(
+        has_no_aof,
+        "it keeps no append-only file, so a restart loses accepted orders",
+        "Set `appendonly yes` and `appendfsync always`.",
+    );
+    report.risk_if(
+        !has_no_aof && setting("appendfsync").is_some_and(|when| when != "always"),
+        "it answers before syncing to disk, so a power cut loses accepted orders",
+        "Set `appendfsync always`.",
+    );
+    report.risk_if(
+        setting("maxmemory-policy")
+            .or(fact("maxmemory_policy"))
+            .is_some_and(|policy| policy != "noeviction"),
+        "when full it evicts keys, which may be a sale's",
+        "Set `maxmemory-policy noeviction`.",
+    );
+
+    let replicas: Option<u8> = fact("connected_slaves").and_then(|count| count.parse().ok());
+    report.risk_if(
+        replica_acks == 0 && replicas.map_or(stores.gates.redis.can_fail_over(), |count| count > 0),
+        "orders are answered before a replica has them, so a failover loses some",
+        "Set SECKILL_REDIS_REPLICA_ACKS=1.",
+    );
+    let replicas = replicas?;
+    report.risk_if(
+        // INFO has this line only when the setting is on.
+        replicas > 0 && fact("min_slaves_good_slaves").is_none(),
+        "after a failover, the old primary would take orders and then discard them",
+        "Set `min-replicas-to-write 1`.",
+    );
+    report.risk_if(
+        replicas < replica_acks,
+        "it has fewer replicas than must acknowledge, so nobody can win",
+        "Add replicas, or lower SECKILL_REDIS_REPLICA_ACKS.",
+    );
+    Some(())
+}

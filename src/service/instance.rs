@@ -1,0 +1,169 @@
+//! One running instance: wires the parts together, and stops them in the right order.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use chrono::TimeDelta;
+use futures_util::future::try_join_all;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::settings::{Role, Settings};
+use super::startup::{await_servers, report_risks};
+use crate::domain::Shard;
+use crate::event::{Endpoint, Pruner, Sender};
+use crate::gate::Stores;
+use crate::infra::Fault;
+use crate::infra::broker::Broker;
+use crate::infra::worker::Worker;
+use crate::lock::Locks;
+use crate::order::Checkout;
+use crate::order::pipeline::{Consumer, Relay, RelayWakers};
+use crate::order::read::traffic::{Meter, Reporter};
+use crate::order::settle::{Expirer, Releaser};
+use crate::voucher::Catalog;
+use crate::voucher::heal::{BackgroundCheck, HolderCheck};
+
+/// For each of: storing what was accepted, and the workers' last rounds.
+const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Starting,
+    Ready,
+    /// Still serving, while balancers turn away.
+    Draining,
+    /// Finishing the requests in hand.
+    Closing,
+}
+
+pub struct Instance {
+    pub settings: Settings,
+    pub stores: Stores,
+    /// The relays' connection, which is the one that an alarm blocks.
+    pub publisher: Broker,
+    pub catalog: Catalog,
+    pub phase: watch::Sender<Phase>,
+    locks: Locks,
+    endpoints: Vec<Endpoint>,
+    relays: RelayWakers,
+    meter: Meter,
+}
+
+impl Instance {
+    /// Checks the settings. Nothing connects yet.
+    pub fn new(settings: Settings) -> anyhow::Result<Self> {
+        let stores = settings.servers.stores.open()?;
+        Ok(Self {
+            publisher: Broker::new(&settings.servers.amqp_uri()?, "seckill relay"),
+            locks: settings.lock.open(&settings.servers.stores.redis)?,
+            endpoints: settings.events.endpoints()?,
+            catalog: Catalog::new(stores.clone()),
+            phase: watch::Sender::new(Phase::Starting),
+            relays: RelayWakers::default(),
+            meter: Meter::default(),
+            stores,
+            settings,
+        })
+    }
+
+    pub fn checkout(&self) -> Checkout {
+        let (stores, catalog) = (self.stores.clone(), self.catalog.clone());
+        Checkout::new(stores, catalog, self.relays.clone(), &self.meter, self.settings.max_backlog)
+    }
+
+    /// `serve` answers requests until its token is cancelled.
+    pub async fn run<Server: Future<Output = ()> + Send + 'static>(
+        self,
+        serve: impl FnOnce(CancellationToken) -> Server,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let Self { settings, stores, publisher, phase, .. } = &self;
+        let (stop_serving, mut workers) = (CancellationToken::new(), Workers::default());
+        let server = tokio::spawn(serve(stop_serving.clone()));
+
+        workers.start(Reporter { stores: stores.clone(), meter: self.meter.clone() });
+        for relay in Relay::for_each_shard(stores, publisher, &self.relays) {
+            workers.start(relay);
+        }
+        let schema = await_servers(settings, &self.endpoints, phase);
+        let schema = shutdown.run_until_cancelled(schema).await.transpose()?;
+        if schema.is_some() && settings.role != Role::Api {
+            self.start_background_steps(&mut workers)?;
+        }
+        phase.send_replace(Phase::Ready);
+        tokio::spawn(report_risks(stores.clone(), publisher.clone()));
+
+        tokio::select! {
+            () = shutdown.cancelled() => {}
+            // Better to be restarted than to go on accepting orders that nothing stores.
+            Some(ended) = workers.tasks.join_next() => ended.context("a background step crashed")?,
+        }
+
+        tracing::info!("draining");
+        phase.send_replace(Phase::Draining);
+        sleep(Duration::from_secs(settings.drain_seconds.into())).await;
+        phase.send_replace(Phase::Closing);
+        stop_serving.cancel();
+        server.await?;
+        if !matches!(timeout(SHUTDOWN_STEP, hand_over(stores, settings.role)).await, Ok(Ok(()))) {
+            tracing::warn!("some accepted orders are left for other instances, or the next start");
+        }
+        workers.stop.cancel();
+        let _ = timeout(SHUTDOWN_STEP, workers.tasks.join_all()).await;
+        tracing::info!("stopped");
+        Ok(())
+    }
+
+    fn start_background_steps(&self, workers: &mut Workers) -> anyhow::Result<()> {
+        let Self { settings, locks, endpoints, .. } = self;
+        // With connections of their own, no flood of requests can keep orders from being stored.
+        let stores = settings.servers.stores.open()?;
+        let subscriber = Broker::new(&settings.servers.amqp_uri()?, "seckill consumer");
+        for shard in Shard::all() {
+            workers.start(Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard));
+        }
+        let retention = TimeDelta::seconds(settings.sale_retention_seconds.into());
+        workers.start(BackgroundCheck::new(stores.clone(), retention));
+        workers.start(HolderCheck::new(stores.clone()));
+        workers.start(Expirer(stores.db.clone()));
+        workers.start(Releaser::new(stores.clone()));
+        for endpoint in endpoints {
+            workers.start(Sender::new(stores.db.clone(), endpoint.clone())?);
+        }
+        let retention = Duration::from_secs(settings.events.event_retention_seconds.into());
+        workers.start(Pruner { db: stores.db, retention, endpoints: endpoints.clone() });
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Workers {
+    tasks: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl Workers {
+    fn start(&mut self, worker: impl Worker) {
+        self.tasks.spawn(worker.run(self.stop.clone()));
+    }
+}
+
+/// Waits until the orders accepted so far have gone as far as this instance can take them.
+async fn hand_over(stores: &Stores, role: Role) -> Result<(), Fault> {
+    // Read later, a shard's clock would count in what other instances have accepted since.
+    let clocks = try_join_all(Shard::all().map(|shard| stores.gates.now(shard))).await?;
+    for (shard, closed_at) in Shard::all().zip(clocks) {
+        loop {
+            let state = stores.gates.inspect(shard, &[]).await?;
+            let is_stored = state.backlog <= 0 || state.stored_through.time() > closed_at;
+            if is_stored || (role == Role::Api && state.unsent == 0) {
+                break;
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+    Ok(())
+}

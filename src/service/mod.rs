@@ -1,0 +1,11 @@
+//! An instance: its settings, its start and drain, and what it can tell of the whole service.
+
+pub mod audit;
+pub(crate) mod doctor;
+mod instance;
+pub(crate) mod settings;
+mod startup;
+pub(crate) mod status;
+pub(crate) mod upgrade;
+
+pub(crate) use self::instance::{Instance, Phase};

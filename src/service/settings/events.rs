@@ -1,0 +1,36 @@
+use anyhow::{anyhow, ensure};
+use clap::Args;
+use secrecy::SecretString;
+
+use super::items;
+use crate::event::Endpoint;
+
+#[derive(Args)]
+#[command(next_help_heading = "Events")]
+pub struct EventSettings {
+    /// Where to send events, as name:whsec_BASE64:URL, separated by commas
+    #[arg(long, env = "SECKILL_WEBHOOKS", hide_env_values = true, value_name = "ENDPOINTS")]
+    webhooks: Option<SecretString>,
+
+    /// How long events and finished deliveries are kept
+    #[arg(long, env = "SECKILL_EVENT_RETENTION_SECONDS", default_value_t = 7 * 86_400, value_name = "SECONDS")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub event_retention_seconds: u32,
+}
+
+impl EventSettings {
+    pub fn endpoints(&self) -> anyhow::Result<Vec<Endpoint>> {
+        let mut endpoints = Vec::<Endpoint>::new();
+        for item in items(&self.webhooks) {
+            let new: Endpoint =
+                item.parse().map_err(|why| anyhow!("each of SECKILL_WEBHOOKS {why}"))?;
+            ensure!(
+                endpoints.iter().all(|old| old.name != new.name),
+                "SECKILL_WEBHOOKS has `{}` twice",
+                new.name
+            );
+            endpoints.push(new);
+        }
+        Ok(endpoints)
+    }
+}

@@ -1,0 +1,85 @@
+//! How the service is doing as a whole. It reports what it can learn, so it never fails.
+
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::domain::Shard;
+use crate::gate::Stores;
+use crate::infra::broker::Broker;
+use crate::infra::postgres::{schema, timely};
+use crate::infra::{Fault, sql};
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Status {
+    pub servers: Servers,
+    /// `null` while Redis is down.
+    pub backlog: Option<Backlog>,
+    /// `null` while Postgres is down.
+    pub repairs: Option<Repairs>,
+    /// `false` from an upgrade until `seckill migrate --finish`. `null` while Postgres is down.
+    pub upgrade_finished: Option<bool>,
+}
+
+/// Whether the instance that answered can use each.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Servers {
+    pub redis: bool,
+    pub rabbitmq: bool,
+    pub postgres: bool,
+}
+
+/// Accepted orders that are not in Postgres yet.
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct Backlog {
+    pub orders: i64,
+    /// None of them has waited longer.
+    pub oldest_seconds: f64,
+}
+
+/// What waits for a person. Each count stops at 10,000.
+#[derive(Debug, Serialize, sqlx::FromRow, ToSchema)]
+pub struct Repairs {
+    pub parked_messages: i64,
+    pub failed_deliveries: i64,
+    pub refunds_due: i64,
+}
+
+pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
+    let (backlog, repairs, is_finished, connection) = tokio::join!(
+        backlog(stores),
+        repairs(stores),
+        schema::is_finished(&stores.db),
+        publisher.connection()
+    );
+    let rabbitmq = connection.is_ok_and(|connection| !connection.status().blocked());
+    let servers = Servers { redis: backlog.is_ok(), rabbitmq, postgres: repairs.is_ok() };
+    Status {
+        servers,
+        backlog: backlog.ok(),
+        repairs: repairs.ok(),
+        upgrade_finished: is_finished.ok(),
+    }
+}
+
+async fn backlog(stores: &Stores) -> Result<Backlog, Fault> {
+    let shards = try_join_all(Shard::all().map(|shard| stores.gates.inspect(shard, &[]))).await?;
+    let mut total = Backlog::default();
+    for shard in shards.iter().filter(|shard| shard.backlog > 0) {
+        total.orders += shard.backlog;
+        total.oldest_seconds =
+            total.oldest_seconds.max((shard.now - shard.waiting_since()).as_seconds_f64());
+    }
+    Ok(total)
+}
+
+async fn repairs(stores: &Stores) -> Result<Repairs, Fault> {
+    let query = sqlx::query_as(
+        sql!("SELECT (SELECT count(*) FROM (SELECT FROM parked_messages LIMIT $1) AS few) AS parked_messages,
+             (SELECT count(*) FROM (SELECT FROM deliveries WHERE status = 'failed' LIMIT $1) AS few)
+                 AS failed_deliveries,
+             (SELECT count(*) FROM (SELECT FROM payments WHERE status = 'refund_due' LIMIT $1) AS few)
+                 AS refunds_due"),
+    );
+    timely(query.bind(10_000_i64).fetch_one(&stores.db)).await
+}

@@ -1,0 +1,199 @@
+//! Buyers who arrive at a steady rate whatever happens, and note down every answer.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use chrono::Utc;
+use futures_util::future::join_all;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Rig;
+use super::history::{Action, Attempt, History, Outcome};
+use crate::domain::{OrderId, VoucherId};
+use crate::tools::stack::{Credentials, http_client};
+
+const ARRIVAL: Duration = Duration::from_millis(10);
+const MAX_AT_ONCE: usize = 600;
+const PRICE: u32 = 100;
+const PLENTY: usize = 1_000_000;
+/// Its orders expire quickly, so it sells out and comes back all through the drill.
+const SCARCE: usize = 25;
+
+struct Shop {
+    http: reqwest::Client,
+    url: String,
+    credentials: Credentials,
+    vouchers: Vec<(VoucherId, usize)>,
+    attempts: Mutex<Vec<Attempt>>,
+    customers: AtomicU64,
+    closing: CancellationToken,
+}
+
+pub struct Crowd {
+    shop: Arc<Shop>,
+    arrivals: AbortOnDropHandle<()>,
+}
+
+impl Crowd {
+    pub async fn gather(rig: &mut Rig, seed: u64) -> anyhow::Result<Self> {
+        let mut vouchers = Vec::new();
+        for (stock, pay_within) in [(PLENTY, None), (PLENTY, None), (SCARCE, Some(2))] {
+            let terms = json!({"title": "Drill", "stock": stock, "price": PRICE, "currency": "CNY", "pay_within_seconds": pay_within});
+            vouchers.push((
+                rig.stack.create_voucher(&crate::infra::unique_name(), &terms).await?.id,
+                stock,
+            ));
+        }
+        rig.voucher_on_sale = vouchers[0].0;
+        let shop = Arc::new(Shop {
+            http: http_client()?,
+            url: rig.stack.url.clone(),
+            credentials: rig.stack.credentials.clone(),
+            vouchers,
+            attempts: Mutex::default(),
+            customers: 0.into(),
+            closing: CancellationToken::new(),
+        });
+        Ok(Self { arrivals: AbortOnDropHandle::new(tokio::spawn(shop.clone().admit(seed))), shop })
+    }
+
+    /// Returns once a new buyer's order has been stored through each instance, for each voucher
+    /// that cannot sell out.
+    pub async fn until_selling(&self, instances: &[String]) {
+        let try_buying = async |url: &str, voucher| loop {
+            let mut buyer = self.shop.customer(voucher);
+            buyer.url = url;
+            if let Outcome::Won { stored: true, .. } = buyer.ask(Action::Buy, true).await {
+                break;
+            }
+            sleep(Duration::from_millis(100)).await;
+        };
+        let plentiful = || self.shop.vouchers.iter().filter(|(_, stock)| *stock == PLENTY);
+        join_all(
+            instances
+                .iter()
+                .flat_map(|url| plentiful().map(|(voucher, _)| try_buying(url, *voucher))),
+        )
+        .await;
+    }
+
+    pub async fn disperse(self) -> History {
+        self.shop.closing.cancel();
+        let _ = self.arrivals.await;
+        let attempts =
+            std::mem::take(&mut *self.shop.attempts.lock().unwrap_or_else(PoisonError::into_inner));
+        History { vouchers: self.shop.vouchers.clone(), attempts, ..History::default() }
+    }
+}
+
+impl Shop {
+    async fn admit(self: Arc<Self>, seed: u64) {
+        let (mut random, mut visits) = (StdRng::seed_from_u64(seed), JoinSet::new());
+        while self.closing.run_until_cancelled(sleep(ARRIVAL)).await.is_some() {
+            while visits.try_join_next().is_some() {}
+            let (shop, whims) = (self.clone(), StdRng::seed_from_u64(random.random()));
+            if visits.len() < MAX_AT_ONCE {
+                visits.spawn(async move { shop.visit(whims).await });
+            }
+        }
+        visits.join_all().await;
+    }
+
+    fn customer(&self, voucher: VoucherId) -> Customer<'_> {
+        let user = format!("buyer-{}", self.customers.fetch_add(1, Ordering::Relaxed));
+        Customer { shop: self, url: &self.url, voucher, user }
+    }
+
+    async fn visit(&self, mut whims: StdRng) {
+        let (voucher, stock) = self.vouchers[whims.random_range(0..self.vouchers.len())];
+        let buyer = self.customer(voucher);
+        let wait = whims.random();
+        let outcome = match whims.random_range(0..10) {
+            0 => buyer.ask(Action::Buy, wait).await,
+            1 => tokio::join!(buyer.insist(Action::Buy, wait), buyer.ask(Action::Buy, false)).0,
+            _ => buyer.insist(Action::Buy, wait).await,
+        };
+        let Outcome::Won { order, .. } = outcome else { return };
+
+        sleep(Duration::from_millis(whims.random_range(0..2200))).await;
+        let actions: &[Action] = match whims.random_range(0..5) {
+            0 => &[],
+            1 => &[Action::Buy],
+            2 => &[Action::Cancel(order), Action::Buy],
+            3 if stock == PLENTY => &[Action::Pay(order), Action::Buy],
+            _ => &[Action::Pay(order), Action::Buy, Action::Refund(order)],
+        };
+        for &action in actions {
+            buyer.insist(action, wait).await;
+        }
+    }
+}
+
+struct Customer<'a> {
+    shop: &'a Shop,
+    url: &'a str,
+    voucher: VoucherId,
+    user: String,
+}
+
+impl Customer<'_> {
+    /// Asks again until the outcome is known, or the drill ends.
+    async fn insist(&self, action: Action, wait: bool) -> Outcome {
+        loop {
+            let outcome = self.ask(action, wait).await;
+            if outcome != Outcome::Unknown || self.shop.closing.is_cancelled() {
+                return outcome;
+            }
+            sleep(Duration::from_millis(700)).await;
+        }
+    }
+
+    async fn ask(&self, action: Action, wait: bool) -> Outcome {
+        let sent = Utc::now();
+        let outcome = self.send(action, wait).await.unwrap_or(Outcome::Unknown);
+        let (voucher, user) = (self.voucher, self.user.clone());
+        let attempt =
+            Attempt { voucher, user, action, sent, answered: Utc::now(), outcome: outcome.clone() };
+        self.shop.attempts.lock().unwrap_or_else(PoisonError::into_inner).push(attempt);
+        outcome
+    }
+
+    async fn send(&self, action: Action, wait: bool) -> anyhow::Result<Outcome> {
+        let Shop { http, credentials, .. } = self.shop;
+        let post = |path: String| {
+            http.post(format!("{}/api/v1/{path}", self.url)).timeout(Duration::from_secs(6))
+        };
+        let (orders, token) =
+            (format!("vouchers/{}/orders", self.voucher), credentials.token(&self.user)?);
+        let as_shop = |order: OrderId, verb| {
+            post(format!("admin/orders/{order}/{verb}")).bearer_auth(&credentials.admin_key)
+        };
+        let request = match action {
+            Action::Buy => {
+                post(orders).bearer_auth(token).header("Prefer", format!("wait={}", u8::from(wait)))
+            }
+            Action::Cancel(order) => post(format!("{orders}/{order}/cancel")).bearer_auth(token),
+            Action::Pay(order) => {
+                as_shop(order, "pay").json(&json!({"payment_id": order, "amount": PRICE}))
+            }
+            Action::Refund(order) => as_shop(order, "refund"),
+        };
+        let response = request.send().await?;
+        let (status, body) = (response.status().as_u16(), response.json::<Value>().await?);
+        Ok(match status {
+            200..=202 => Outcome::Won {
+                order: serde_json::from_value(body["id"].clone())?,
+                stored: body["status"] != "queued",
+            },
+            429 | 500.. => Outcome::Unknown,
+            _ => Outcome::Refused(body["code"].as_str().unwrap_or_default().to_owned()),
+        })
+    }
+}

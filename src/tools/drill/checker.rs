@@ -1,0 +1,359 @@
+//! Checks a history against the stores. It shares no code with the product's audit, so that one
+//! mistake cannot blind both.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use super::history::{Action, Attempt, History, Outcome, StoredOrder, World};
+use crate::domain::{OrderId, Time, VoucherId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    /// An accepted order, or a confirmed payment, cancellation or refund, is not in Postgres.
+    Lost,
+    /// An order that was only ever shown as queued went when Redis's data was destroyed.
+    LostWithRedis,
+    Duplicated,
+    Oversold,
+    Stranded,
+    /// A buyer was refused what was due: their own live order, or a unit that was in stock.
+    Denied,
+    /// An order exists that no request can have made.
+    Phantom,
+    /// An order that had ended was live again.
+    Revived,
+    /// A gate was rebuilt although Redis had lost nothing, so healing may have hidden a fault.
+    Rebuilt,
+}
+
+impl Kind {
+    pub fn is_excused(self) -> bool {
+        self == Self::LostWithRedis
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub kind: Kind,
+    pub at: Time,
+    pub what: String,
+}
+
+struct Case<'a> {
+    history: &'a History,
+    world: &'a World,
+    rows: HashMap<OrderId, &'a StoredOrder>,
+    /// The first answer that named each order, and when it was first shown as stored.
+    told: HashMap<OrderId, (&'a Attempt, Option<Time>)>,
+    violations: Vec<Violation>,
+}
+
+/// Times in the stores are to the millisecond.
+const ROUNDING: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1);
+
+fn is_live(status: &str) -> bool {
+    ["unpaid", "paid", "redeemed"].contains(&status)
+}
+
+impl Attempt {
+    /// The order that this answer said had ended.
+    fn shows_dead(&self) -> Option<OrderId> {
+        match (self.action, &self.outcome) {
+            (Action::Cancel(order) | Action::Refund(order), Outcome::Won { .. }) => Some(order),
+            (Action::Cancel(order) | Action::Refund(order), Outcome::Refused(code)) => {
+                ["order_expired", "order_cancelled", "order_refunded"]
+                    .contains(&code.as_str())
+                    .then_some(order)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl StoredOrder {
+    fn is_live(&self) -> bool {
+        is_live(&self.status)
+    }
+
+    /// An order is live at least until the transaction that ends it begins.
+    fn live_until(&self) -> Time {
+        if self.is_live() { Time::MAX_UTC } else { self.updated_at - ROUNDING }
+    }
+}
+
+pub fn check(history: &History, world: &World) -> Vec<Violation> {
+    let rows = world.orders.iter().map(|order| (order.id, order)).collect();
+    let mut case = Case { history, world, rows, told: HashMap::new(), violations: Vec::new() };
+    case.read_answers();
+    case.every_win_is_stored();
+    case.every_confirmed_move_is_stored();
+    case.never_too_many_at_once();
+    case.every_retry_got_its_order();
+    case.every_refusal_had_a_cause();
+    case.no_order_from_nowhere();
+    case.the_dead_stay_dead();
+    case.no_unit_is_stranded();
+    case.no_rebuild_without_cause();
+    case.violations
+}
+
+impl<'a> Case<'a> {
+    fn find(&mut self, kind: Kind, at: Time, what: String) {
+        self.violations.push(Violation { kind, at, what });
+    }
+
+    fn read_answers(&mut self) {
+        let mut attempts: Vec<_> = self.history.attempts.iter().collect();
+        attempts.sort_by_key(|attempt| attempt.answered);
+        for attempt in attempts {
+            let Outcome::Won { order, stored } = attempt.outcome else { continue };
+            let (first, seen_stored) = self.told.entry(order).or_insert((attempt, None));
+            *seen_stored = seen_stored.or(stored.then_some(attempt.answered));
+            if (first.voucher, &first.user) != (attempt.voucher, &attempt.user) {
+                self.find(
+                    Kind::Duplicated,
+                    attempt.answered,
+                    format!("order {order} was given to two buyers"),
+                );
+            }
+        }
+    }
+
+    fn every_win_is_stored(&mut self) {
+        for (order, (first, seen_stored)) in self.told.clone() {
+            let row = self
+                .rows
+                .get(&order)
+                .filter(|row| (row.voucher_id, &row.user_id) == (first.voucher, &first.user));
+            if row.is_none_or(|row| row.status == "rejected") {
+                let is_excused = seen_stored.is_none() && self.was_only_in_redis(first);
+                let kind = if is_excused { Kind::LostWithRedis } else { Kind::Lost };
+                self.find(kind, first.answered, format!("order {order} of {}", first.user));
+            }
+        }
+    }
+
+    /// A voucher's orders are stored in order. So one that is older than another that was seen
+    /// stored before the destruction has no excuse.
+    fn was_only_in_redis(&self, win: &Attempt) -> bool {
+        self.history.destructions.iter().any(|destruction| {
+            let overtaken = self.told.values().any(|(other, seen_stored)| {
+                other.voucher == win.voucher
+                    && other.sent > win.answered
+                    && seen_stored.is_some_and(|seen| seen < destruction.began)
+                    && self.is_only_buy_so_far(other)
+            });
+            win.sent <= destruction.healed && !overtaken
+        })
+    }
+
+    /// Otherwise its order may stem from an earlier request that got no answer.
+    fn is_only_buy_so_far(&self, buy: &Attempt) -> bool {
+        let is_rival = |other: &&Attempt| other.user == buy.user && other.sent <= buy.answered;
+        self.history.attempts.iter().filter(is_rival).count() == 1
+    }
+
+    fn every_confirmed_move_is_stored(&mut self) {
+        for attempt in self
+            .history
+            .attempts
+            .iter()
+            .filter(|attempt| matches!(attempt.outcome, Outcome::Won { .. }))
+        {
+            let holds = |order, check: fn(&StoredOrder) -> bool| {
+                self.rows.get(&order).is_none_or(|row| check(row))
+            };
+            let is_stored = match attempt.action {
+                Action::Buy => true,
+                Action::Pay(order) => holds(order, |row| row.is_paid && row.status != "expired"),
+                Action::Cancel(order) => holds(order, |row| row.status == "cancelled"),
+                Action::Refund(order) => holds(order, |row| row.status == "refunded"),
+            };
+            if !is_stored {
+                self.find(
+                    Kind::Lost,
+                    attempt.answered,
+                    format!("{:?} of {}", attempt.action, attempt.user),
+                );
+            }
+        }
+    }
+
+    /// Checks every moment of the sale, not just its end.
+    fn never_too_many_at_once(&mut self) {
+        let end =
+            self.history.attempts.iter().map(|attempt| attempt.answered).max().unwrap_or_default();
+        let mut steps = Vec::new();
+        for row in &self.world.orders {
+            let seen_stored = self.told.get(&row.id).and_then(|(_, seen)| *seen);
+            let stored_at = row.stored_at.filter(|at| !self.history.redis_was_wrong(*at, *at));
+            let from = stored_at.or(seen_stored).or(row.is_live().then_some(end));
+            if let Some(from) = from.filter(|from| *from < row.live_until()) {
+                steps.extend([(from, 1, row), (row.live_until(), -1, row)]);
+            }
+        }
+        steps.sort_by_key(|(at, step, _)| (*at, *step));
+
+        let stock: HashMap<_, _> = self.history.vouchers.iter().copied().collect();
+        let (mut per_voucher, mut per_user) = (HashMap::<_, i64>::new(), HashMap::<_, i64>::new());
+        for (at, step, row) in steps {
+            let live = per_voucher.entry(row.voucher_id).or_default();
+            let held = per_user.entry((row.voucher_id, &row.user_id)).or_default();
+            (*live, *held) = (*live + step, *held + step);
+            if step > 0 && *live > stock.get(&row.voucher_id).map_or(0, |stock| *stock as i64) {
+                self.find(
+                    Kind::Oversold,
+                    at,
+                    format!("voucher {} had {live} live orders", row.voucher_id),
+                );
+            }
+            if step > 0 && *held > 1 {
+                self.find(Kind::Duplicated, at, format!("{} held {held} live orders", row.user_id));
+            }
+        }
+    }
+
+    fn every_retry_got_its_order(&mut self) {
+        let mut held = HashMap::<(VoucherId, &str), Vec<_>>::new();
+        for (order, (first, _)) in &self.told {
+            let row = self.rows.get(order).filter(|row| row.status != "rejected");
+            held.entry((first.voucher, &first.user))
+                .or_default()
+                .extend(row.map(|row| (*order, first.answered, row.live_until())));
+        }
+        for buy in self.history.attempts.iter().filter(|attempt| attempt.action == Action::Buy) {
+            let mut orders = held.get(&(buy.voucher, buy.user.as_str())).into_iter().flatten();
+            let Some((due, ..)) =
+                orders.find(|(_, from, until)| *from < buy.sent && buy.answered < *until)
+            else {
+                continue;
+            };
+            let is_denied = match &buy.outcome {
+                Outcome::Won { order, .. } => order != due,
+                Outcome::Refused(_) => true,
+                Outcome::Unknown => false,
+            };
+            if is_denied && !self.history.redis_was_wrong(buy.sent, buy.answered) {
+                self.find(
+                    Kind::Denied,
+                    buy.answered,
+                    format!("{} held order {due}, and got {:?}", buy.user, buy.outcome),
+                );
+            }
+        }
+    }
+
+    /// The drill's sales never pause or end, and most have more units than buyers.
+    fn every_refusal_had_a_cause(&mut self) {
+        let can_sell_out = |&&(voucher, stock): &&(VoucherId, usize)| {
+            self.world.orders.iter().filter(|row| row.voucher_id == voucher).count() >= stock
+        };
+        let scarce: HashSet<_> =
+            self.history.vouchers.iter().filter(can_sell_out).map(|(id, _)| *id).collect();
+        for attempt in &self.history.attempts {
+            let Outcome::Refused(code) = &attempt.outcome else { continue };
+            let has_cause = match attempt.action {
+                Action::Buy => code == "sold_out" && scarce.contains(&attempt.voucher),
+                Action::Pay(order) | Action::Cancel(order) | Action::Refund(order) => {
+                    code != "order_not_found" || !self.rows.contains_key(&order)
+                }
+            };
+            if !has_cause && !self.history.redis_was_wrong(attempt.sent, attempt.answered) {
+                let what = format!("{:?} of {} got {code}", attempt.action, attempt.user);
+                self.find(Kind::Denied, attempt.answered, what);
+            }
+        }
+    }
+
+    fn no_rebuild_without_cause(&mut self) {
+        let has_cause = self.history.had_failover || !self.history.destructions.is_empty();
+        for (voucher, _) in
+            self.world.gates.iter().filter(|(_, gate)| gate.was_rebuilt && !has_cause)
+        {
+            self.find(Kind::Rebuilt, Time::MAX_UTC, format!("voucher {voucher}"));
+        }
+    }
+
+    /// An order that nobody was told of stems from a request that got no answer, or that nginx
+    /// repeated. Having once won another order explains nothing.
+    fn no_order_from_nowhere(&mut self) {
+        let mut buys = HashMap::<_, Vec<_>>::new();
+        for buy in self.history.attempts.iter().filter(|attempt| attempt.action == Action::Buy) {
+            buys.entry((buy.voucher, &buy.user)).or_default().push(buy);
+        }
+        for row in self.world.orders.iter().filter(|row| row.status != "rejected") {
+            let may_have_made_it = |buy: &&Attempt| {
+                let is_in_time = match buy.outcome {
+                    Outcome::Unknown => true,
+                    Outcome::Won { .. } => row.created_at <= buy.answered + ROUNDING,
+                    Outcome::Refused(_) => false,
+                };
+                is_in_time && buy.sent <= row.created_at + ROUNDING
+            };
+            let mut own = buys.get(&(row.voucher_id, &row.user_id)).into_iter().flatten();
+            if !self.told.contains_key(&row.id) && !own.any(may_have_made_it) {
+                let what = format!("order {} of {}, who had not asked for it", row.id, row.user_id);
+                self.find(Kind::Phantom, row.updated_at, what);
+            }
+        }
+    }
+
+    /// Goes by what buyers were told, and by the event log, which also has what nobody saw.
+    fn the_dead_stay_dead(&mut self) {
+        let mut known_dead = HashMap::new();
+        for attempt in &self.history.attempts {
+            if let Some(order) = attempt.shows_dead() {
+                let since = known_dead.entry(order).or_insert(attempt.answered);
+                *since = attempt.answered.min(*since);
+            }
+        }
+        let mut revived = BTreeMap::new();
+        for buy in self.history.attempts.iter().filter(|attempt| attempt.action == Action::Buy) {
+            if let Outcome::Won { order, .. } = buy.outcome
+                && known_dead.get(&order).is_some_and(|since| *since < buy.sent)
+            {
+                revived.insert(order, buy.answered);
+            }
+        }
+        for row in &self.world.orders {
+            let has_ended = |status: &String| !is_live(status);
+            let first_end = row.statuses.iter().position(has_ended);
+            let has_moved_on = first_end.is_some_and(|end| end + 1 < row.statuses.len());
+            if has_moved_on
+                || (row.is_live() && (first_end.is_some() || known_dead.contains_key(&row.id)))
+            {
+                revived.insert(row.id, row.updated_at);
+            }
+        }
+        for (order, at) in revived {
+            self.find(Kind::Revived, at, format!("order {order}"));
+        }
+    }
+
+    fn no_unit_is_stranded(&mut self) {
+        if !self.world.is_at_rest {
+            self.find(
+                Kind::Stranded,
+                Time::MAX_UTC,
+                "an order has yet to expire, or a unit to return".into(),
+            );
+        }
+        for &(voucher, stock) in &self.history.vouchers {
+            let live =
+                self.world.orders.iter().filter(|row| row.voucher_id == voucher && row.is_live());
+            let holders: BTreeSet<_> = live.map(|row| row.user_id.clone()).collect();
+            let gate = self.world.gates.get(&voucher).cloned().unwrap_or_default();
+            if gate.remaining != stock as i64 - holders.len() as i64 || gate.buyers != holders {
+                let (remaining, orders, buyers) =
+                    (gate.remaining, holders.len(), gate.buyers.len());
+                let what = format!(
+                    "voucher {voucher}: stock {stock}, remaining {remaining}, {orders} in Postgres, {buyers} in Redis"
+                );
+                self.find(Kind::Stranded, Time::MAX_UTC, what);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

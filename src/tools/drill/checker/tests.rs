@@ -1,0 +1,191 @@
+//! A checker that cannot fail shows nothing, so each kind of damage is fed to it.
+
+use super::super::history::{Destruction, GateContents};
+use super::*;
+
+const VOUCHER: VoucherId = VoucherId(1);
+
+fn at(second: i64) -> Time {
+    Time::from_timestamp(second, 0).unwrap()
+}
+
+fn attempt(second: i64, user: &str, action: Action, outcome: Outcome) -> Attempt {
+    Attempt {
+        voucher: VOUCHER,
+        user: user.into(),
+        action,
+        sent: at(second),
+        answered: at(second + 1),
+        outcome,
+    }
+}
+
+fn win(second: i64, user: &str, order: i64, stored: bool) -> Attempt {
+    attempt(second, user, Action::Buy, Outcome::Won { order: OrderId(order), stored })
+}
+
+fn refusal(second: i64, user: &str) -> Attempt {
+    attempt(second, user, Action::Buy, Outcome::Refused("sold_out".into()))
+}
+
+fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
+    let (user_id, status) = (user.into(), status.into());
+    StoredOrder {
+        id: OrderId(id),
+        voucher_id: VOUCHER,
+        user_id,
+        status,
+        statuses: Vec::new(),
+        created_at: at(second),
+        updated_at: at(second),
+        stored_at: None,
+        is_paid: false,
+    }
+}
+
+/// Two units. Ann wins and cancels, Bob and Cy win, and Dee is too late.
+fn kinds_after(damage: impl FnOnce(&mut History, &mut World)) -> Vec<Kind> {
+    let cancel = attempt(
+        30,
+        "ann",
+        Action::Cancel(OrderId(1)),
+        Outcome::Won { order: OrderId(1), stored: true },
+    );
+    let attempts = vec![
+        win(10, "ann", 1, true),
+        win(20, "bob", 2, false),
+        cancel,
+        win(40, "cy", 3, true),
+        refusal(50, "dee"),
+    ];
+    let mut history = History { vouchers: vec![(VOUCHER, 2)], attempts, ..History::default() };
+    let orders = vec![
+        row(1, "ann", "cancelled", 30),
+        row(2, "bob", "unpaid", 20),
+        row(3, "cy", "unpaid", 40),
+    ];
+    let mut world = World { orders, is_at_rest: true, ..World::default() };
+    damage(&mut history, &mut world);
+
+    let buyers: BTreeSet<_> =
+        world.orders.iter().filter(|row| row.is_live()).map(|row| row.user_id.clone()).collect();
+    world.gates.entry(VOUCHER).or_insert(GateContents {
+        remaining: history.vouchers[0].1 as i64 - buyers.len() as i64,
+        was_rebuilt: false,
+        buyers,
+    });
+    check(&history, &world).into_iter().map(|violation| violation.kind).collect()
+}
+
+#[test]
+fn a_sound_history_passes() {
+    assert_eq!(kinds_after(|_, _| {}), []);
+}
+
+#[test]
+fn it_finds_a_lost_order_or_move() {
+    assert_eq!(kinds_after(|_, world| drop(world.orders.remove(1))), [Kind::Lost]);
+    assert_eq!(kinds_after(|_, world| world.orders[1].status = "rejected".into()), [Kind::Lost]);
+    assert_eq!(kinds_after(|_, world| world.orders[0].status = "expired".into()), [Kind::Lost]);
+}
+
+#[test]
+fn only_a_queued_order_that_redis_alone_had_is_excused() {
+    let lose = |index, began| {
+        kinds_after(|history, world| {
+            history.destructions.push(Destruction { began: at(began), healed: at(began + 2) });
+            world.orders.remove(index);
+        })
+    };
+    assert_eq!(lose(1, 22), [Kind::LostWithRedis]);
+    assert_eq!(lose(1, 5), [Kind::Lost], "accepted after the healing");
+    assert_eq!(lose(1, 45), [Kind::Lost], "a later order was already stored");
+    assert_eq!(lose(2, 41), [Kind::Lost], "it had been answered with 201");
+}
+
+#[test]
+fn it_finds_a_duplicate() {
+    let second_order = kinds_after(|history, world| {
+        history.vouchers[0].1 = 3;
+        history.attempts.push(attempt(44, "bob", Action::Buy, Outcome::Unknown));
+        world.orders.push(row(4, "bob", "unpaid", 45));
+    });
+    assert_eq!(second_order, [Kind::Duplicated]);
+    assert_eq!(
+        kinds_after(|history, _| history.attempts.push(win(60, "eve", 3, true))),
+        [Kind::Duplicated]
+    );
+}
+
+#[test]
+fn it_finds_an_oversell_even_one_that_has_passed() {
+    let third_order = |status: &'static str| {
+        kinds_after(move |history, world| {
+            history.attempts.extend([win(42, "eve", 4, true), win(44, "bob", 2, true)]);
+            world.orders.push(row(4, "eve", status, 48));
+        })
+    };
+    assert_eq!(third_order("unpaid"), [Kind::Oversold]);
+    assert_eq!(third_order("expired"), [Kind::Oversold]);
+}
+
+#[test]
+fn it_finds_a_denied_retry_a_phantom_and_a_stranded_unit() {
+    assert_eq!(kinds_after(|history, _| history.attempts.push(refusal(60, "bob"))), [Kind::Denied]);
+    assert_eq!(
+        kinds_after(|_, world| world.orders.push(row(4, "dee", "expired", 60))),
+        [Kind::Phantom]
+    );
+    let stranded = kinds_after(|history, world| {
+        history.vouchers[0].1 = 3;
+        world.gates.insert(
+            VOUCHER,
+            GateContents {
+                remaining: 0,
+                was_rebuilt: false,
+                buyers: ["bob".into(), "cy".into()].into(),
+            },
+        );
+    });
+    assert_eq!(stranded, [Kind::Stranded]);
+}
+
+#[test]
+fn it_finds_a_dead_order_that_comes_back_to_life() {
+    let given_again = kinds_after(|history, _| history.attempts.push(win(60, "ann", 1, true)));
+    assert_eq!(given_again, [Kind::Revived]);
+
+    let with_events = |index: usize, statuses: &[&str]| {
+        kinds_after(|_, world| {
+            world.orders[index].statuses = statuses.iter().map(ToString::to_string).collect();
+        })
+    };
+    assert_eq!(with_events(0, &["unpaid", "cancelled"]), []);
+    assert_eq!(with_events(1, &["unpaid", "expired"]), [Kind::Revived], "it is live now");
+    assert_eq!(with_events(0, &["unpaid", "expired", "unpaid", "cancelled"]), [Kind::Revived]);
+
+    let under_a_new_id = kinds_after(|_, world| world.orders.push(row(4, "ann", "expired", 60)));
+    assert_eq!(under_a_new_id, [Kind::Phantom]);
+}
+
+#[test]
+fn it_finds_an_oversell_that_no_buyer_saw_stored() {
+    let kinds = kinds_after(|history, world| {
+        history.attempts.push(win(42, "eve", 4, false));
+        world.orders[1].stored_at = Some(at(21));
+        world.orders.push(StoredOrder { stored_at: Some(at(43)), ..row(4, "eve", "expired", 48) });
+    });
+    assert_eq!(kinds, [Kind::Oversold]);
+}
+
+#[test]
+fn it_finds_a_false_refusal_a_needless_rebuild_and_a_stuck_timer() {
+    assert_eq!(kinds_after(|history, _| history.vouchers[0].1 = 100), [Kind::Denied]);
+    let unknown =
+        attempt(60, "bob", Action::Pay(OrderId(2)), Outcome::Refused("order_not_found".into()));
+    assert_eq!(kinds_after(|history, _| history.attempts.push(unknown)), [Kind::Denied]);
+    let buyers = ["bob".into(), "cy".into()].into();
+    let rebuilt = GateContents { remaining: 0, was_rebuilt: true, buyers };
+    assert_eq!(kinds_after(|_, world| drop(world.gates.insert(VOUCHER, rebuilt))), [Kind::Rebuilt]);
+    assert_eq!(kinds_after(|_, world| world.is_at_rest = false), [Kind::Stranded]);
+}

@@ -1,0 +1,89 @@
+//! What buyers asked and were told, and what the stores hold afterwards. All times are this
+//! machine's, which the servers share.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::domain::{OrderId, Time, VoucherId};
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// Each voucher's stock.
+    pub vouchers: Vec<(VoucherId, usize)>,
+    pub attempts: Vec<Attempt>,
+    pub destructions: Vec<Destruction>,
+    /// A failover may forget writes that no replica had, although no buyer was told of them.
+    pub had_failover: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub voucher: VoucherId,
+    pub user: String,
+    pub action: Action,
+    pub sent: Time,
+    pub answered: Time,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Buy,
+    Pay(OrderId),
+    Cancel(OrderId),
+    Refund(OrderId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The answer was an order. It is `stored` unless it was shown as queued.
+    Won {
+        order: OrderId,
+        stored: bool,
+    },
+    Refused(String),
+    Unknown,
+}
+
+/// A time in which Redis lost data, until sales went on.
+#[derive(Clone, Copy, Debug)]
+pub struct Destruction {
+    pub began: Time,
+    pub healed: Time,
+}
+
+impl History {
+    /// A Redis that has gone back in time answers wrongly until that is noticed.
+    pub fn redis_was_wrong(&self, from: Time, until: Time) -> bool {
+        self.destructions.iter().any(|lapse| until >= lapse.began && from <= lapse.healed)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub orders: Vec<StoredOrder>,
+    pub gates: HashMap<VoucherId, GateContents>,
+    /// No order is waiting to expire, and no unit to return.
+    pub is_at_rest: bool,
+}
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct StoredOrder {
+    pub id: OrderId,
+    pub voucher_id: VoucherId,
+    pub user_id: String,
+    pub status: String,
+    /// Every status that an event gives it, oldest first.
+    pub statuses: Vec<String>,
+    pub created_at: Time,
+    pub updated_at: Time,
+    /// Known only for an order that has a payment period, which starts then.
+    pub stored_at: Option<Time>,
+    pub is_paid: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GateContents {
+    pub remaining: i64,
+    pub was_rebuilt: bool,
+    pub buyers: BTreeSet<String>,
+}

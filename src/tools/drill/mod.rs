@@ -1,0 +1,160 @@
+//! Breaks a private stack on purpose while buyers shop, and checks what they were told against
+//! what Postgres has.
+
+mod buyers;
+mod checker;
+mod faults;
+mod history;
+mod report;
+mod rig;
+
+use std::time::Duration;
+
+use chrono::Utc;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use tokio::time::{Instant, sleep};
+
+use self::buyers::Crowd;
+pub use self::faults::InjectedFault;
+use self::history::{Action, Destruction, Outcome};
+pub use self::report::{Report, Row};
+pub use self::rig::Rig;
+use crate::domain::Time;
+
+const RECOVERY_DEADLINE: Duration = Duration::from_secs(90);
+
+/// Faults that struck together.
+struct Episode {
+    faults: Vec<InjectedFault>,
+    began: Time,
+    lifted: Time,
+    /// When every instance next stored an order. Later faults may have come first.
+    recovered: Option<Time>,
+}
+
+pub enum Schedule<'a> {
+    /// One fault, once.
+    Alone(InjectedFault),
+    /// Up to three at a time, some before the last have been recovered from.
+    Mixed(&'a [InjectedFault], Duration),
+}
+
+pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Result<Report> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let crowd = Crowd::gather(rig, random.random()).await?;
+    sleep(Duration::from_secs(1)).await;
+
+    let mut episodes = Vec::new();
+    match schedule {
+        Schedule::Alone(fault) => {
+            episodes.push(strike(rig, vec![fault], Duration::from_secs(4), &mut random).await?)
+        }
+        Schedule::Mixed(faults, duration) => {
+            let end = Instant::now() + duration;
+            while Instant::now() < end {
+                let hold = Duration::from_millis(random.random_range(300..5000));
+                let faults = combine(faults, &mut random);
+                // Until then a `202` may be lost, and that excuse must not cover the next fault.
+                let must_recover = faults.iter().any(|fault| fault.destroys_data());
+                episodes.push(strike(rig, faults, hold, &mut random).await?);
+                if random.random_ratio(2, 3) || must_recover {
+                    await_recovery(rig, &crowd, &mut episodes).await?;
+                }
+                sleep(Duration::from_millis(random.random_range(0..1500))).await;
+            }
+        }
+    }
+    await_recovery(rig, &crowd, &mut episodes).await?;
+
+    let mut history = crowd.disperse().await;
+    history.had_failover =
+        episodes.iter().any(|episode| episode.faults.contains(&InjectedFault::RedisFailover));
+    history.destructions = (episodes.iter())
+        .filter(|episode| episode.faults.iter().any(|fault| fault.destroys_data()))
+        .map(|episode| Destruction {
+            began: episode.began,
+            healed: episode.recovered.unwrap_or_else(Utc::now),
+        })
+        .collect();
+
+    // The last orders expire, and units return, for some seconds yet.
+    let deadline = Instant::now() + RECOVERY_DEADLINE;
+    let violations = loop {
+        let violations = checker::check(&history, &rig.observe(&history).await?);
+        if violations.iter().all(|violation| violation.kind.is_excused())
+            || Instant::now() > deadline
+        {
+            break violations;
+        }
+        sleep(Duration::from_millis(500)).await;
+    };
+
+    let mut report = Report::new(&episodes, &history, &violations);
+    if let [Episode { faults, began, lifted, .. }] = episodes.as_slice()
+        && faults == &[InjectedFault::RollingRestart]
+    {
+        let noticed = (history.attempts.iter())
+            .filter(|attempt| {
+                attempt.action == Action::Buy && (*began..*lifted).contains(&attempt.sent)
+            })
+            .filter(|attempt| attempt.outcome == Outcome::Unknown);
+        report
+            .failures
+            .extend(noticed.map(|attempt| format!("{} noticed the rolling restart", attempt.user)));
+    }
+    Ok(report)
+}
+
+fn combine(faults: &[InjectedFault], random: &mut StdRng) -> Vec<InjectedFault> {
+    let (mut candidates, mut chosen) = (faults.to_vec(), Vec::<InjectedFault>::new());
+    candidates.shuffle(random);
+    let count = random.random_range(1..=3);
+    for fault in candidates {
+        if chosen.len() < count && chosen.iter().all(|other| other.goes_with(fault)) {
+            chosen.push(fault);
+        }
+    }
+    chosen
+}
+
+async fn strike(
+    rig: &mut Rig,
+    faults: Vec<InjectedFault>,
+    hold: Duration,
+    random: &mut StdRng,
+) -> anyhow::Result<Episode> {
+    let (began, aim) = (Utc::now(), faults::Aim::random(random));
+    for fault in &faults {
+        fault
+            .inject(rig, aim)
+            .await
+            .map_err(|error| error.context(format!("{fault} did not fire")))?;
+    }
+    if !faults.iter().all(|fault| fault.is_momentary()) {
+        sleep(hold).await;
+    }
+    for fault in faults.iter().rev() {
+        fault
+            .lift(rig, aim)
+            .await
+            .map_err(|error| error.context(format!("could not lift {fault}")))?;
+    }
+    Ok(Episode { faults, began, lifted: Utc::now(), recovered: None })
+}
+
+async fn await_recovery(
+    rig: &mut Rig,
+    crowd: &Crowd,
+    episodes: &mut [Episode],
+) -> anyhow::Result<()> {
+    let urls: Vec<_> = rig.stack.instances.iter().map(|instance| instance.url.clone()).collect();
+    let selling = tokio::time::timeout(RECOVERY_DEADLINE, crowd.until_selling(&urls)).await;
+    let last = episodes.last().map(|episode| &episode.faults);
+    anyhow::ensure!(selling.is_ok(), "sales did not go on after {last:?}");
+    for episode in episodes {
+        episode.recovered.get_or_insert_with(Utc::now);
+    }
+    Ok(())
+}

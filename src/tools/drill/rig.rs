@@ -1,0 +1,79 @@
+//! A stack whose instances reach their servers through links that can be broken.
+
+use std::path::Path;
+
+use sqlx::PgPool;
+
+use super::history::{GateContents, History, World};
+use crate::domain::VoucherId;
+use crate::gate::Keys;
+use crate::infra::postgres;
+use crate::infra::redis::Redis;
+use crate::tools::stack::proxy::Links;
+use crate::tools::stack::{Plan, Stack};
+
+pub struct Rig {
+    pub stack: Stack,
+    /// For each instance.
+    pub(super) links: Vec<Links>,
+    pub(super) db: PgPool,
+    pub(super) redis: Redis,
+    pub(super) keys: Keys,
+    /// Where faults aim that hit one shard.
+    pub(super) voucher_on_sale: VoucherId,
+}
+
+impl Rig {
+    pub async fn lay_out(dir: &Path, plan: &Plan) -> anyhow::Result<Self> {
+        let mut stack = Stack::lay_out(dir, plan)?;
+        let mut links = Vec::new();
+        for instance in &mut stack.instances {
+            links.push(Links::insert(instance, &stack.env, &stack.redis).await?);
+        }
+        Ok(Self {
+            links,
+            voucher_on_sale: VoucherId::default(),
+            db: postgres::pool(stack.env["DATABASE_URL"].parse()?, 4),
+            redis: Redis::new(&stack.redis.url.parse()?)?,
+            keys: Keys::new(&stack.env["NAMESPACE"].parse().map_err(anyhow::Error::msg)?),
+            stack,
+        })
+    }
+
+    /// Reads the stores directly, with no help from the product.
+    pub(super) async fn observe(&self, history: &History) -> anyhow::Result<World> {
+        let ids: Vec<_> = history.vouchers.iter().map(|(id, _)| *id).collect();
+        let at_rest = sqlx::query_scalar(
+            "SELECT NOT EXISTS (SELECT FROM releases)
+                 AND NOT EXISTS (SELECT FROM orders WHERE status = 'unpaid' AND pay_by IS NOT NULL)",
+        );
+        let orders = sqlx::query_as(
+            "SELECT id, voucher_id, user_id, status, created_at, updated_at, paid_at IS NOT NULL AS is_paid,
+                 coalesce(statuses, '{}') AS statuses,
+                 pay_by - (SELECT pay_within_seconds FROM vouchers WHERE id = voucher_id) * interval '1 second'
+                     AS stored_at
+             FROM orders LEFT JOIN (
+                 SELECT subject, array_agg(substr(type, 7) ORDER BY id) AS statuses
+                 FROM event_batches, unnest(subjects) AS subject WHERE type LIKE 'order.%' GROUP BY subject
+             ) AS events ON subject = id
+             WHERE voucher_id = ANY($1)",
+        );
+        let mut world = World {
+            is_at_rest: at_rest.fetch_one(&self.db).await?,
+            orders: orders.bind(&ids).fetch_all(&self.db).await?,
+            ..World::default()
+        };
+        for id in ids {
+            let (gate, mut read) = (self.keys.gate(id), redis::pipe());
+            read.cmd("HMGET").arg(&gate).arg(&["stock", "taken", "generation"]);
+            read.cmd("HKEYS").arg(self.keys.buyers(id));
+            if let Ok(((stock, taken, generation), buyers)) =
+                self.redis.send::<((i64, i64, i64), _)>(&gate, &read).await
+            {
+                let (remaining, was_rebuilt) = (stock - taken, generation > 1);
+                world.gates.insert(id, GateContents { remaining, was_rebuilt, buyers });
+            }
+        }
+        Ok(world)
+    }
+}

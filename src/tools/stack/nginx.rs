@@ -1,0 +1,33 @@
+use std::process::Command;
+
+use nix::unistd::{Group, User, geteuid};
+
+use super::{Home, Process, Readiness, programs};
+
+const CONFIG: &str = include_str!("../../../nginx/nginx.conf");
+
+/// nginx with the shipped configuration, in front of these ports. `site` is more lines for its
+/// `server` block.
+pub fn lay_out(home: &Home, port: u16, instances: &[u16], site: &str) -> anyhow::Result<Process> {
+    let folder = home.folder("nginx")?;
+    let servers = |options: &str| -> String {
+        instances.iter().map(|port| format!("server 127.0.0.1:{port} {options};\n")).collect()
+    };
+    home.write(
+        "nginx/instances.conf",
+        &(servers("fail_timeout=2s") + &servers("backup max_fails=0")),
+    )?;
+    home.write("nginx/site.conf", &format!("listen 127.0.0.1:{port} backlog=8192;\n{site}"))?;
+    let config = home.write("nginx/nginx.conf", CONFIG)?;
+
+    let mut directives = String::from("daemon off; pid nginx.pid;");
+    if geteuid().is_root()
+        && let Some(nobody) = User::from_name("nobody")?
+        && let Some(group) = Group::from_gid(nobody.gid)?
+    {
+        directives += &format!(" user nobody {};", group.name);
+    }
+    let mut command = Command::new(programs::find("nginx")?);
+    command.arg("-p").arg(folder).arg("-c").arg(config).args(["-e", "stderr", "-g", &directives]);
+    Process::new(home, "nginx", command, Readiness::Port(port))
+}

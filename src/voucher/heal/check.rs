@@ -1,0 +1,105 @@
+//! The background check: goes round the vouchers in Redis, and has whatever differs from Postgres
+//! put right. Every repair is conditional on what was seen, so all instances can run it at once.
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use super::archive::archive;
+use super::compare::{Comparison, Finding, compare};
+use super::{close, close_missing};
+use crate::domain::{Shard, Time, VoucherId};
+use crate::gate::{LAYOUT, Stores};
+use crate::infra::postgres::{schema, timely};
+use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, sql};
+use crate::voucher::change;
+
+const PAGE: usize = 2000;
+const REST: Duration = Duration::from_millis(700);
+
+pub struct BackgroundCheck {
+    stores: Stores,
+    /// How long an ended sale stays in Redis.
+    retention: TimeDelta,
+    after: VoucherId,
+    last_page_took: Duration,
+    is_upgrade_finished: bool,
+}
+
+impl BackgroundCheck {
+    pub fn new(stores: Stores, retention: TimeDelta) -> Self {
+        let (after, last_page_took) = (VoucherId::default(), Duration::ZERO);
+        Self { stores, retention, after, last_page_took, is_upgrade_finished: false }
+    }
+
+    async fn check_shard(&self, shard: Shard, page: &[VoucherId]) -> Result<(), Fault> {
+        let ids: Vec<_> = page.iter().copied().filter(|id| id.shard() == shard).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let (comparisons, latest) = compare(&self.stores, shard, &ids).await?;
+        // Redis forgets this with its data, and a new shard has never been told.
+        if self.is_upgrade_finished && latest.layout < LAYOUT {
+            self.stores.gates.shut_out_older_releases(shard).await?;
+        }
+        // A repair that Redis refuses must not keep the others from being made.
+        let mut outcome = Ok(());
+        for comparison in comparisons {
+            outcome = outcome.and(self.repair(&comparison, latest.now).await);
+            if matches!(outcome, Err(Fault::Silent(_))) {
+                return outcome;
+            }
+        }
+        if latest.backlog > 0 && (latest.now - latest.waiting_since()).num_seconds() >= 2 {
+            self.stores.gates.flush(shard, latest.accepted_through).await?;
+        }
+        outcome
+    }
+
+    async fn repair(&self, comparison: &Comparison, now: Time) -> Result<(), Fault> {
+        let (id, gate) = (comparison.stored.id, &comparison.after);
+        let is_long_over = comparison.stored.ends_at.is_some_and(|end| now - end >= self.retention);
+        let (generation, cause) = match comparison.finding() {
+            Finding::Sound if is_long_over => return archive(&self.stores, comparison).await,
+            Finding::Sound | Finding::Archived | Finding::Unsettled => return Ok(()),
+            Finding::TermsDiffer => return change::reassert(&self.stores, id, gate.version).await,
+            Finding::NoGate => return close_missing(&self.stores, id).await,
+            Finding::Drift(drift) => (gate.position.generation, drift.to_string()),
+        };
+        close(&self.stores, id, generation, &cause).await
+    }
+}
+
+impl Worker for BackgroundCheck {
+    // Metrics have this label, so it stays.
+    const STEP: &str = "keeper";
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        let started = Instant::now();
+        self.is_upgrade_finished =
+            self.is_upgrade_finished || schema::is_finished(&self.stores.db).await?;
+        // A voucher's creator gets a second in which to open its gate.
+        let query = sqlx::query_scalar(
+            sql!("SELECT id FROM vouchers
+             WHERE NOT archived AND id > $1
+                 AND created_at NOT BETWEEN now() - interval '1 second' AND now() + interval '1 second'
+             ORDER BY id LIMIT $2"),
+        );
+        let page: Vec<VoucherId> =
+            timely(query.bind(self.after).bind(PAGE as i64).fetch_all(&self.stores.db)).await?;
+        self.after = page.get(PAGE - 1).copied().unwrap_or_default();
+
+        // Under Cluster, one primary's outage must not keep the other shards from healing.
+        let shards = join_all(Shard::all().map(|shard| self.check_shard(shard, &page))).await;
+        self.last_page_took = started.elapsed();
+        shards.into_iter().collect::<Result<(), _>>().map(|()| Progress::Idle)
+    }
+
+    async fn rest(&mut self) {
+        // In a rush, selling comes first.
+        tokio::time::sleep((self.last_page_took * 10).clamp(REST, REST * 3)).await;
+    }
+}

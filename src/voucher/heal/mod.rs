@@ -1,0 +1,32 @@
+//! Keeps each gate true to Postgres: notices when it is not, and has it rebuilt.
+
+mod archive;
+mod check;
+pub mod compare;
+pub mod holders;
+pub mod rebuild;
+
+pub use self::check::BackgroundCheck;
+pub use self::holders::HolderCheck;
+use crate::domain::VoucherId;
+use crate::gate::{Closing, Stores};
+use crate::infra::{Fault, METRICS};
+
+/// Stops the sale and asks for a rebuild, unless the gate is open in another generation than the
+/// one that was found wrong.
+pub async fn close(
+    stores: &Stores,
+    id: VoucherId,
+    wrong_generation: i64,
+    cause: &str,
+) -> Result<(), Fault> {
+    if stores.gates.close(id, wrong_generation).await? == Closing::Closed {
+        METRICS.drifts.inc();
+        tracing::warn!(voucher = %id, cause, "gate closed for a rebuild");
+    }
+    Ok(())
+}
+
+pub(super) async fn close_missing(stores: &Stores, id: VoucherId) -> Result<(), Fault> {
+    close(stores, id, 0, "Redis does not have its state").await
+}

@@ -1,0 +1,234 @@
+//! The Lua scripts by themselves, on a real Redis. A step is a line of words, and so is its outcome,
+//! so that a failure of the random test reads as a scenario.
+
+mod model;
+mod scenarios;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use seckill::domain::fields::Fields;
+use seckill::domain::{OrderId, Shard, Terms, TermsChange, Tick, Time, UserId, VoucherId};
+use seckill::gate::*;
+use seckill::infra::redis::Redis;
+use seckill::infra::unique_name;
+use seckill::tools::stack::{Home, RedisNode};
+
+use crate::support::{Value, json, scratch};
+
+const VOUCHER: VoucherId = VoucherId(7);
+
+struct Server {
+    node: RedisNode,
+    _folder: tempfile::TempDir,
+}
+
+impl Server {
+    async fn start() -> Self {
+        let folder = scratch();
+        let mut home = Home::open(folder.path()).unwrap();
+        let mut node =
+            RedisNode::lay_out(&mut home, "redis-server", "redis", "save \"\"\n").unwrap();
+        node.process.start().await.unwrap();
+        Self { node, _folder: folder }
+    }
+
+    fn caller(&self) -> Caller {
+        let redis = Redis::new(&self.node.url.parse().unwrap()).unwrap();
+        let keys = Keys::new(&unique_name().parse().unwrap());
+        Caller {
+            gates: Gates { redis, keys, replica_acks: 0 },
+            won: HashMap::new(),
+            last_tick: Tick::default(),
+            seen: Position::default(),
+            backlog_limit: u64::MAX >> 12,
+            handed_out: Vec::new(),
+        }
+    }
+}
+
+/// Stands for the instances, in a namespace of its own.
+struct Caller {
+    gates: Gates,
+    /// Each user's orders, oldest first.
+    won: HashMap<UserId, Vec<Holding>>,
+    last_tick: Tick,
+    seen: Position,
+    backlog_limit: u64,
+    handed_out: Vec<EntryId>,
+}
+
+/// `NotYourTurn` becomes `not_your_turn`, and `TooDeep { taken: 2 }` becomes `too_deep taken 2`.
+fn words(reply: impl std::fmt::Debug) -> String {
+    let mut text = String::new();
+    for letter in format!("{reply:?}").chars().filter(|letter| !"{}:,()".contains(*letter)) {
+        if letter.is_uppercase() && !text.is_empty() {
+            text.push('_');
+        }
+        text.push(letter.to_ascii_lowercase());
+    }
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// From words such as `stock=3 paused=true`.
+fn terms(version: i64, settings: &[&str]) -> GateTerms {
+    let mut given = json!({"title": "Tea", "stock": 1, "price": 100, "currency": "CNY"});
+    for (name, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
+        given[name] = value.parse().unwrap_or_else(|_| json!(value));
+    }
+    let mut fields = Fields::new(given.as_object().unwrap().clone().into_iter().collect());
+    let change = TermsChange::read(&mut fields);
+    fields.finish().unwrap();
+    GateTerms::new(&Terms::new(change, Time::UNIX_EPOCH).unwrap(), version)
+}
+
+impl Caller {
+    async fn step(&mut self, line: &str) -> String {
+        self.try_step(line).await.unwrap_or_else(|error| format!("error {error}"))
+    }
+
+    async fn try_step(&mut self, line: &str) -> anyhow::Result<String> {
+        let (gates, shard) = (self.gates.clone(), VOUCHER.shard());
+        let number = |word: &str| word.parse::<i64>().unwrap();
+        let position =
+            |generation, seq| Position { generation: number(generation), seq: number(seq) };
+        Ok(match line.split_whitespace().collect::<Vec<_>>().as_slice() {
+            ["buy", users @ ..] => self.reserve(users, users.len(), i64::MAX >> 12).await?,
+            ["look", users @ ..] => self.reserve(users, 0, i64::MAX >> 12).await?,
+            ["buy-late", users @ ..] => self.reserve(users, users.len(), 1).await?,
+            ["release", user, which] => {
+                let user: UserId = user.parse()?;
+                let order = self.won.get(&user).and_then(|won| won.get(number(which) as usize - 1));
+                let id = OrderId::new(order.map_or(Tick(1), |order| order.tick), shard);
+                words(gates.release(VOUCHER, &[(&user, id)]).await?)
+            }
+            ["terms", version, settings @ ..] => {
+                words(gates.set_terms(VOUCHER, &terms(number(version), settings)).await?)
+            }
+            ["cut", stock, version, settings @ ..] => {
+                words(gates.cut(VOUCHER, &terms(number(version), settings), number(stock)).await?)
+            }
+            ["close", generation] => words(gates.close(VOUCHER, number(generation)).await?),
+            ["load", generation, users @ ..] => self.load(number(generation), users).await?,
+            ["open", generation, buyers, version, settings @ ..] => {
+                let filling = Filling {
+                    voucher: VOUCHER,
+                    generation: number(generation),
+                    buyers: number(buyers) as usize,
+                    highest_tick: self.last_tick,
+                    terms: terms(number(version), settings),
+                };
+                words(gates.open(&filling).await?)
+            }
+            ["drop", generation, seq] => {
+                words(gates.drop_gate(VOUCHER, position(generation, seq)).await?)
+            }
+            ["state"] => {
+                let Gate { state, position, taken, stock, .. } =
+                    gates.inspect(shard, &[VOUCHER]).await?.gates[0];
+                match state {
+                    State::Open => {
+                        format!("{}.{} {taken}/{stock}", position.generation, position.seq)
+                    }
+                    _ => words(state),
+                }
+            }
+            ["relay", name] => self.relay(shard, name).await?,
+            ["stored"] => {
+                let counters = gates.inspect(shard, &[]).await?;
+                words(gates.announce(shard, counters.accepted_through, u64::MAX >> 12).await?)
+            }
+            ["flush"] => words(gates.flush(shard, self.last_tick).await?),
+            ["resend"] => words(gates.resend(shard, b"\xff a line", Some(VOUCHER)).await?),
+            ["layout"] => gates.inspect(shard, &[]).await?.layout.to_string(),
+            ["finish"] => words(gates.shut_out_older_releases(shard).await?),
+            ["seen", generation, seq] => words(self.seen = position(generation, seq)),
+            ["limit", orders] => words(self.backlog_limit = number(orders) as u64),
+            ["redis", command, key, rest @ ..] => {
+                let key = gates.keys.counters(shard).replace("ledger", key);
+                words(gates.redis.send::<()>(&key, redis::cmd(command).arg(&key).arg(rest)).await?)
+            }
+            _ => panic!("no such step: {line}"),
+        })
+    }
+
+    async fn reserve(
+        &mut self,
+        users: &[&str],
+        buying: usize,
+        void_after: i64,
+    ) -> anyhow::Result<String> {
+        let users: Vec<UserId> = users.iter().map(|user| user.parse().unwrap()).collect();
+        let sale =
+            Sale { voucher: VOUCHER, seen: self.seen, users: users.iter().collect(), buying };
+        let reservation = Reservation {
+            void_after,
+            last_tick: self.last_tick,
+            salt: 0,
+            backlog_limit: self.backlog_limit,
+            sales: vec![sale],
+        };
+        let sale = match self.gates.reserve(VOUCHER.shard(), &reservation).await? {
+            Reserved::Void { .. } => return Ok("void".into()),
+            Reserved::Decided(mut decided) => match decided.sales.remove(0) {
+                SaleAnswers::Open(sale) => sale,
+                SaleAnswers::Behind(_) => return Ok("behind".into()),
+                SaleAnswers::NoGate => return Ok("no_gate".into()),
+            },
+        };
+        let describe = |(user, answer): (UserId, Answer)| {
+            let orders = self.won.entry(user).or_default();
+            match answer {
+                Answer::Won(tick) => {
+                    assert!(
+                        tick > std::mem::replace(&mut self.last_tick, tick),
+                        "an id was reused"
+                    );
+                    orders.push(Holding { tick, price: sale.price });
+                    format!("won@{}", sale.price.minor_units())
+                }
+                Answer::Holds(held) => match orders.iter().position(|order| Some(*order) == held) {
+                    Some(index) => format!("holds#{}", index + 1),
+                    None => "holds?".into(),
+                },
+                refusal => words(refusal),
+            }
+        };
+        Ok(users.into_iter().zip(sale.answers).map(describe).collect::<Vec<_>>().join(" "))
+    }
+
+    /// Loads these users' latest orders, for the rebuild that the gate waits for.
+    async fn load(&self, generation: i64, users: &[&str]) -> anyhow::Result<String> {
+        let key = self.gates.keys.gate(VOUCHER);
+        let id: Option<String> =
+            self.gates.redis.send(&key, redis::cmd("HGET").arg(&key).arg("ticket")).await?;
+        let id = serde_json::from_value(json!(id.unwrap_or_default()))?;
+        let latest = |user: &&str| {
+            let (user, orders) = self.won.get_key_value(&user.parse().unwrap()).unwrap();
+            (user, *orders.last().unwrap())
+        };
+        let buyers: Vec<_> = users.iter().map(latest).collect();
+        Ok(words(self.gates.load(VOUCHER, &id, generation, &buyers).await?))
+    }
+
+    /// Confirms what was handed out before, if the name ends in `+`.
+    async fn relay(&mut self, shard: Shard, name: &str) -> anyhow::Result<String> {
+        let confirmed = if name.ends_with('+') { &self.handed_out[..] } else { &[] };
+        let turn = Duration::from_secs(600);
+        Ok(match self.gates.relay(shard, name.trim_end_matches('+'), turn, confirmed).await? {
+            Turn::Send { ids, message } => {
+                self.handed_out = ids;
+                let describe = |line: &[u8]| match serde_json::from_slice::<Value>(line) {
+                    Ok(line) if line["wins"].is_object() => {
+                        line["wins"]["users"].to_string().replace('"', "")
+                    }
+                    Ok(line) if line["rebuild"].is_object() => "marker".into(),
+                    Ok(_) => "flush".into(),
+                    Err(_) => "bytes".into(),
+                };
+                message.split(|byte| *byte == b'\n').map(describe).collect::<Vec<_>>().join(" ")
+            }
+            other => words(other),
+        })
+    }
+}

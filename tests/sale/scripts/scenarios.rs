@@ -1,0 +1,171 @@
+//! Each line is a step, and after `=>` its outcome. A gate's state is `generation.seq taken/stock`.
+//! `open` takes the generation, the buyers loaded, and the terms with their version.
+
+use super::Server;
+
+macro_rules! scenarios {
+    ($($name:ident: $table:literal)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            play($table).await;
+        }
+    )*};
+}
+
+async fn play(table: &str) {
+    let server = Server::start().await;
+    let mut caller = server.caller();
+    for line in table.trim().lines() {
+        let (step, expected) = line.split_once("=>").unwrap_or((line, ""));
+        let (outcome, expected) = (caller.step(step).await, expected.trim());
+        let is_expected_error = expected.starts_with("error") && outcome.contains(&expected[6..]);
+        assert!(outcome == expected || is_expected_error, "{}, but got {outcome}", line.trim());
+    }
+}
+
+scenarios! {
+    a_batch_is_decided_in_order_and_a_repeat_takes_nothing: "
+        open 1 0 1 stock=2      => opened
+        look ann                => nothing
+        buy ann ann bob cy bob  => won@100 holds#1 won@100 sold_out holds#1
+        look ann cy             => holds#1 nothing
+        state                   => 1.2 2/2"
+
+    a_holder_is_answered_before_any_refusal_and_refusals_have_an_order: "
+        open 1 0 1              => opened
+        buy ann bob             => won@100 sold_out
+        terms 2 starts_at=2999-01-01T00:00:00Z
+        buy ann bob             => holds#1 not_started
+        terms 3 starts_at=2999-01-01T00:00:00Z paused=true
+        buy ann bob             => holds#1 paused
+        terms 4 ends_at=2020-01-01T00:00:00Z paused=true
+        buy ann bob             => holds#1 ended"
+
+    an_order_keeps_its_price_and_the_largest_price_keeps_its_digits: "
+        open 1 0 1 stock=3      => opened
+        buy ann                 => won@100
+        terms 2 stock=3 price=9999999999999
+        terms 2 stock=3 price=1
+        buy ann bob bob         => holds#1 won@9999999999999 holds#1"
+
+    a_late_call_and_a_gate_that_is_behind_sell_nothing: "
+        open 1 0 1 stock=5      => opened
+        buy-late ann            => void
+        seen 1 1
+        buy ann                 => behind
+        seen 2 0
+        buy ann                 => behind
+        state                   => 1.0 0/5"
+
+    a_backlog_stops_new_buyers_until_it_is_stored: "
+        open 1 0 1 stock=5      => opened
+        limit 2
+        buy ann bob cy ann      => won@100 won@100 backlog holds#1
+        stored
+        buy cy                  => won@100"
+
+    keys_that_are_missing_or_at_odds_are_no_gate: "
+        buy ann                 => no_gate
+        open 1 0 1 stock=5      => opened
+        buy ann                 => won@100
+        redis DEL buyers:7
+        buy ann bob             => no_gate
+        release ann 1           => no_gate
+        cut 1 1                 => not_now
+        open 1 0 1              => superseded
+        state                   => missing"
+
+    an_entry_that_cannot_be_read_fails_only_its_own_buyer: "
+        open 1 0 1 stock=5      => opened
+        buy ann                 => won@100
+        redis HSET buyers:7 ann rubbish
+        buy ann bob             => holds? won@100"
+
+    a_unit_returns_once_and_only_for_its_own_order: "
+        open 1 0 1              => opened
+        buy ann                 => won@100
+        release ann 1           => released
+        buy ann                 => won@100
+        release ann 1           => released
+        buy ann bob             => holds#2 sold_out"
+
+    a_cut_spares_what_is_taken_and_never_raises: "
+        open 1 0 1 stock=5      => opened
+        buy ann bob             => won@100 won@100
+        cut 1 1 stock=5         => too_deep taken 2
+        cut 2 1 stock=5         => made
+        cut 4 1 stock=5         => made
+        state                   => 1.2 2/2
+        terms 2 stock=9
+        cut 3 1 stock=5         => not_now
+        state                   => 1.2 2/9"
+
+    only_the_latest_complete_rebuild_opens_a_gate: "
+        open 1 0 1 stock=2      => opened
+        buy ann bob             => won@100 won@100
+        load 2 ann              => superseded
+        close 9                 => rebuilt_since
+        close 1                 => closed
+        close 1                 => already_closed
+        buy ann                 => no_gate
+        load 2 ann bob          => loaded
+        load 3 ann              => loaded
+        load 2 bob              => superseded
+        open 2 1 1 stock=2      => superseded
+        open 3 2 1 stock=2      => incomplete
+        open 3 1 1 stock=2      => opened
+        buy ann bob cy          => holds#1 won@100 sold_out"
+
+    a_resent_line_goes_ahead_of_a_new_marker_and_ends_a_running_rebuild: "
+        resend                  => queued
+        open 1 0 1              => opened
+        close 1                 => closed
+        load 2                  => loaded
+        resend                  => queued_and_closed
+        open 2 0 1              => superseded
+        relay a                 => bytes marker bytes marker"
+
+    a_gate_is_dropped_only_once_all_its_orders_are_stored: "
+        open 1 0 1              => opened
+        buy ann                 => won@100
+        drop 1 0                => kept
+        drop 2 1                => kept
+        drop 1 1                => dropped
+        state                   => missing"
+
+    relays_take_turns_and_an_entry_is_handed_out_until_it_is_confirmed: "
+        open 1 0 1 stock=5      => opened
+        relay a                 => empty
+        buy ann bob             => won@100 won@100
+        relay a                 => [ann,bob]
+        buy cy                  => won@100
+        relay b                 => not_your_turn
+        relay a                 => [ann,bob] [cy]
+        relay a+                => empty
+        buy dee                 => won@100
+        relay b                 => [dee]"
+
+    a_flush_goes_behind_the_orders_once: "
+        open 1 0 1              => opened
+        buy ann                 => won@100
+        flush                   => not_yet
+        relay a                 => [ann]
+        relay a+                => empty
+        flush                   => not_yet
+        flush                   => not_yet
+        relay a                 => flush
+        stored
+        flush                   => through"
+
+    selling_never_changes_the_layout_and_a_newer_one_is_refused: "
+        open 1 0 1 stock=5      => opened
+        buy ann                 => won@100
+        layout                  => 1
+        finish
+        buy bob                 => won@100
+        layout                  => 2
+        redis HSET ledger format 3
+        buy cy                  => error written by a newer release
+        release ann 1           => error written by a newer release
+        finish                  => error written by a newer release"
+}
