@@ -13,6 +13,8 @@
 local call, clock, shard = require('call'), require('clock'), require('shard')
 local gates, outbox = require('gates'), require('outbox')
 local args, now, digits = call.args, clock.now, call.digits
+-- cjson would write a longer number with an exponent.
+local LARGEST_IN_JSON = 1e14 - 1
 
 -- A call that was held up on its way must not buy for someone who has long had an answer.
 if now > args.void_after then
@@ -70,7 +72,7 @@ local function sell(gate, users, buying)
 
   return {
     position = { generation = gate.generation, seq = gate.seq }, price = price, currency = currency,
-    starts_in_ms = math.max(gate.starts - now, 0), answers = answers,
+    starts_in_ms = math.min(math.max(gate.starts - now, 0), LARGEST_IN_JSON), answers = answers,
   }
 end
 

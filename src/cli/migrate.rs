@@ -1,11 +1,13 @@
 use anyhow::Context;
+use secrecy::SecretString;
 
 use crate::infra::postgres::{self, schema};
 use crate::service::settings::{Database, RedisSettings};
 use crate::service::upgrade;
 
 #[derive(clap::Args)]
-#[command(mut_arg("redis_url", |url| url.required(false)))]
+// Only finishing needs Redis, so a job that migrates may leave its URL out, or blank.
+#[command(mut_arg("redis_url", |url| url.required(false).value_parser(clap::value_parser!(SecretString))))]
 pub struct Args {
     /// End an upgrade: turn on what the release before would get wrong, and shut that release out
     #[arg(long, requires = "redis_url")]

@@ -81,7 +81,7 @@ async fn migrating_can_be_left_to_its_own_command() {
     let mut app = TestApp::builder().set("NO_MIGRATE", "1").lay_out().await;
     let refusal = app.instances[0].process.start().await.unwrap_err().to_string();
     assert!(refusal.contains("run `seckill migrate`"), "{refusal}");
-    assert!(app.run(&["migrate"]).await.status.success());
+    assert!(app.run(&["migrate", "--redis-url="]).await.status.success());
     app.start_instances().await;
     app.order(app.voucher(1).await, "ann").await;
     app.finish().await;

@@ -41,7 +41,7 @@ async fn a_bad_voucher_is_refused_with_its_field_and_cause() {
     let missing = create().answer().await.problem(422, "invalid_input");
     assert_eq!(
         missing.body["detail"],
-        "`title` is required; `stock` is required; `price` is required"
+        "`title` is required; `price` is required; `stock` is required"
     );
     let twice =
         create().body(r#"{"title": "Tea", "price": 0, "stock": 5, "stock": 500}"#).answer().await;

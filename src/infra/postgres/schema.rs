@@ -5,7 +5,7 @@
 
 use anyhow::{Context, ensure};
 use sqlx::migrate::Migrate;
-use sqlx::{PgConnection, PgExecutor};
+use sqlx::{Connection, PgConnection, PgExecutor};
 
 use super::timely;
 use crate::infra::{Fault, sql};
@@ -19,8 +19,8 @@ pub async fn migrate(db: &mut PgConnection) -> anyhow::Result<()> {
     check(db).await
 }
 
-/// Under the migrator's own lock, so that no older release can start on a database in between
-/// its being found empty and its being marked.
+/// An empty database gets its schema and its mark in one transaction, so that neither a crash nor
+/// an older release can come in between.
 async fn run_migrations(db: &mut PgConnection) -> anyhow::Result<()> {
     db.lock().await?;
     let is_empty = sqlx::query_scalar(sql!("SELECT to_regclass('schema_format') IS NULL"));
@@ -28,9 +28,13 @@ async fn run_migrations(db: &mut PgConnection) -> anyhow::Result<()> {
     let mut migrator = sqlx::migrate!();
     // In a rolling upgrade, an older instance may start after a newer one has migrated.
     migrator.set_ignore_missing(true);
-    migrator.run(&mut *db).await?;
     if is_empty {
-        mark_finished(&mut *db).await?;
+        let mut transaction = db.begin().await?;
+        migrator.run(&mut *transaction).await?;
+        mark_finished(&mut *transaction).await?;
+        transaction.commit().await?;
+    } else {
+        migrator.run(&mut *db).await?;
     }
     Ok(db.unlock().await?)
 }

@@ -167,8 +167,9 @@ impl Redis {
         hear: &mut impl FnMut(Heard),
     ) -> Result<(), Fault> {
         let node = self.primary_of(channel).await?;
+        let channels: Vec<_> = also.iter().map(String::as_str).chain([channel]).collect();
         let (mut sink, mut messages) =
-            Server::Redis.within(DEADLINE, node.subscribe((channel, also))).await?.split();
+            Server::Redis.within(DEADLINE, node.subscribe(&channels)).await?.split();
         hear(Heard::Subscribed);
         while self.primary_of(channel).await?.address() == node.address() {
             match tokio::time::timeout(DEADLINE, messages.next()).await {

@@ -55,10 +55,7 @@ impl Node {
         }
     }
 
-    pub(super) async fn subscribe(
-        &self,
-        channels: impl redis::ToRedisArgs,
-    ) -> redis::RedisResult<PubSub> {
+    pub(super) async fn subscribe(&self, channels: &[&str]) -> redis::RedisResult<PubSub> {
         let mut subscription = Client::open(self.info.clone())?.get_async_pubsub().await?;
         subscription.subscribe(channels).await?;
         Ok(subscription)

@@ -34,7 +34,7 @@ scenarios! {
     a_holder_is_answered_before_any_refusal_and_refusals_have_an_order: "
         open 1 0 1              => opened
         buy ann bob             => won@100 sold_out
-        terms 2 starts_at=2999-01-01T00:00:00Z
+        terms 2 starts_at=9999-01-01T00:00:00Z
         buy ann bob             => holds#1 not_started
         terms 3 starts_at=2999-01-01T00:00:00Z paused=true
         buy ann bob             => holds#1 paused
