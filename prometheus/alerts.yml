@@ -17,10 +17,11 @@ groups:
           summary: "{{ $labels.instance }} cannot use {{ $labels.server }}"
           runbook: docs/runbook.md#a-server-is-down
 
+      # A window must hold two scrapes, which by default are a minute apart.
       - alert: SeckillBuyersGet503
         expr: >
-          sum(rate(seckill_request_seconds_count{route="buy", status="5xx"}[1m]))
-          / sum(rate(seckill_request_seconds_count{route="buy"}[1m])) > 0.01
+          sum(rate(seckill_request_seconds_count{route="buy", status="5xx"}[5m]))
+          / sum(rate(seckill_request_seconds_count{route="buy"}[5m])) > 0.01
         for: 30s
         labels: { severity: critical }
         annotations:
@@ -85,3 +86,24 @@ groups:
         annotations:
           summary: "An upgrade was begun, and not finished"
           runbook: docs/runbook.md#an-upgrade-is-not-finished
+
+      - alert: SeckillPostgresRolledBack
+        expr: max(seckill_rollback_repairs) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Postgres went back in time, and {{ $value }} repairs wait for you"
+          runbook: docs/runbook.md#postgres-went-back-in-time
+
+      - alert: SeckillWebhookStopped
+        expr: max(seckill_stopped_webhooks) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A webhook endpoint answered 410, and gets no more events"
+          runbook: docs/runbook.md#a-webhook-endpoint-has-stopped
+
+      - alert: SeckillMessagesLost
+        expr: sum(increase(seckill_early_messages_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "RabbitMQ has lost messages, which were sent again"
+          runbook: docs/runbook.md#rabbitmq-has-lost-messages

@@ -13,6 +13,7 @@ packages_for() {
         faketime) echo - faketime ;;
         luacheck) echo - lua-check ;;
         tsc) echo - node-typescript ;;
+        pgbouncer) echo - pgbouncer ;;
         promtool) echo - prometheus ;;
         chromedriver) echo - chromium-driver ;;
         *) echo "$1" "$1" ;;

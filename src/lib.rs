@@ -18,13 +18,16 @@
 //! ```
 //!
 //! From then on an order lives in Postgres. `src/order/settle` pays, ends and redeems it, and
-//! returns a dead order's unit. `src/voucher/heal` keeps Redis true to Postgres, and
-//! `src/service/audit.rs` checks the promises.
+//! returns a dead order's unit. `src/voucher/heal` keeps Redis true to Postgres, `src/rollback`
+//! gives Postgres back what a failover took, and `src/service/audit.rs` checks the promises.
 //!
 //! # The modules
 //!
 //! Each imports only those that are declared after it. Those that are hidden are public for the
 //! binary, the tests and the benchmark, and are no stable interface.
+
+// A command's future holds those of all that it calls.
+#![recursion_limit = "256"]
 
 #[doc(hidden)]
 pub mod cli;
@@ -37,6 +40,8 @@ mod http;
 
 #[doc(hidden)]
 pub mod service;
+
+mod rollback;
 
 mod event;
 

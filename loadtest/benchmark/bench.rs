@@ -253,7 +253,7 @@ impl Bench {
             ("instances", instances.iter().map(|instance| cpu(&instance.process)).sum()),
             ("nginx", cpu(nginx)),
             ("Redis", cpu(&redis.nodes[0].process)),
-            ("RabbitMQ", cpu(&rabbitmq.process)),
+            ("RabbitMQ", cpu(&rabbitmq.nodes[0])),
             ("Postgres", cpu(&postgres.process)),
         ]
     }

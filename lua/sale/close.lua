@@ -17,9 +17,9 @@ if gate.state ~= 'closed' then
   return call.reply('closed')
 end
 
--- A marker that has left the outbox and achieved nothing for a while may have been lost.
-local is_unsent = #redis.call('XRANGE', call.key('outbox'), gate.marker, gate.marker) > 0
-if not is_unsent and math.abs(clock.now - gate.marked) >= REMIND_AFTER_MS then
+-- The rebuild of a marker that has left the outbox and achieved nothing for a while has failed.
+local is_on_its_way = require('outbox').has_any(gate.marker, gate.marker)
+if not is_on_its_way and math.abs(clock.now - gate.marked) >= REMIND_AFTER_MS then
   gates.close(gate, gate.ticket)
 end
 return call.reply('already_closed')

@@ -5,7 +5,7 @@
 -- Args   vouchers
 -- Reply  the table at the end
 
-local call, shard, gates = require('call'), require('shard'), require('gates')
+local call, shard, gates, outbox = require('call'), require('shard'), require('gates'), require('outbox')
 
 local found = {}
 for i, voucher in ipairs(call.args.vouchers) do
@@ -20,6 +20,6 @@ end
 return call.reply({
   now = require('clock').now, layout = shard.format, backlog = shard.backlog(),
   accepted_through = call.digits(shard.last), stored_through = call.digits(shard.stored_tick),
-  busy_since = call.digits(shard.busy_since), unsent = redis.call('XLEN', call.key('outbox')),
+  busy_since = call.digits(shard.busy_since), has_unsent = outbox.has_any(outbox.after(shard.sent), '+'),
   gates = call.list(found),
 })

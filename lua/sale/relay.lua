@@ -1,18 +1,20 @@
 #!lua flags=allow-oom
--- Deletes the outbox entries that RabbitMQ has confirmed, and hands out the oldest that are left.
--- Relays take turns so that an entry is usually sent once. A turn lasts until the outbox is
--- empty, so whoever is turned away can count on its entries being sent.
+-- Notes what RabbitMQ has confirmed, and hands out the oldest entries after that.
+-- Relays take turns so that an entry is usually sent once. A turn lasts until all are
+-- sent, so whoever is turned away can count on its entries being sent.
 --
 -- Keys   outbox, relay (whose turn it is)
--- Args   relay (its name), turn_ms (0 gives the turn up), confirmed (ids)
--- Reply  {send = {ids}} and the message | 'empty' | 'not_your_turn'
+-- Args   relay (its name), turn_ms (0 gives the turn up), and perhaps confirmed (a span)
+-- Reply  {send = {span = {round, first, last}, entries}} and the message | 'empty' | 'not_your_turn'
 
-local call = require('call')
-local MAX_ENTRIES, MAX_BYTES = 512, 128 * 1024
-local args, outbox, turn = call.args, call.key('outbox'), call.key('relay')
+local call, clock, shard, outbox = require('call'), require('clock'), require('shard'), require('outbox')
+local MAX_ENTRIES, MAX_BYTES, STALLED_MS = 512, 128 * 1024, 2000
+local args, turn = call.args, call.key('relay')
 
-if #args.confirmed > 0 then
-  redis.call('XDEL', outbox, unpack(args.confirmed))
+-- A confirmation from an earlier round says nothing of what has to be sent again.
+if args.confirmed and args.confirmed.round == shard.round then
+  shard.sent, shard.moved = args.confirmed.last, clock.now
+  redis.call('HSET', call.key('ledger'), 'sent', shard.sent, 'moved', call.digits(clock.now))
 end
 
 local holder = redis.call('GET', turn)
@@ -20,20 +22,31 @@ if holder and holder ~= args.relay then
   return call.reply('not_your_turn')
 end
 
-local ids, entries, bytes, from = {}, {}, 0, '-'
-while args.turn_ms > 0 and #ids < MAX_ENTRIES and bytes < MAX_BYTES do
-  local found = redis.call('XRANGE', outbox, from, '+', 'COUNT', 8)
-  if #found == 0 then break end
+local first, last, entries, bytes = nil, shard.sent, {}, 0
+local function take(found)
   for _, item in ipairs(found) do
     local id, entry = item[1], item[2][2]
-    ids[#ids + 1], entries[#entries + 1] = id, entry
-    bytes, from = bytes + #entry, '(' .. id
+    first, last, entries[#entries + 1], bytes = first or id, id, entry, bytes + #entry
+  end
+  return #found > 0
+end
+
+if args.turn_ms > 0 then
+  repeat
+    local has_more = take(redis.call('XRANGE', call.key('outbox'), outbox.after(last), '+', 'COUNT', 8))
+  until not has_more or #entries >= MAX_ENTRIES or bytes >= MAX_BYTES
+
+  -- Only a message behind a lost one shows the loss. So while nothing moves, the newest entry goes
+  -- again, which costs far less than all of them when the cause is an outage of Postgres.
+  if not first and math.abs(clock.now - shard.moved) >= STALLED_MS then
+    take(redis.call('XREVRANGE', call.key('outbox'), '+', '-', 'COUNT', 1))
   end
 end
 
-if #ids == 0 then
+if not first then
   if holder then redis.call('DEL', turn) end
   return call.reply('empty')
 end
 redis.call('SET', turn, args.relay, 'PX', args.turn_ms)
-return call.reply({ send = { ids = ids } }, table.concat(entries, '\n'))
+local span = { round = shard.round, first = first, last = last }
+return call.reply({ send = { span = span, entries = #entries } }, table.concat(entries, '\n'))

@@ -22,7 +22,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let audit = audit_all(&args.stores.open()?, Duration::from_secs(args.wait.into())).await;
+    let stores = args.stores.open().await.context("could not audit")?;
+    let audit = audit_all(&stores, Duration::from_secs(args.wait.into())).await;
     let audit = audit.context("could not audit")?;
     let text = if args.json { serde_json::to_string_pretty(&audit)? } else { describe(&audit) };
     // The exit code must tell the verdict even if nobody reads to the end.
@@ -58,5 +59,10 @@ fn describe(audit: &Audit) -> String {
         0 => String::new(),
         count => format!(" Parked messages: {count}."),
     };
-    format!("{}\n{verdict}{parked}", super::table(header, rows))
+    let rollback = match audit.rollback_repairs {
+        _ if audit.postgres_in_doubt => " Postgres has yet to be compared with Redis.".into(),
+        0 => String::new(),
+        count => format!(" Repairs after a rollback: {count}; see `seckill repair list`."),
+    };
+    format!("{}\n{verdict}{parked}{rollback}", super::table(header, rows))
 }

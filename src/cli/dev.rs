@@ -38,6 +38,7 @@ pub struct Args {
 pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
     let shop = TcpListener::bind("127.0.0.1:0").await?;
     let plan = Plan {
+        rabbitmq_nodes: 1,
         site: format!(
             "location /demo {{ proxy_pass http://{}; proxy_read_timeout 300s; }}",
             shop.local_addr()?

@@ -5,13 +5,14 @@ use crate::service::doctor::{Gravity, examine};
 use crate::service::settings::Servers;
 
 pub async fn run(servers: &Servers) -> anyhow::Result<ExitCode> {
-    let broker = Broker::new(&servers.amqp_uri()?, "seckill doctor");
-    let symptoms = examine(&servers.stores.open()?, &broker).await;
+    let broker = Broker::new(&servers.broker_url()?, "seckill doctor");
+    let (gates, url) = (servers.stores.redis.open()?, servers.stores.database.url()?);
+    let symptoms = examine(&gates, &url, &broker).await;
     symptoms.iter().for_each(|symptom| println!("{symptom}"));
     Ok(match symptoms.iter().map(|symptom| symptom.gravity).max() {
         Some(Gravity::Unreachable) => ExitCode::from(super::TROUBLE),
         Some(Gravity::Risk) => ExitCode::FAILURE,
-        Some(Gravity::Unchecked) | None => {
+        Some(Gravity::Unchecked | Gravity::Warning) | None => {
             println!("Found nothing that puts orders at risk.");
             ExitCode::SUCCESS
         }

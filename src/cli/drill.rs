@@ -35,17 +35,25 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t, value_name = "TOPOLOGY")]
     redis: RedisSetup,
 
+    /// How many RabbitMQ nodes to run [default: 3 if --faults hit one of three, and else 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=3))]
+    rabbitmq_nodes: Option<u16>,
+
     /// Print a line of JSON for each run rather than a table
     #[arg(long)]
     json: bool,
 }
 
 pub async fn run(mut args: Args, stop: CancellationToken) -> anyhow::Result<ExitCode> {
+    let needs_three = args.faults.iter().any(|fault| fault.hits_one_of_three());
+    let rabbitmq_nodes = args.rabbitmq_nodes.unwrap_or(if needs_three { 3 } else { 1 });
+    ensure!(!needs_three || rabbitmq_nodes == 3, "these --faults need --rabbitmq-nodes 3");
     if args.faults.is_empty() {
         args.faults = InjectedFault::value_variants()
             .iter()
             .copied()
             .filter(|fault| fault.applies_to(args.redis))
+            .filter(|fault| rabbitmq_nodes == 3 || !fault.hits_one_of_three())
             .collect();
     }
     for fault in &args.faults {
@@ -61,7 +69,7 @@ pub async fn run(mut args: Args, stop: CancellationToken) -> anyhow::Result<Exit
     );
 
     let mut folder = tempfile::Builder::new().prefix("seckill-drill-").tempdir()?;
-    let plan = Plan { redis: args.redis, ..Plan::new(std::env::current_exe()?) };
+    let plan = Plan { redis: args.redis, rabbitmq_nodes, ..Plan::new(std::env::current_exe()?) };
     let mut rig = Rig::lay_out(folder.path(), &plan).await?;
     let outcome =
         stop.run_until_cancelled(drill_all(&mut rig, &args)).await.context("interrupted")?;

@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { finish, database, redis }: Args) -> anyhow::Result<()> {
-    let mut db = postgres::connect(&database.options()?).await?;
+    let mut db = postgres::find_in_session_mode(&database.url()?).await?.db;
     schema::migrate(&mut db).await?;
     println!("The schema is up to date.");
     if finish {

@@ -7,9 +7,12 @@ mod doctor;
 #[cfg(feature = "tools")]
 mod drill;
 mod migrate;
+mod repair;
 mod serve;
+mod service;
 mod token;
 mod voucher;
+mod webhook;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -41,6 +44,10 @@ enum Command {
     Migrate(migrate::Args),
     /// Create, list, pause and restock vouchers on a running service
     Voucher(voucher::Args),
+    /// List and resolve what was put right after Postgres went back in time
+    Repair(repair::Args),
+    /// List webhook endpoints, and resume one that has stopped
+    Webhook(webhook::Args),
     /// Print a buyer's token, or many
     Token(token::Args),
     /// Check the promises. Exits with 0 if they hold, 1 if not, and 2 if it could not tell
@@ -85,6 +92,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(*args, on_signal()?).await?,
         Command::Migrate(args) => migrate::run(args).await?,
         Command::Voucher(args) => voucher::run(args).await?,
+        Command::Repair(args) => repair::run(args).await?,
+        Command::Webhook(args) => webhook::run(args).await?,
         Command::Completions { shell } => {
             // The generator panics if it cannot write, so it writes to memory.
             let mut script = Vec::new();

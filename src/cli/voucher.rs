@@ -1,35 +1,19 @@
 //! Vouchers, through a running service's API.
 
-use std::io::Write;
-use std::time::Duration;
-
-use anyhow::{Context, anyhow, ensure};
-use chrono::SecondsFormat;
-use reqwest::{Method, RequestBuilder, StatusCode};
-use secrecy::{ExposeSecret, SecretString};
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
-use url::Url;
 
+use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
 use crate::domain::{Page, Time, Voucher, VoucherId, parse_time};
 use crate::infra::unique_name;
-use crate::service::settings::secret;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
 
-    /// Where the service is
-    #[arg(long, global = true, env = "SECKILL_URL", default_value = "http://127.0.0.1:8080")]
-    url: Url,
-
-    /// A key with the scope `admin`. Reading needs none
-    #[arg(long, global = true, env = "SECKILL_ADMIN_KEY", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
-    admin_key: Option<SecretString>,
-
-    /// Print the API's answer rather than a table
-    #[arg(long, global = true)]
-    json: bool,
+    #[command(flatten)]
+    service: Service,
 }
 
 #[derive(clap::Subcommand)]
@@ -112,68 +96,36 @@ fn minor_units(text: &str) -> Result<u64, &'static str> {
     text.trim().parse().or(Err("must be a whole number of minor units: 8000 for 80.00"))
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (status, answer) = exchange(request(&args)?).await.with_context(|| match &args.action {
-        Action::Create(new) => format!(
+pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+    let if_unknown = match &action {
+        Action::Create(new) => &format!(
             "it may have been created, so repeat this with --idempotency-key {}",
             new.idempotency_key
         ),
-        _ => "the outcome is unknown, and it is safe to repeat this".into(),
-    })?;
-    ensure!(status.is_success(), refusal(status, &answer));
-
-    let text = match args.action {
-        _ if args.json => serde_json::to_string_pretty(&answer)?,
-        Action::List { .. } => describe(&serde_json::from_value(answer)?),
-        _ => describe(&Page { data: vec![serde_json::from_value(answer)?], has_more: false }),
+        _ => SAFE_TO_REPEAT,
     };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    let answer = send(request(&action, &service)?, if_unknown).await?;
+    match action {
+        Action::List { .. } => service.print(answer, |page| describe(&page)),
+        _ => service.print(answer, |one| describe(&Page { data: vec![one], has_more: false })),
+    }
 }
 
-/// Fails unless the answer is a clear yes or no.
-async fn exchange(request: RequestBuilder) -> anyhow::Result<(StatusCode, Value)> {
-    let response = request
-        .send()
-        .await
-        .map_err(reqwest::Error::without_url)
-        .context("no answer; check --url")?;
-    let status = response.status();
-    let answer = response
-        .json()
-        .await
-        .map_err(|_| anyhow!("the answer ({status}) is not seckill's; check --url"))?;
-    ensure!(!status.is_server_error(), refusal(status, &answer));
-    Ok((status, answer))
-}
-
-fn refusal(status: StatusCode, problem: &Value) -> String {
-    format!("{} ({status})", super::printable(problem["detail"].as_str().unwrap_or("refused")))
-}
-
-fn request(args: &Args) -> anyhow::Result<RequestBuilder> {
-    let http = reqwest::Client::builder().timeout(Duration::from_secs(30)).build()?;
-    let api = format!("{}/api/v1", args.url.as_str().trim_end_matches('/'));
-    let operate = |method, path: String, body: Value| {
-        let key =
-            args.admin_key.as_ref().context("this needs --admin-key, or SECKILL_ADMIN_KEY")?;
-        anyhow::Ok(
-            http.request(method, format!("{api}/admin/{path}"))
-                .bearer_auth(key.expose_secret())
-                .json(&body),
-        )
+fn request(action: &Action, service: &Service) -> anyhow::Result<RequestBuilder> {
+    let change = |id: &VoucherId, terms: Value| {
+        Ok(service.operate(Method::PATCH, &["vouchers", &id.to_string()])?.json(&terms))
     };
-    let change = |id, terms| operate(Method::PATCH, format!("vouchers/{id}"), terms);
-    match &args.action {
+    match action {
         Action::Create(new) => {
-            let create = operate(Method::POST, "vouchers".into(), json!(new))?;
+            let create = service.operate(Method::POST, &["vouchers"])?.json(new);
             Ok(create.header("Idempotency-Key", &new.idempotency_key))
         }
-        Action::List { shop_id, limit, starting_after } => Ok(http
-            .get(format!("{api}/vouchers"))
+        Action::List { shop_id, limit, starting_after } => Ok(service
+            .request(Method::GET, &["vouchers"])?
             .query(&[("shop_id", shop_id)])
             .query(&[("limit", limit)])
             .query(&[("starting_after", starting_after)])),
-        Action::Show { id } => Ok(http.get(format!("{api}/vouchers/{id}"))),
+        Action::Show { id } => service.request(Method::GET, &["vouchers", &id.to_string()]),
         Action::Pause { id } => change(id, json!({"paused": true})),
         Action::Resume { id } => change(id, json!({"paused": false})),
         Action::Restock { id, total } => change(id, json!({"stock": total})),
@@ -182,7 +134,6 @@ fn request(args: &Args) -> anyhow::Result<RequestBuilder> {
 
 fn describe(page: &Page<Voucher>) -> String {
     let Some(last) = page.data.last() else { return "There are no vouchers.".into() };
-    let time = |time: Time| time.to_rfc3339_opts(SecondsFormat::Secs, true);
     let row = |Voucher { id, terms, remaining, state }: &Voucher| {
         let currency = terms.currency.as_ref().map(ToString::to_string).unwrap_or_default();
         [
@@ -197,10 +148,5 @@ fn describe(page: &Page<Voucher>) -> String {
         ]
     };
     let header = ["ID", "TITLE", "STATE", "REMAINING", "STOCK", "PRICE (MINOR)", "STARTS", "ENDS"];
-    let table = super::table(header, page.data.iter().map(row));
-    if page.has_more {
-        format!("{table}\nFor more, add --starting-after {}", last.id)
-    } else {
-        table
-    }
+    with_more(super::table(header, page.data.iter().map(row)), page.has_more.then_some(last.id))
 }

@@ -84,3 +84,16 @@ pub enum DeliveryStatus {
     /// Every attempt is used up.
     Failed,
 }
+
+/// An endpoint that an instance has run with lately.
+#[derive(Clone, Debug, Serialize, serde::Deserialize, sqlx::FromRow, ToSchema)]
+pub struct Webhook {
+    /// Its name in `SECKILL_WEBHOOKS`.
+    pub id: String,
+    /// When it answered `410`. Nothing is sent to it until it is resumed, and its events are kept.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub stopped_at: Option<Time>,
+    /// Nothing is sent before then, as its `Retry-After` asked.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub waits_until: Option<Time>,
+}

@@ -72,6 +72,11 @@ numeric_id! {
     ParkedId
 }
 
+numeric_id! {
+    /// A repair's id.
+    RepairId
+}
+
 impl VoucherId {
     pub fn shard(self) -> Shard {
         Shard::of(self.0)
@@ -97,7 +102,7 @@ impl OrderId {
 impl Tick {
     pub const MAX: Self = Self((1 << 53) - 1);
     // lua/sale/lib/clock.lua counts from the same moment, 2025-01-01, in the same steps.
-    const EPOCH_MS: i64 = 1_735_689_600_000;
+    pub const EPOCH_MS: i64 = 1_735_689_600_000;
     const PER_MS: i64 = 4096;
 
     pub fn time(self) -> Time {

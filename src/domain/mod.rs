@@ -8,17 +8,19 @@ mod money;
 mod order;
 mod page;
 mod payment;
+mod repair;
 mod terms;
 mod text;
 mod voucher;
 
-pub use event::{Delivery, DeliveryStatus, Event, Subject};
-pub use id::{DeliveryId, EventId, OrderId, ParkedId, Shard, Tick, VoucherId};
+pub use event::{Delivery, DeliveryStatus, Event, Subject, Webhook};
+pub use id::{DeliveryId, EventId, OrderId, ParkedId, RepairId, Shard, Tick, VoucherId};
 pub use input::{FieldError, Invalid, Reason, parse_time};
 pub use money::{Amount, Currency};
 pub use order::{Order, OrderStatus, RedemptionCode};
 pub use page::{Page, Paging};
 pub use payment::{Payment, PaymentStatus};
+pub use repair::{Repair, RepairKind};
 pub use terms::{Terms, TermsChange};
 pub use text::{Description, Label, Text, UserId};
 pub use voucher::{Refusal, Voucher, VoucherState};
@@ -41,7 +43,7 @@ macro_rules! serde_as_string {
         }
     };
 }
-use serde_as_string;
+pub(crate) use serde_as_string;
 
 /// Declares a struct whose fields are columns of a table, and lists them for SQL as `COLUMNS`.
 macro_rules! with_columns {

@@ -110,7 +110,8 @@ impl OrderStatus {
     }
 }
 
-/// What a buyer shows at the till: 16 random characters that are hard to mistake for each other.
+/// What a buyer shows at the till: 16 characters that nobody can guess, and that are hard to mistake
+/// for each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, sqlx::Type, ToSchema)]
 #[sqlx(transparent)]
 pub struct RedemptionCode(String);
@@ -119,11 +120,6 @@ impl RedemptionCode {
     /// Crockford's base 32.
     const ALPHABET: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
     const LENGTH: usize = 16;
-
-    pub fn random() -> Self {
-        let bytes: [u8; Self::LENGTH] = rand::random();
-        Self(bytes.iter().map(|byte| char::from(Self::ALPHABET[usize::from(byte % 32)])).collect())
-    }
 
     pub fn as_str(&self) -> &str {
         &self.0
@@ -158,11 +154,5 @@ mod tests {
         let typed: RedemptionCode = " oil4-abcd efgh-2345\n".parse().unwrap();
         assert_eq!(typed.as_str(), "0114ABCDEFGH2345");
         assert!("0114ABCDEFGH234".parse::<RedemptionCode>().is_err());
-    }
-
-    #[test]
-    fn a_random_code_reads_back_as_itself() {
-        let code = RedemptionCode::random();
-        assert_eq!(code.as_str().parse(), Ok(code.clone()));
     }
 }

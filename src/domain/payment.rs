@@ -49,7 +49,8 @@ impl Order {
     /// An order past its deadline that the timer has not reached still holds its unit, and the
     /// buyer has paid, so that is no obstacle.
     pub fn obstacle_to_payment(&self, amount: Amount) -> Option<String> {
-        if !self.status.may_become(OrderStatus::Paid) {
+        let has_lost_its_payment = self.status == OrderStatus::Refunded && self.paid_at.is_none();
+        if !self.status.may_become(OrderStatus::Paid) && !has_lost_its_payment {
             return Some(format!("order_{}", self.status));
         }
         (amount != self.price).then(|| "wrong_amount".to_owned())

@@ -53,6 +53,13 @@ macro_rules! terms {
                 Self { $($name: fields.optional(stringify!($name), $read),)* }
             }
 
+            /// The terms that a gate's hash has.
+            pub fn from_scripts(fields: &BTreeMap<String, String>) -> Self {
+                let mut found = Self::default();
+                $($(found.$name = fields.get($in_scripts).and_then(|text| ForScript::from_script(text));)?)*
+                found
+            }
+
             fn with_defaults(self, now: Time) -> Result<Terms, Vec<FieldError>> {
                 let mut absent = Vec::new();
                 $(
@@ -174,13 +181,18 @@ impl Terms {
 }
 
 /// A term as a Redis hash holds it.
-trait ForScript {
+trait ForScript: Sized {
     fn for_script(&self) -> String;
+    fn from_script(text: &str) -> Option<Self>;
 }
 
 impl<T: ForScript> ForScript for Option<T> {
     fn for_script(&self) -> String {
         self.as_ref().map(T::for_script).unwrap_or_default()
+    }
+
+    fn from_script(text: &str) -> Option<Self> {
+        if text.is_empty() { Some(None) } else { T::from_script(text).map(Some) }
     }
 }
 
@@ -188,11 +200,19 @@ impl ForScript for i64 {
     fn for_script(&self) -> String {
         self.to_string()
     }
+
+    fn from_script(text: &str) -> Option<Self> {
+        text.parse().ok()
+    }
 }
 
 impl ForScript for bool {
     fn for_script(&self) -> String {
         u8::from(*self).to_string()
+    }
+
+    fn from_script(text: &str) -> Option<Self> {
+        Some(text == "1")
     }
 }
 
@@ -200,16 +220,28 @@ impl ForScript for Amount {
     fn for_script(&self) -> String {
         self.minor_units().to_string()
     }
+
+    fn from_script(text: &str) -> Option<Self> {
+        i64::from_script(text)?.try_into().ok()
+    }
 }
 
 impl ForScript for Currency {
     fn for_script(&self) -> String {
         self.to_string()
     }
+
+    fn from_script(text: &str) -> Option<Self> {
+        text.parse().ok()
+    }
 }
 
 impl ForScript for Time {
     fn for_script(&self) -> String {
         self.timestamp_millis().to_string()
+    }
+
+    fn from_script(text: &str) -> Option<Self> {
+        Self::from_timestamp_millis(i64::from_script(text)?)
     }
 }

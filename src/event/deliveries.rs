@@ -31,7 +31,7 @@ pub(super) async fn make_out(db: &PgPool, endpoint: &str) -> Result<bool, Fault>
          FROM webhook_cursors, event_log WHERE endpoint = $1"
     ));
     let (cursor, start): (EventId, EventId) = timely(cursor.bind(endpoint).fetch_one(db)).await?;
-    let page = feed::read(db, &Paging { starting_after: Some(start), limit: 500 }).await?;
+    let page = feed::read_on(db, &Paging { starting_after: Some(start), limit: 500 }).await?;
     let events = page.map(|page| page.data).unwrap_or_default();
     let Some(last) = events.last() else { return Ok(false) };
 

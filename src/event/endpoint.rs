@@ -4,19 +4,21 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
-/// Where webhooks go, written `name:whsec_BASE64:https://…`.
+/// Where webhooks go, written `name:whsec_BASE64:https://…`, with a second secret during a rotation.
 #[derive(Clone)]
 pub struct Endpoint {
     pub name: String,
     pub(super) url: Url,
-    key: hmac::Key,
+    keys: Vec<hmac::Key>,
 }
 
 impl Endpoint {
     /// The `webhook-signature` header of Standard Webhooks.
     pub(super) fn sign(&self, id: &str, timestamp: i64, body: &str) -> String {
-        let tag = hmac::sign(&self.key, format!("{id}.{timestamp}.{body}").as_bytes());
-        format!("v1,{}", BASE64_STANDARD.encode(tag))
+        let signed = format!("{id}.{timestamp}.{body}");
+        let sign =
+            |key| format!("v1,{}", BASE64_STANDARD.encode(hmac::sign(key, signed.as_bytes())));
+        self.keys.iter().map(sign).collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -25,16 +27,23 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "must look like name:whsec_BASE64:https://host/path";
-        let (name, rest) = text.split_once(':').filter(|(name, _)| !name.is_empty()).ok_or(FORM)?;
-        let (secret, url) = rest.split_once(':').ok_or(FORM)?;
-        let secret = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").ok_or(FORM)?);
-        let secret = secret.ok().filter(|secret| secret.len() >= 24);
-        let secret =
-            secret.ok_or("needs a secret of 24 bytes or more: whsec_$(openssl rand -base64 32)")?;
-        let url = Url::parse(url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or(FORM)?;
-        Ok(Self { name: name.to_owned(), url, key: hmac::Key::new(hmac::HMAC_SHA256, &secret) })
+        let (name, mut rest) =
+            text.split_once(':').filter(|(name, _)| !name.is_empty()).ok_or(FORM)?;
+        let mut keys = Vec::new();
+        while let Some((secret, after)) =
+            rest.strip_prefix("whsec_").and_then(|rest| rest.split_once(':'))
+        {
+            let secret = BASE64_STANDARD.decode(secret).ok().filter(|secret| secret.len() >= 24);
+            let secret = secret
+                .ok_or("needs a secret of 24 bytes or more: whsec_$(openssl rand -base64 32)")?;
+            keys.push(hmac::Key::new(hmac::HMAC_SHA256, &secret));
+            rest = after;
+        }
+        let is_whole = |url: &Url| matches!(url.scheme(), "http" | "https") && !keys.is_empty();
+        Ok(Self {
+            name: name.to_owned(),
+            url: Url::parse(rest).ok().filter(is_whole).ok_or(FORM)?,
+            keys,
+        })
     }
 }

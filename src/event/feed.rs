@@ -1,4 +1,4 @@
-//! Events in order. Their ids have no gaps, and none appears behind a reader.
+//! Events in order. None appears behind a reader, and no id is used twice.
 
 use std::collections::HashMap;
 
@@ -11,27 +11,54 @@ use crate::order::read::list;
 use crate::order::settle::pay;
 
 /// Gives ids to events that have been committed since. Tells whether there were any.
-pub(super) async fn number(db: impl sqlx::PgExecutor<'_>) -> Result<bool, Fault> {
+pub async fn number(db: impl sqlx::PgExecutor<'_>) -> Result<bool, Fault> {
     timely(sqlx::query_scalar(sql!("SELECT number_events() > 0")).fetch_one(db)).await
 }
 
+pub enum BadCursor {
+    /// Events after it have been pruned.
+    Pruned,
+    /// It is from a history that Postgres has lost, which parted from this one after that event.
+    Lost { parted_after: EventId },
+}
+
+pub async fn read(
+    db: &PgPool,
+    paging: &Paging<EventId>,
+) -> Result<Result<Page<Event>, BadCursor>, Fault> {
+    let page = read_on(db, paging).await?;
+    let query = sqlx::query_scalar(sql!(
+        "SELECT after FROM event_gaps WHERE $1 > after AND $1 < through
+         UNION ALL SELECT last_event FROM event_log WHERE $1 > last_event"
+    ));
+    Ok(match timely(query.bind(paging.starting_after).fetch_optional(db)).await? {
+        Some(parted_after) => Err(BadCursor::Lost { parted_after }),
+        None => page.ok_or(BadCursor::Pruned),
+    })
+}
+
 /// `None` if events after the cursor have been pruned.
-pub async fn read(db: &PgPool, paging: &Paging<EventId>) -> Result<Option<Page<Event>>, Fault> {
+pub(super) async fn read_on(
+    db: &PgPool,
+    paging: &Paging<EventId>,
+) -> Result<Option<Page<Event>>, Fault> {
     number(db).await?;
-    let query = sqlx::query_as(
-        sql!("WITH cursor AS (SELECT coalesce($1, last_pruned) AS id FROM event_log),
-         start AS ( -- after a restore from a backup, ids jump
-             SELECT greatest(id, (
-                 SELECT first_event - 1 FROM event_batches WHERE last_event > cursor.id ORDER BY last_event LIMIT 1
-             )) AS after FROM cursor
+    let query = sqlx::query_as(sql!(
+        "WITH cursor AS (SELECT coalesce($1, last_pruned) AS after FROM event_log),
+         batches AS (
+             SELECT after, first_event, type, happened_at, subjects,
+                 sum(last_event - greatest(first_event - 1, after)) OVER (
+                     ORDER BY last_event ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                 ) AS events_before
+             FROM cursor, LATERAL (
+                 SELECT * FROM event_batches WHERE last_event > after ORDER BY last_event LIMIT $2
+             ) AS batch
          )
          SELECT first_event + place - 1, type, happened_at, subject
-         FROM start, LATERAL (
-             SELECT * FROM event_batches WHERE last_event > after ORDER BY last_event LIMIT $2
-         ) AS batch, unnest(subjects) WITH ORDINALITY AS each (subject, place)
-         WHERE first_event - after <= $2 AND first_event + place - 1 > after
-         ORDER BY 1 LIMIT $2"),
-    );
+         FROM batches, unnest(subjects) WITH ORDINALITY AS each (subject, place)
+         WHERE coalesce(events_before, 0) < $2 AND first_event + place - 1 > after
+         ORDER BY 1 LIMIT $2"
+    ));
     let rows: Vec<(EventId, String, Time, i64)> =
         timely(query.bind(paging.starting_after).bind(paging.rows_to_fetch()).fetch_all(db))
             .await?;

@@ -5,7 +5,9 @@ pub mod deliveries;
 mod endpoint;
 pub mod feed;
 mod prune;
+mod reply;
 mod send;
+pub mod webhooks;
 
 pub use self::endpoint::Endpoint;
 pub use self::prune::Pruner;

@@ -9,7 +9,8 @@ use futures_util::future::join_all;
 use reqwest::header::CONTENT_TYPE;
 use sqlx::PgPool;
 
-use super::{Endpoint, deliveries};
+use super::reply::Reply;
+use super::{Endpoint, deliveries, webhooks};
 use crate::domain::{DeliveryId, DeliveryStatus, EventId};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
@@ -54,34 +55,31 @@ impl Sender {
         timely(claim.bind(&self.endpoint.name).bind(AT_ONCE as i64).fetch_all(&self.db)).await
     }
 
-    /// Returns what went wrong, without the URL, which may hold a secret.
-    async fn post(&self, claim: &Claim) -> Option<String> {
+    async fn post(&self, claim: &Claim) -> Reply {
         let (id, now) = (claim.event_id.to_string(), chrono::Utc::now().timestamp());
         let request = (self.http.post(self.endpoint.url.clone()))
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-signature", self.endpoint.sign(&id, now, &claim.body))
             .header("webhook-timestamp", now)
             .header("webhook-id", id);
-        match request.body(claim.body.clone()).send().await {
-            Ok(response) if response.status().is_success() => None,
-            Ok(response) => Some(format!("answered {}", response.status())),
-            Err(error) => Some(anyhow::Error::from(error.without_url()).root_cause().to_string()),
-        }
+        Reply::of(request.body(claim.body.clone()).send().await)
     }
 
-    async fn note(&self, claims: &[Claim], errors: &[Option<String>]) -> Result<(), Fault> {
-        let outcome = |(claim, error): (&Claim, &Option<String>)| {
+    async fn note(&self, claims: &[Claim], replies: &[Reply]) -> Result<(), Fault> {
+        let outcome = |(claim, reply): (&Claim, &Reply)| {
             let wait = BACKOFF.get(claim.attempts.unsigned_abs().saturating_sub(1) as usize);
-            match (error, wait) {
-                (None, _) => (claim.id, DeliveryStatus::Delivered, None),
-                (Some(_), None) => (claim.id, DeliveryStatus::Failed, None),
-                (Some(_), Some(wait)) => {
+            match (reply, wait) {
+                (Reply::Taken, _) => (claim.id, DeliveryStatus::Delivered, None),
+                // It is due as soon as its endpoint is resumed.
+                (Reply::Gone, _) => (claim.id, DeliveryStatus::Pending, Some(0.0)),
+                (Reply::Failed { .. }, None) => (claim.id, DeliveryStatus::Failed, None),
+                (Reply::Failed { .. }, Some(wait)) => {
                     (claim.id, DeliveryStatus::Pending, Some(wait * rand::random_range(1.0..1.2)))
                 }
             }
         };
         let (ids, statuses, waits): (Vec<_>, Vec<_>, Vec<_>) =
-            claims.iter().zip(errors).map(outcome).collect();
+            claims.iter().zip(replies).map(outcome).collect();
         let update = sqlx::query(sql!(
             "UPDATE deliveries SET status = outcome.status, last_error = error, updated_at = now(),
                  next_attempt_at = now() + wait * interval '1 second'
@@ -98,7 +96,7 @@ impl Sender {
                 .bind(ids)
                 .bind(statuses)
                 .bind(waits)
-                .bind(errors)
+                .bind(replies.iter().map(Reply::error).collect::<Vec<_>>())
                 .bind(attempts)
                 .execute(&self.db),
         )
@@ -117,6 +115,9 @@ impl Worker for Sender {
     /// New deliveries are made out only as fast as the receiver gets through them. So a dead one
     /// costs a few requests a second, however large the sale.
     async fn run_once(&mut self) -> Result<Progress, Fault> {
+        if !webhooks::is_open(&self.db, &self.endpoint.name).await? {
+            return Ok(Progress::Idle);
+        }
         let mut claims = self.claim().await?;
         if claims.is_empty() && deliveries::make_out(&self.db, &self.endpoint.name).await? {
             claims = self.claim().await?;
@@ -124,9 +125,10 @@ impl Worker for Sender {
         if claims.is_empty() {
             return Ok(Progress::Idle);
         }
-        let errors = join_all(claims.iter().map(|claim| self.post(claim))).await;
-        self.note(&claims, &errors).await?;
-        Ok(if errors.contains(&None) { Progress::Busy } else { Progress::Idle })
+        let replies = join_all(claims.iter().map(|claim| self.post(claim))).await;
+        webhooks::heed(&self.db, &self.endpoint.name, &replies).await?;
+        self.note(&claims, &replies).await?;
+        Ok(if replies.contains(&Reply::Taken) { Progress::Busy } else { Progress::Idle })
     }
 
     async fn rest(&mut self) {

@@ -21,7 +21,7 @@ pub struct Holding {
 }
 
 impl Holding {
-    fn read(entry: &str) -> Option<Self> {
+    pub(super) fn read(entry: &str) -> Option<Self> {
         let (tick, price) = entry.split_once(':')?;
         Some(Self { tick: tick.parse().ok()?, price: price.parse::<i64>().ok()?.try_into().ok()? })
     }
@@ -49,7 +49,15 @@ impl Default for ScanCursor {
     }
 }
 
-/// Some of an open gate's buyers, at one instant.
+/// Which gates' buyers a caller can use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OfGates {
+    Open,
+    /// Also one that is closed, until its rebuild replaces them.
+    Whole,
+}
+
+/// Some of a gate's buyers, at one instant.
 #[derive(Debug, Deserialize)]
 pub struct Holders {
     pub generation: i64,
@@ -74,6 +82,11 @@ impl Holders {
         self.stored_through < tick && tick <= self.last_order
     }
 
+    /// Whether Postgres has had this order, unless it was parked.
+    pub fn has_left_queue(&self, tick: Tick) -> bool {
+        tick <= self.stored_through
+    }
+
     /// Where a pass goes on, unless it is over.
     pub fn next(&self) -> Option<ScanCursor> {
         (self.cursor != ScanCursor::default()).then(|| self.cursor.clone())
@@ -81,27 +94,34 @@ impl Holders {
 }
 
 impl Gates {
-    /// `None` if the gate is not open.
+    /// `None` if it is not one of those gates.
     pub async fn holders_among(
         &self,
+        of: OfGates,
         voucher: VoucherId,
         users: &[&str],
     ) -> Result<Option<Holders>, Fault> {
-        self.holders(voucher, json!({"voucher": voucher, "users": users})).await
+        self.holders(of, voucher, json!({"users": users})).await
     }
 
     /// About `count` more of a pass that meets everyone who holds a unit throughout it.
     pub async fn scan_holders(
         &self,
+        of: OfGates,
         voucher: VoucherId,
         cursor: &ScanCursor,
         count: usize,
     ) -> Result<Option<Holders>, Fault> {
         let scan = json!({"cursor": cursor, "count": count});
-        self.holders(voucher, json!({"voucher": voucher, "scan": scan})).await
+        self.holders(of, voucher, json!({"scan": scan})).await
     }
 
-    async fn holders(&self, voucher: VoucherId, args: Value) -> Result<Option<Holders>, Fault> {
+    async fn holders(
+        &self,
+        of: OfGates,
+        voucher: VoucherId,
+        mut args: Value,
+    ) -> Result<Option<Holders>, Fault> {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
         enum Reply {
@@ -109,6 +129,7 @@ impl Gates {
             NoGate,
         }
 
+        (args["voucher"], args["closed_too"]) = (json!(voucher), json!(of == OfGates::Whole));
         Ok(match self.call(&HOLDERS, voucher.shard(), &args).gate(voucher).run().await? {
             Reply::Found(holders) => Some(holders),
             Reply::NoGate => None,

@@ -42,8 +42,8 @@ pub struct Inspection {
     pub accepted_through: Tick,
     pub stored_through: Tick,
     busy_since: Tick,
-    /// Outbox entries that RabbitMQ has yet to confirm.
-    pub unsent: i64,
+    /// Whether RabbitMQ has yet to confirm any of the outbox.
+    pub has_unsent: bool,
     #[serde(default)]
     pub gates: Vec<Gate>,
 }
@@ -60,6 +60,12 @@ impl Gates {
     pub async fn inspect(&self, shard: Shard, vouchers: &[VoucherId]) -> Result<Inspection, Fault> {
         let call = self.call(&INSPECT, shard, &json!({"vouchers": vouchers})).outbox();
         vouchers.iter().fold(call, |call, &voucher| call.gate(voucher)).run().await
+    }
+
+    /// Does what every win waits for, with no win.
+    pub async fn await_replicas(&self, shard: Shard) -> Result<(), Fault> {
+        let call = self.call(&INSPECT, shard, &json!({"vouchers": []})).outbox();
+        call.run_replicated::<Inspection>(|_| true).await.map(drop)
     }
 
     /// The clock that opens and ends a shard's sales.

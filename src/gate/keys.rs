@@ -47,6 +47,10 @@ impl Keys {
         self.in_shard(shard, format_args!("outbox"))
     }
 
+    pub fn released(&self, shard: Shard) -> String {
+        self.in_shard(shard, format_args!("released"))
+    }
+
     pub fn relay_turn(&self, shard: Shard) -> String {
         self.in_shard(shard, format_args!("relay"))
     }
@@ -58,6 +62,11 @@ impl Keys {
 
     pub fn gate(&self, voucher: VoucherId) -> String {
         self.in_shard(voucher.shard(), format_args!("gate:{voucher}"))
+    }
+
+    /// Matches the keys of all gates.
+    pub(super) fn gate_pattern(&self) -> String {
+        format!("{}:{{*}}:gate:*", self.0)
     }
 
     pub fn buyers(&self, voucher: VoucherId) -> String {

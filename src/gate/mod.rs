@@ -3,6 +3,7 @@
 //! Each script in `lua/sale` has one method on [`Gates`], with typed arguments and an enum for its
 //! reply. `lua/sale/lib` describes what the keys hold.
 
+mod evidence;
 mod holders;
 mod inspect;
 mod keys;
@@ -13,21 +14,24 @@ mod release;
 mod reserve;
 mod script;
 mod show;
+mod span;
 mod stores;
 mod terms;
 mod traffic;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::holders::{Holders, Holding, ScanCursor};
+pub use self::evidence::{GateEvidence, ShardEvidence, Witness};
+pub use self::holders::{Holders, Holding, OfGates, ScanCursor};
 pub use self::inspect::{Gate, Inspection, State};
 pub use self::keys::{Keys, Namespace};
 pub use self::layout::LAYOUT;
-pub use self::outbox::{EntryId, Flush, Resent, Turn};
+pub use self::outbox::{Announcement, Arrival, Flush, Reached, Resent, Turn};
 pub use self::rebuild::{Closing, Dropping, Filling, Loading, Opening, RebuildId};
-pub use self::release::Release;
+pub use self::release::{DeadOrder, Release, Released};
 pub use self::reserve::{Answer, Decided, OpenSale, Reservation, Reserved, Sale, SaleAnswers};
 pub use self::show::Shown;
+pub use self::span::{EntryId, Span};
 pub use self::stores::Stores;
 pub use self::terms::{Cut, GateTerms};
 pub use self::traffic::{Counts, Second};

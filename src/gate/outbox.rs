@@ -5,30 +5,55 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::script::{Done, script};
-use super::{Gates, RebuildId};
+use super::script::script;
+use super::{EntryId, Gates, RebuildId, Span};
 use crate::domain::{OrderId, Shard, Tick, VoucherId};
 use crate::infra::Fault;
 use crate::infra::redis::Heard;
 
 script!(RELAY, "relay");
+script!(ARRIVE, "arrive");
 script!(ANNOUNCE, "announce");
 script!(FLUSH, "flush");
 script!(RESEND, "resend");
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EntryId(String);
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Turn {
     Send {
-        ids: Vec<EntryId>,
+        span: Span,
+        entries: usize,
         #[serde(skip)]
         message: Vec<u8>,
     },
     Empty,
     NotYourTurn,
+}
+
+/// What the outbox says of some messages that are about to be stored.
+#[derive(Debug, Deserialize)]
+pub struct Arrival {
+    /// The places of the spans that have overtaken a lost message. They will come again, behind it.
+    #[serde(default)]
+    pub early: Vec<usize>,
+    through: Option<EntryId>,
+    checks: u64,
+}
+
+/// How far a batch of stored lines has brought its shard.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Reached {
+    pub last: Tick,
+    pub issued: u64,
+    pub last_order: Tick,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Announcement {
+    Announced,
+    /// The batch may have gone to a server that has been replaced, and must be stored again.
+    PostgresChanged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -48,27 +73,38 @@ pub enum Resent {
 }
 
 impl Gates {
-    /// Deletes the confirmed entries, and takes the next ones. A `turn` of zero gives it up.
+    /// Notes the confirmed entries, and takes the next ones. A `turn` of zero gives it up.
     pub async fn relay(
         &self,
         shard: Shard,
         relay: &str,
         turn: Duration,
-        confirmed: &[EntryId],
+        confirmed: Option<Span>,
     ) -> Result<Turn, Fault> {
         let args = json!({"relay": relay, "turn_ms": turn.as_millis(), "confirmed": confirmed});
         let call = self.call(&RELAY, shard, &args).outbox().key(self.keys.relay_turn(shard));
         Ok(match call.run_for_bytes(|turn| matches!(turn, Turn::Send { .. })).await? {
-            (Turn::Send { ids, .. }, message) => Turn::Send { ids, message },
+            (Turn::Send { span, entries, .. }, message) => Turn::Send { span, entries, message },
             (other, _) => other,
         })
     }
 
-    /// Tells every instance that a shard's orders are stored up to the line with these counters.
-    pub async fn announce(&self, shard: Shard, last: Tick, issued: u64) -> Result<(), Fault> {
-        let (channel, message) = (self.keys.stored_channel(), OrderId::new(last, shard));
-        let args = json!({"last": last, "issued": issued, "channel": channel, "message": message});
-        self.call(&ANNOUNCE, shard, &args).run::<Done>().await.map(drop)
+    pub async fn arrive(&self, shard: Shard, spans: &[Span]) -> Result<Arrival, Fault> {
+        self.call(&ARRIVE, shard, &json!({"spans": spans})).outbox().run().await
+    }
+
+    /// Tells every instance that the messages of an arrival are stored, all but the early ones.
+    pub async fn announce(
+        &self,
+        shard: Shard,
+        Arrival { through, checks, .. }: &Arrival,
+        Reached { last, issued, last_order }: Reached,
+    ) -> Result<Announcement, Fault> {
+        let args = json!({
+            "through": through, "checks": checks, "last": last, "issued": issued, "last_order": last_order,
+            "channel": self.keys.stored_channel(), "message": OrderId::new(last, shard),
+        });
+        self.call(&ANNOUNCE, shard, &args).outbox().run().await
     }
 
     /// Passes on, for ever, the last id of each announcement that it does not miss.
@@ -96,15 +132,8 @@ impl Gates {
         line: &[u8],
         voucher: Option<VoucherId>,
     ) -> Result<Resent, Fault> {
-        #[derive(Serialize)]
-        struct Args {
-            // cjson's null would count as a voucher.
-            #[serde(skip_serializing_if = "Option::is_none")]
-            voucher: Option<VoucherId>,
-            rebuild: RebuildId,
-        }
-
-        let call = self.call(&RESEND, shard, &Args { voucher, rebuild: RebuildId::random() });
+        let args = json!({"voucher": voucher, "rebuild": RebuildId::random()});
+        let call = self.call(&RESEND, shard, &args);
         let call = voucher.into_iter().fold(call.outbox(), |call, voucher| call.gate(voucher));
         call.bytes(line).run_replicated(|_| true).await
     }

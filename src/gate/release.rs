@@ -1,11 +1,11 @@
-//! Taking back the units of dead orders.
+//! Taking back the units of dead orders, and reading which orders those were.
 
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Gates;
 use super::script::script;
-use crate::domain::{OrderId, UserId, VoucherId};
+use super::{EntryId, Gates, Holding};
+use crate::domain::{Amount, OrderId, OrderStatus, Shard, UserId, VoucherId};
 use crate::infra::Fault;
 
 script!(RELEASE, "release");
@@ -19,16 +19,58 @@ pub enum Release {
     NoGate,
 }
 
+#[derive(Clone, Copy)]
+pub struct DeadOrder<'a> {
+    pub id: OrderId,
+    pub user: &'a UserId,
+    pub status: OrderStatus,
+}
+
+/// An order whose unit Redis took back within the last hour.
+#[derive(Debug)]
+pub struct Released {
+    pub id: OrderId,
+    pub voucher: VoucherId,
+    pub user: UserId,
+    pub price: Amount,
+    pub status: OrderStatus,
+}
+
 impl Gates {
     pub async fn release(
         &self,
         voucher: VoucherId,
-        orders: &[(&UserId, OrderId)],
+        orders: &[DeadOrder<'_>],
     ) -> Result<Release, Fault> {
-        let orders: Vec<_> =
-            orders.iter().map(|(user, id)| json!({"user": user, "tick": id.tick()})).collect();
+        let describe = |&DeadOrder { id, user, status }| json!({"user": user, "tick": id.tick(), "status": status});
+        let orders: Vec<_> = orders.iter().map(describe).collect();
         let args = json!({"voucher": voucher, "orders": orders});
         let call = self.call(&RELEASE, voucher.shard(), &args).gate(voucher);
+        let call = call.key(self.keys.released(voucher.shard()));
         call.run_replicated(|release| *release == Release::Released).await
     }
+
+    /// The next of a shard's released orders, and where to go on, unless there are no more.
+    pub async fn released_after(
+        &self,
+        shard: Shard,
+        after: EntryId,
+    ) -> Result<Option<(Vec<Released>, EntryId)>, Fault> {
+        let (key, mut read) = (self.keys.released(shard), redis::cmd("XRANGE"));
+        read.arg(&key).arg(format!("({after}")).arg("+").arg("COUNT").arg(32);
+        let entries: Vec<(String, (String, String))> = self.redis.send(&key, &read).await?;
+        let orders = entries.iter().filter_map(|(_, (voucher, orders))| orders_of(voucher, orders));
+        let last = entries.last().and_then(|(id, _)| id.parse().ok());
+        Ok(last.map(|last| (orders.flatten().collect(), last)))
+    }
+}
+
+/// What cannot be read is no evidence.
+fn orders_of(voucher: &str, json: &str) -> Option<Vec<Released>> {
+    let voucher: VoucherId = voucher.parse().ok()?;
+    let order = |(user, holding, status): (UserId, String, OrderStatus)| {
+        let Holding { tick, price } = Holding::read(&holding).filter(|_| !status.is_live())?;
+        Some(Released { id: OrderId::new(tick, voucher.shard()), voucher, user, price, status })
+    };
+    Some(serde_json::from_str::<Vec<_>>(json).ok()?.into_iter().filter_map(order).collect())
 }

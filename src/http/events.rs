@@ -1,12 +1,15 @@
 use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 
-use super::State;
 use super::access::{Admin, Reader};
 use super::problem::{Code, Problem, no_such_delivery};
 use super::request::{Body, PageParameters, Query};
+use super::{State, path};
 use crate::domain::fields;
-use crate::domain::{Delivery, DeliveryId, DeliveryStatus, Event, Page};
-use crate::event::{deliveries, feed};
+use crate::domain::{Delivery, DeliveryId, DeliveryStatus, Event, Label, Page, Webhook};
+use crate::event::feed::{self, BadCursor};
+use crate::event::{deliveries, webhooks};
 
 /// Read the event feed
 ///
@@ -15,7 +18,7 @@ use crate::event::{deliveries, feed};
     get, path = "/api/v1/admin/events", tag = "events", security(("key" = ["read"])),
     params(PageParameters),
     responses((status = 200, description = "Oldest first", body = Page<Event>)),
-    extensions(("x-problems" = json!(["cursor_pruned"]))),
+    extensions(("x-problems" = json!(["cursor_pruned", "cursor_lost"]))),
 )]
 pub async fn list_events(
     app: State,
@@ -24,11 +27,13 @@ pub async fn list_events(
 ) -> Result<Json<Page<Event>>, Problem> {
     let paging = query.paging();
     query.finish()?;
-    let pruned = || {
-        Code::CursorPruned
-            .because("events after this one have been pruned; catch up from the list of orders")
-    };
-    feed::read(&app.stores.db, &paging).await?.map(Json).ok_or_else(pruned)
+    feed::read(&app.stores.db, &paging).await?.map(Json).map_err(|bad| match bad {
+        BadCursor::Pruned => Code::CursorPruned
+            .because("events after this one have been pruned; catch up from the list of orders"),
+        BadCursor::Lost { parted_after } => Code::CursorLost.because(format!(
+            "this event is from a history that Postgres has lost; go on with starting_after={parted_after}"
+        )),
+    })
 }
 
 /// List webhook deliveries
@@ -61,4 +66,52 @@ pub async fn retry_delivery(
 ) -> Result<Json<Delivery>, Problem> {
     body.finish()?;
     deliveries::send_again(&app.stores.db, id).await?.map(Json).ok_or_else(no_such_delivery)
+}
+
+/// List webhook endpoints
+#[utoipa::path(
+    get, path = "/api/v1/admin/webhooks", tag = "events", security(("key" = ["read"])),
+    params(PageParameters),
+    responses((status = 200, description = "By name", body = Page<Webhook>)),
+)]
+pub async fn list_webhooks(
+    app: State,
+    _: Reader,
+    Query(mut query): Query,
+) -> Result<Json<Page<Webhook>>, Problem> {
+    let paging = query.paging();
+    query.finish()?;
+    Ok(Json(webhooks::list(&app.stores.db, &paging).await?))
+}
+
+pub struct WebhookName(Label);
+
+impl<S: Sync> FromRequestParts<S> for WebhookName {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        path::parameter(parts, "webhook").await.map(Self).ok_or_else(no_such_webhook)
+    }
+}
+
+fn no_such_webhook() -> Problem {
+    Code::WebhookNotFound.because("there is no such webhook endpoint")
+}
+
+/// Resume a webhook endpoint
+///
+/// It gets every event that it has missed since it answered `410`, or asked for a wait.
+#[utoipa::path(
+    post, path = "/api/v1/admin/webhooks/{webhook}/resume", tag = "events", security(("key" = ["admin"])),
+    params(("webhook" = String, Path)),
+    responses((status = 200, description = "The endpoint", body = Webhook)),
+)]
+pub async fn resume_webhook(
+    app: State,
+    _: Admin,
+    WebhookName(name): WebhookName,
+    Body(body): Body,
+) -> Result<Json<Webhook>, Problem> {
+    body.finish()?;
+    webhooks::resume(&app.stores.db, &name).await?.map(Json).ok_or_else(no_such_webhook)
 }

@@ -54,6 +54,8 @@ fn gauges(Status { servers, backlog, repairs, upgrade_finished }: Status) -> Reg
         gauge("parked_messages", "Messages that cannot be stored", repairs.parked_messages as f64);
         gauge("failed_deliveries", "Webhooks given up on", repairs.failed_deliveries as f64);
         gauge("refunds_due", "Payments to give back", repairs.refunds_due as f64);
+        gauge("stopped_webhooks", "Endpoints that answered 410", repairs.stopped_webhooks as f64);
+        gauge("rollback_repairs", "Repairs after a rollback", repairs.rollback_repairs as f64);
     }
     if let Some(is_finished) = upgrade_finished {
         gauge("upgrade_finished", "Whether older releases are shut out", is_finished.into());

@@ -15,6 +15,7 @@ mod parked;
 mod path;
 mod problem;
 mod records;
+mod repairs;
 mod request;
 mod server;
 mod session;
@@ -111,6 +112,11 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(events::list_events))
         .routes(routes!(events::list_deliveries))
         .routes(routes!(events::retry_delivery))
+        .routes(routes!(events::list_webhooks))
+        .routes(routes!(events::resume_webhook))
+        .routes(routes!(repairs::list_repairs))
+        .routes(routes!(repairs::resolve_repair))
+        .routes(routes!(repairs::resolve_all_repairs))
         .routes(routes!(parked::list_parked))
         .routes(routes!(parked::replay_parked))
         .routes(routes!(parked::discard_parked))

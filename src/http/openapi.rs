@@ -79,6 +79,8 @@ fn problems(method: &str, operation: &mut Value) -> Vec<Code> {
             (Some("path"), Some("payment")) => &[NotFound, PaymentNotFound],
             (Some("path"), Some("delivery")) => &[NotFound, DeliveryNotFound],
             (Some("path"), Some("message")) => &[NotFound, MessageNotFound],
+            (Some("path"), Some("repair")) => &[NotFound, RepairNotFound],
+            (Some("path"), Some("webhook")) => &[NotFound, WebhookNotFound],
             _ => &[],
         });
     }

@@ -6,7 +6,7 @@ use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
 
 use super::problem::{self, Problem};
-use crate::domain::{DeliveryId, OrderId, ParkedId, VoucherId};
+use crate::domain::{DeliveryId, OrderId, ParkedId, RepairId, VoucherId};
 
 pub async fn parameter<T: FromStr>(parts: &mut Parts, name: &str) -> Option<T> {
     let parameters = RawPathParams::from_request_parts(parts, &()).await.ok()?;
@@ -28,3 +28,4 @@ from_path!(VoucherId, "id", problem::no_such_voucher);
 from_path!(OrderId, "order", problem::no_such_order);
 from_path!(DeliveryId, "delivery", problem::no_such_delivery);
 from_path!(ParkedId, "message", problem::no_such_message);
+from_path!(RepairId, "repair", problem::no_such_repair);

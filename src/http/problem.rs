@@ -40,6 +40,8 @@ pub enum Code {
     PaymentNotFound,
     DeliveryNotFound,
     MessageNotFound,
+    RepairNotFound,
+    WebhookNotFound,
     MethodNotAllowed,
     RequestTimeout,
     SoldOut,
@@ -59,6 +61,7 @@ pub enum Code {
     OrderRefunded,
     OrderRejected,
     CursorPruned,
+    CursorLost,
     TooLarge,
     InvalidInput,
     IdempotencyKeyReused,
@@ -74,7 +77,7 @@ impl Code {
             Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
             Forbidden => StatusCode::FORBIDDEN,
             NotFound | VoucherNotFound | OrderNotFound | PaymentNotFound | DeliveryNotFound
-            | MessageNotFound => StatusCode::NOT_FOUND,
+            | MessageNotFound | RepairNotFound | WebhookNotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             SoldOut | NotStarted | Ended | Paused | StockBelowTaken | RefundDue
@@ -82,7 +85,7 @@ impl Code {
             | OrderRedeemed | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => {
                 StatusCode::CONFLICT
             }
-            CursorPruned => StatusCode::GONE,
+            CursorPruned | CursorLost => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             RateLimited => StatusCode::TOO_MANY_REQUESTS,
@@ -216,4 +219,8 @@ pub fn no_such_delivery() -> Problem {
 
 pub fn no_such_message() -> Problem {
     Code::MessageNotFound.because("there is no such parked message")
+}
+
+pub fn no_such_repair() -> Problem {
+    Code::RepairNotFound.because("there is no such repair")
 }

@@ -1,38 +1,88 @@
 //! RabbitMQ: a quorum queue for each shard, confirmed publishing, and reconnection.
 
+use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
+use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
+use lapin::runtime::default_runtime;
+use lapin::tcp::OwnedTLSConfig;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::uri::AMQPUri;
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer};
 use tokio::sync::Mutex;
 
+use super::hosts::MultiHostUrl;
 use super::{Fault, Server};
 
 const DEADLINE: Duration = Duration::from_secs(3);
+/// For a node that is not the last to be tried.
+const NODE_DEADLINE: Duration = Duration::from_millis(1500);
 /// Sixteen new queues may be electing their leaders at once.
 const OPEN_DEADLINE: Duration = Duration::from_secs(10);
 /// RabbitMQ passes a frozen consumer's queue on after two or three missed beats.
 const HEARTBEAT_SECONDS: u16 = 3;
 const PERSISTENT: u8 = 2;
 
+/// `amqp://user:password@host,host/vhost`, whose hosts are nodes of one cluster.
+#[derive(Clone)]
+pub struct BrokerUrl {
+    nodes: Vec<AMQPUri>,
+    authorities: Option<String>,
+}
+
+impl BrokerUrl {
+    /// Trusts these authorities beside the system's.
+    pub fn trusting(self, authorities: Option<String>) -> Self {
+        Self { authorities, ..self }
+    }
+}
+
+impl FromStr for BrokerUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // The parser's own errors may repeat the URL.
+        const FORM: &str = "must look like amqp://user:password@host/vhost";
+        let url = MultiHostUrl::split(text).ok_or(FORM)?;
+        let node = |host: &&str| {
+            let mut uri: AMQPUri = url.with_host(host).parse().or(Err(FORM))?;
+            // By the specification a bare trailing slash names the empty vhost, which nobody means.
+            if uri.vhost.is_empty() {
+                uri.vhost = "/".into();
+            }
+            uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+            uri.query.connection_timeout.get_or_insert(DEADLINE.as_millis() as u64);
+            Ok(uri)
+        };
+        Ok(Self {
+            nodes: url.hosts.iter().map(node).collect::<Result<_, Self::Err>>()?,
+            authorities: None,
+        })
+    }
+}
+
 /// One connection, opened again whenever it has failed. Publishers and consumers each have their
 /// own, because a memory alarm blocks a publishing connection's acks too.
 #[derive(Clone)]
 pub struct Broker {
-    uri: Arc<AMQPUri>,
+    url: Arc<BrokerUrl>,
     name: &'static str,
     connection: Arc<Mutex<Option<Arc<Connection>>>>,
+    /// Moves on with every try, so that a node that has just failed is the last to be asked.
+    next_node: Arc<AtomicUsize>,
 }
 
 impl Broker {
-    pub fn new(uri: &AMQPUri, name: &'static str) -> Self {
-        let mut uri = uri.clone();
-        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-        uri.query.connection_timeout.get_or_insert(DEADLINE.as_millis() as u64);
-        Self { uri: Arc::new(uri), name, connection: Arc::default() }
+    pub fn new(url: &BrokerUrl, name: &'static str) -> Self {
+        Self {
+            url: Arc::new(url.clone()),
+            name,
+            connection: Arc::default(),
+            next_node: Arc::default(),
+        }
     }
 
     pub async fn connection(&self) -> Result<Arc<Connection>, Fault> {
@@ -42,12 +92,27 @@ impl Broker {
                 if let Some(connection) = slot.take().filter(|open| open.status().connected()) {
                     return Ok(slot.insert(connection).clone());
                 }
-                let properties =
-                    ConnectionProperties::default().with_connection_name(self.name.into());
-                let connection = Connection::connect_uri((*self.uri).clone(), properties).await?;
-                Ok::<_, Fault>(slot.insert(Arc::new(connection)).clone())
+                Ok::<_, Fault>(slot.insert(Arc::new(self.connect_to_any().await?)).clone())
             })
             .await
+    }
+
+    async fn connect_to_any(&self) -> Result<Connection, Fault> {
+        for _ in 1..self.url.nodes.len() {
+            match Server::RabbitMQ.within(NODE_DEADLINE, self.connect_to_next()).await {
+                Err(fault) if !is_refusal(&fault) => {}
+                outcome => return outcome,
+            }
+        }
+        Ok(self.connect_to_next().await?)
+    }
+
+    async fn connect_to_next(&self) -> lapin::Result<Connection> {
+        let BrokerUrl { nodes, authorities } = &*self.url;
+        let node = nodes[self.next_node.fetch_add(1, Ordering::Relaxed) % nodes.len()].clone();
+        let properties = ConnectionProperties::default().with_connection_name(self.name.into());
+        let tls = OwnedTLSConfig { identity: None, cert_chain: authorities.clone() };
+        Connection::connect_uri_with_config(node, properties, tls, default_runtime()?).await
     }
 
     /// Opens a channel to a queue, which is created if need be.
@@ -93,9 +158,14 @@ impl Queue {
 
     /// Returns once the message is on the queue's disks.
     pub async fn publish(&self, body: &[u8]) -> Result<(), Fault> {
+        self.publish_as("", body).await
+    }
+
+    pub async fn publish_as(&self, id: &str, body: &[u8]) -> Result<(), Fault> {
         // Without `mandatory`, a message for a queue that was deleted would be confirmed.
         let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let properties = BasicProperties::default().with_delivery_mode(PERSISTENT);
+        let properties =
+            BasicProperties::default().with_delivery_mode(PERSISTENT).with_message_id(id.into());
         let queue = self.name.as_str().into();
         let publish = async {
             self.channel.basic_publish("".into(), queue, options, body, properties).await?.await
@@ -120,6 +190,21 @@ impl Queue {
     pub async fn close(self) {
         // A channel that cannot be closed in good order goes with its connection.
         let _ = timely(self.channel.close(200, "OK".into())).await;
+    }
+}
+
+/// Whether RabbitMQ refuses this client's password, vhost or TLS, as opposed to being down.
+pub fn is_refusal(fault: &Fault) -> bool {
+    let Fault::Broker(error) = fault else { return false };
+    match error.kind() {
+        lapin::ErrorKind::ProtocolError(error) => matches!(
+            error.kind(),
+            AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED)
+                | AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED)
+        ),
+        // A certificate that does not verify arrives as invalid data.
+        lapin::ErrorKind::IOError(error) => error.kind() == std::io::ErrorKind::InvalidData,
+        _ => false,
     }
 }
 

@@ -51,6 +51,10 @@ pub enum Fault {
     Rebuilding,
     #[error("this order is not stored yet")]
     NotStored,
+    #[error("Postgres has restarted or failed over, and is being compared with Redis")]
+    PostgresChanged,
+    #[error("Postgres takes no writes: it is a standby, or set to be read-only")]
+    ReadOnly,
     #[error("another instance holds the lock")]
     Locked,
     #[error("Postgres refused a fencing token, having seen {highest}")]
@@ -63,7 +67,7 @@ impl Fault {
         match self {
             Self::Redis(_) => Some(Server::Redis),
             Self::Broker(_) => Some(Server::RabbitMQ),
-            Self::Postgres(_) => Some(Server::Postgres),
+            Self::Postgres(_) | Self::ReadOnly => Some(Server::Postgres),
             Self::Silent(server) | Self::Unusable(server, _) => Some(*server),
             _ => None,
         }

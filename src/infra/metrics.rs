@@ -23,6 +23,7 @@ pub struct Metrics {
     pub drifts: Counter,
     pub rebuilds: Counter,
     pub rejected_orders: Counter,
+    pub early_messages: Counter,
 }
 
 /// Registers a metric, and hands it back.
@@ -65,6 +66,12 @@ impl Metrics {
                 to,
                 "rejected_orders",
                 "Wins that Postgres refused",
+                Counter::default(),
+            ),
+            early_messages: add(
+                to,
+                "early_messages",
+                "Messages that came ahead of a lost one",
                 Counter::default(),
             ),
             registry,

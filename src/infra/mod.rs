@@ -4,6 +4,7 @@
 pub mod batcher;
 pub mod broker;
 mod fault;
+pub mod hosts;
 pub mod metrics;
 mod pace;
 pub mod postgres;

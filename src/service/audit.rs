@@ -12,6 +12,7 @@ use crate::domain::VoucherId;
 use crate::gate::{State, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, Server, sql};
+use crate::rollback;
 use crate::voucher::heal::compare::{Comparison, Finding, compare};
 use crate::voucher::heal::holders::{Pass, Step};
 
@@ -58,6 +59,9 @@ pub struct Audit {
     pub ok: bool,
     pub verdict: Verdict,
     pub parked_messages: i64,
+    /// It has restarted or gone back in time, and no instance has compared it with Redis since.
+    pub postgres_in_doubt: bool,
+    pub rollback_repairs: i64,
     pub vouchers: Vec<VoucherAudit>,
 }
 
@@ -78,11 +82,15 @@ pub async fn audit_all(stores: &Stores, patience: Duration) -> Result<Audit, Fau
 
     let parked =
         sqlx::query_scalar(sql!("SELECT count(*) FROM parked_messages")).fetch_one(&stores.db);
-    let verdict = vouchers.iter().map(|audit| audit.verdict).max().unwrap_or(Verdict::Holds);
+    let postgres_in_doubt = rollback::is_in_doubt(stores).await?;
+    let at_best = if postgres_in_doubt { Verdict::Unknown } else { Verdict::Holds };
+    let verdict = vouchers.iter().map(|audit| audit.verdict).fold(at_best, Verdict::max);
     Ok(Audit {
         ok: verdict == Verdict::Holds,
         verdict,
         parked_messages: timely(parked).await?,
+        postgres_in_doubt,
+        rollback_repairs: rollback::repairs::count(&stores.db).await?,
         vouchers,
     })
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use chrono::TimeDelta;
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,12 +18,14 @@ use crate::event::{Endpoint, Pruner, Sender};
 use crate::gate::Stores;
 use crate::infra::Fault;
 use crate::infra::broker::Broker;
+use crate::infra::postgres::{Found, Primary};
 use crate::infra::worker::Worker;
 use crate::lock::Locks;
 use crate::order::Checkout;
 use crate::order::pipeline::{Consumer, Relay, RelayWakers};
 use crate::order::read::traffic::{Meter, Reporter};
 use crate::order::settle::{Expirer, Releaser};
+use crate::rollback::RollbackWatch;
 use crate::voucher::Catalog;
 use crate::voucher::heal::{BackgroundCheck, HolderCheck};
 
@@ -47,7 +50,8 @@ pub struct Instance {
     pub catalog: Catalog,
     pub phase: watch::Sender<Phase>,
     locks: Locks,
-    endpoints: Vec<Endpoint>,
+    primary: Primary,
+    pub endpoints: Vec<Endpoint>,
     relays: RelayWakers,
     meter: Meter,
 }
@@ -55,9 +59,12 @@ pub struct Instance {
 impl Instance {
     /// Checks the settings. Nothing connects yet.
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
-        let stores = settings.servers.stores.open()?;
+        let primary = Primary::new(settings.servers.stores.database.url()?);
+        let db = primary.checked_pool(settings.servers.stores.pool_size());
+        let stores = Stores { db, gates: settings.servers.stores.redis.open()? };
         Ok(Self {
-            publisher: Broker::new(&settings.servers.amqp_uri()?, "seckill relay"),
+            primary,
+            publisher: Broker::new(&settings.servers.broker_url()?, "seckill relay"),
             locks: settings.lock.open(&settings.servers.stores.redis)?,
             endpoints: settings.events.endpoints()?,
             catalog: Catalog::new(stores.clone()),
@@ -88,13 +95,16 @@ impl Instance {
         for relay in Relay::for_each_shard(stores, publisher, &self.relays) {
             workers.start(relay);
         }
-        let schema = await_servers(settings, &self.endpoints, phase);
-        let schema = shutdown.run_until_cancelled(schema).await.transpose()?;
-        if schema.is_some() && settings.role != Role::Api {
-            self.start_background_steps(&mut workers)?;
+        if let Some(found) =
+            shutdown.run_until_cancelled(Box::pin(await_servers(&self))).await.transpose()?
+        {
+            self.start_on_postgres(found, &mut workers).await;
+            if settings.role != Role::Api {
+                self.start_background_steps(&mut workers)?;
+            }
         }
         phase.send_replace(Phase::Ready);
-        tokio::spawn(report_risks(stores.clone(), publisher.clone()));
+        report_risks(&self)?;
 
         tokio::select! {
             () = shutdown.cancelled() => {}
@@ -117,11 +127,24 @@ impl Instance {
         Ok(())
     }
 
+    /// The first check comes before the instance is ready, so that no request has to wait for it.
+    async fn start_on_postgres(&self, found: Found, workers: &mut Workers) {
+        self.primary.point_at(&found.options);
+        let follow = self.primary.clone().follow(found);
+        workers.tasks.spawn(workers.stop.clone().run_until_cancelled_owned(follow).map(drop));
+        let gates = self.stores.gates.clone();
+        let mut watch = RollbackWatch::new(&self.primary, gates, self.settings.role != Role::Api);
+        // Its worker tries again, and says why.
+        let _ = watch.run_once().await;
+        workers.start(watch);
+    }
+
     fn start_background_steps(&self, workers: &mut Workers) -> anyhow::Result<()> {
         let Self { settings, locks, endpoints, .. } = self;
         // With connections of their own, no flood of requests can keep orders from being stored.
-        let stores = settings.servers.stores.open()?;
-        let subscriber = Broker::new(&settings.servers.amqp_uri()?, "seckill consumer");
+        let db = self.primary.checked_pool(settings.servers.stores.pool_size());
+        let stores = Stores { db, gates: settings.servers.stores.redis.open()? };
+        let subscriber = Broker::new(&settings.servers.broker_url()?, "seckill consumer");
         for shard in Shard::all() {
             workers.start(Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard));
         }
@@ -159,7 +182,7 @@ async fn hand_over(stores: &Stores, role: Role) -> Result<(), Fault> {
         loop {
             let state = stores.gates.inspect(shard, &[]).await?;
             let is_stored = state.backlog <= 0 || state.stored_through.time() > closed_at;
-            if is_stored || (role == Role::Api && state.unsent == 0) {
+            if is_stored || (role == Role::Api && !state.has_unsent) {
                 break;
             }
             sleep(Duration::from_millis(20)).await;

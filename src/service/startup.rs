@@ -1,51 +1,87 @@
 //! What an instance finds out about its servers before it is ready.
+//!
+//! An outage passes, and selling needs only Redis, so an instance starts during one. A wrong
+//! password, database or vhost does not pass, and ends the process.
 
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::sync::watch;
+use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
-use super::Phase;
 use super::doctor::{self, Symptom};
-use super::settings::Settings;
-use crate::event::{Endpoint, deliveries};
-use crate::gate::Stores;
-use crate::infra::broker::Broker;
-use crate::infra::postgres;
+use super::{Instance, Phase};
+use crate::event::deliveries;
+use crate::infra::postgres::{self, Found, PostgresUrl};
+use crate::infra::redis::Redis;
+use crate::infra::{Fault, broker, redis};
 
-pub async fn report_risks(stores: Stores, broker: Broker) {
-    for Symptom { gravity, server, finding, remedy } in doctor::examine(&stores, &broker).await {
-        tracing::warn!(%gravity, server, remedy, "{finding}");
-    }
-}
-
-/// Waits out an outage, but not a wrong password or a schema that does not fit.
-pub async fn await_servers(
-    settings: &Settings,
-    endpoints: &[Endpoint],
-    phase: &watch::Sender<Phase>,
-) -> anyhow::Result<()> {
-    let options = settings.servers.stores.database.options()?;
+/// Returns once Postgres has the schema. The instance is made ready if that has to wait.
+pub async fn await_servers(instance: &Instance) -> anyhow::Result<Found> {
+    let url = instance.settings.servers.stores.database.url()?;
+    let (mut attempt, others) =
+        tokio::join!(prepare_database(instance, &url), try_others(instance));
+    others?;
     loop {
-        let attempt = async {
-            let mut db =
-                postgres::connect(&options).await.context("could not use SECKILL_DATABASE_URL")?;
-            if settings.no_migrate {
-                postgres::schema::check(&mut db).await?;
-            } else {
-                postgres::schema::migrate(&mut db).await?;
-            }
-            Ok(deliveries::register(&mut db, endpoints).await?)
-        };
-        match attempt.await {
-            Err(error) if postgres::is_outage(&error) => {
+        match attempt {
+            Err(error) if postgres::is_caused_by_outage(&error) => {
                 tracing::warn!(fault = %error.root_cause(), "waiting for Postgres")
             }
             outcome => return outcome,
         }
-        // Selling needs only Redis, so an instance that restarts in an outage of Postgres sells.
-        phase.send_replace(Phase::Ready);
+        instance.phase.send_replace(Phase::Ready);
         sleep(Duration::from_secs(1)).await;
+        attempt = prepare_database(instance, &url).await;
     }
+}
+
+async fn prepare_database(instance: &Instance, url: &PostgresUrl) -> anyhow::Result<Found> {
+    let found = postgres::find_in_session_mode(url).await;
+    let mut found = found.context("could not use SECKILL_DATABASE_URL")?;
+    if instance.settings.no_migrate {
+        postgres::schema::check(&mut found.db).await?;
+    } else {
+        postgres::schema::migrate(&mut found.db).await?;
+    }
+    deliveries::register(&mut found.db, &instance.endpoints).await?;
+    Ok(found)
+}
+
+async fn try_others(Instance { settings, stores, publisher, .. }: &Instance) -> anyhow::Result<()> {
+    let lock_nodes = settings.lock.urls(&settings.servers.stores.redis)?;
+    let lock_nodes = lock_nodes.iter().map(Redis::new).collect::<Result<Vec<_>, _>>()?;
+    let lock_nodes = lock_nodes.iter().map(|node| try_redis(node, "SECKILL_LOCK_URLS"));
+    let rabbitmq = async {
+        unless_refused(publisher.connection().await, broker::is_refusal, "SECKILL_AMQP_URL")
+    };
+    let redis = try_redis(&stores.gates.redis, "SECKILL_REDIS_URL");
+    tokio::try_join!(redis, rabbitmq, try_join_all(lock_nodes)).map(drop)
+}
+
+async fn try_redis(redis: &Redis, setting: &str) -> anyhow::Result<()> {
+    unless_refused(redis.send::<()>("", &::redis::cmd("PING")).await, redis::is_refusal, setting)
+}
+
+fn unless_refused<T>(
+    outcome: Result<T, Fault>,
+    is_refusal: fn(&Fault) -> bool,
+    setting: &str,
+) -> anyhow::Result<()> {
+    match outcome {
+        Err(fault) if is_refusal(&fault) => Err(fault).context(format!("could not use {setting}")),
+        _ => Ok(()),
+    }
+}
+
+pub fn report_risks(instance: &Instance) -> anyhow::Result<()> {
+    let url = instance.settings.servers.stores.database.url()?;
+    let (gates, broker) = (instance.stores.gates.clone(), instance.publisher.clone());
+    tokio::spawn(async move {
+        for symptom in doctor::examine(&gates, &url, &broker).await {
+            let Symptom { gravity, server, finding, remedy } = symptom;
+            tracing::warn!(%gravity, server, remedy, "{finding}");
+        }
+        tracing::info!("the servers' settings have been examined");
+    });
+    Ok(())
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::domain::Shard;
+use crate::event::webhooks::IS_IN_USE;
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::{schema, timely};
@@ -43,6 +44,9 @@ pub struct Repairs {
     pub parked_messages: i64,
     pub failed_deliveries: i64,
     pub refunds_due: i64,
+    pub stopped_webhooks: i64,
+    /// What was put right after Postgres went back in time.
+    pub rollback_repairs: i64,
 }
 
 pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
@@ -79,7 +83,10 @@ async fn repairs(stores: &Stores) -> Result<Repairs, Fault> {
              (SELECT count(*) FROM (SELECT FROM deliveries WHERE status = 'failed' LIMIT $1) AS few)
                  AS failed_deliveries,
              (SELECT count(*) FROM (SELECT FROM payments WHERE status = 'refund_due' LIMIT $1) AS few)
-                 AS refunds_due"),
+                 AS refunds_due,
+             (SELECT count(*) FROM webhook_cursors WHERE stopped_at IS NOT NULL AND {IS_IN_USE}) AS stopped_webhooks,
+             (SELECT count(*) FROM (SELECT FROM repairs WHERE resolved_at IS NULL LIMIT $1) AS few)
+                 AS rollback_repairs"),
     );
     timely(query.bind(10_000_i64).fetch_one(&stores.db)).await
 }

@@ -18,7 +18,7 @@ const REFRESH: Duration = Duration::from_secs(60);
 
 struct Key {
     id: Option<String>,
-    algorithm: Algorithm,
+    algorithms: &'static [Algorithm],
     key: Arc<DecodingKey>,
 }
 
@@ -56,7 +56,8 @@ impl Jwks {
     pub async fn keys_for(&self, header: &Header) -> Result<Vec<Arc<DecodingKey>>, Fault> {
         let known = || {
             let fits = |key: &&Key| {
-                key.algorithm == header.alg && (header.kid.is_none() || key.id == header.kid)
+                key.algorithms.contains(&header.alg)
+                    && (header.kid.is_none() || key.id == header.kid)
             };
             self.keys.borrow().iter().filter(fits).map(|key| key.key.clone()).collect::<Vec<_>>()
         };
@@ -103,13 +104,19 @@ impl Handler for Fetcher {
 
 fn signing_key(json: serde_json::Value) -> Option<Key> {
     let jwk: Jwk = serde_json::from_value(json).ok()?;
-    let algorithm = match &jwk.algorithm {
+    let algorithms: &[_] = match &jwk.algorithm {
         _ if jwk.common.public_key_use == Some(PublicKeyUse::Encryption) => return None,
-        AlgorithmParameters::RSA(_) => Algorithm::RS256,
+        AlgorithmParameters::RSA(_) => &[Algorithm::RS256, Algorithm::PS256],
         AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P256 => {
-            Algorithm::ES256
+            &[Algorithm::ES256]
+        }
+        AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P384 => {
+            &[Algorithm::ES384]
+        }
+        AlgorithmParameters::OctetKeyPair(key) if key.curve == EllipticCurve::Ed25519 => {
+            &[Algorithm::EdDSA]
         }
         _ => return None,
     };
-    Some(Key { algorithm, key: DecodingKey::from_jwk(&jwk).ok()?.into(), id: jwk.common.key_id })
+    Some(Key { algorithms, key: DecodingKey::from_jwk(&jwk).ok()?.into(), id: jwk.common.key_id })
 }

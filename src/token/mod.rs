@@ -15,6 +15,8 @@ use crate::domain::UserId;
 use crate::infra::Fault;
 
 const CLOCK_SKEW_SECONDS: u64 = 5;
+const ALGORITHMS: [Algorithm; 5] =
+    [Algorithm::RS256, Algorithm::PS256, Algorithm::ES256, Algorithm::ES384, Algorithm::EdDSA];
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadToken {
@@ -31,20 +33,49 @@ pub struct Verifier {
     secret: Option<(DecodingKey, Validation)>,
     provider: Option<Provider>,
     user_claim: String,
+    refuses_anonymous: bool,
 }
 
 struct Provider {
     keys: Jwks,
-    rules: [Validation; 2],
+    rules: [Validation; ALGORITHMS.len()],
+    audience: Audience,
+}
+
+/// The claim that says whom a provider made a token out to, and what it must say.
+pub struct Audience {
+    pub claim: String,
+    pub value: String,
+}
+
+impl Audience {
+    fn check(&self, claims: &Map<String, Value>) -> Result<(), BadToken> {
+        let is_for_us = match claims.get(&self.claim) {
+            None => {
+                return Err(Error::from(ErrorKind::MissingRequiredClaim(self.claim.clone())).into());
+            }
+            Some(Value::Array(all)) => all.iter().any(|one| *one == self.value),
+            Some(one) => *one == self.value,
+        };
+        if is_for_us { Ok(()) } else { Err(Error::from(ErrorKind::InvalidAudience).into()) }
+    }
 }
 
 impl Verifier {
     pub fn new(secret: Option<&SecretString>, user_claim: &str) -> anyhow::Result<Self> {
         let key = secret.map(|secret| DecodingKey::from_secret(secret.expose_secret().as_bytes()));
-        let mut rules = rules(Algorithm::HS256);
-        rules.validate_aud = false;
-        let secret = key.transpose()?.map(|key| (key, rules));
-        Ok(Self { secret, provider: None, user_claim: user_claim.to_owned() })
+        let secret = key.transpose()?.map(|key| (key, rules(Algorithm::HS256)));
+        Ok(Self {
+            secret,
+            provider: None,
+            user_claim: user_claim.to_owned(),
+            refuses_anonymous: false,
+        })
+    }
+
+    /// One person can have any number of a provider's anonymous tokens, each for another user.
+    pub fn refuse_anonymous(&mut self) {
+        self.refuses_anonymous = true;
     }
 
     /// A provider signs tokens for many parties, so only those made out to this one count.
@@ -52,16 +83,15 @@ impl Verifier {
         &mut self,
         jwks: Url,
         issuer: &str,
-        audience: &str,
+        audience: Audience,
     ) -> anyhow::Result<()> {
-        let rules = [Algorithm::RS256, Algorithm::ES256].map(|algorithm| {
+        let rules = ALGORITHMS.map(|algorithm| {
             let mut rules = rules(algorithm);
-            rules.set_required_spec_claims(&["exp", "iss", "aud"]);
+            rules.set_required_spec_claims(&["exp", "iss"]);
             rules.set_issuer(&[issuer]);
-            rules.set_audience(&[audience]);
             rules
         });
-        self.provider = Some(Provider { keys: Jwks::new(jwks)?, rules });
+        self.provider = Some(Provider { keys: Jwks::new(jwks)?, rules, audience });
         Ok(())
     }
 
@@ -81,7 +111,8 @@ impl Verifier {
                     .iter()
                     .map(|key| jsonwebtoken::decode(token, key, rules))
                     .find(is_by_this_key);
-                return self.user(decoded.ok_or(Error::from(ErrorKind::InvalidSignature))??.claims);
+                let claims = decoded.ok_or(Error::from(ErrorKind::InvalidSignature))??.claims;
+                return provider.audience.check(&claims).and_then(|()| self.user(claims));
             }
         }
         let (key, rules) = self.secret.as_ref().ok_or(Error::from(ErrorKind::InvalidAlgorithm))?;
@@ -89,6 +120,11 @@ impl Verifier {
     }
 
     fn user(&self, mut claims: Map<String, Value>) -> Result<UserId, BadToken> {
+        if self.refuses_anonymous && claims.get("is_anonymous") == Some(&Value::Bool(true)) {
+            return Err(BadToken::Invalid(
+                "the token is an anonymous visitor's; sign in first".into(),
+            ));
+        }
         let invalid =
             |why: &str| BadToken::Invalid(format!("the token's `{}` {why}", self.user_claim));
         let name = match claims.remove(&self.user_claim) {
@@ -103,7 +139,7 @@ impl Verifier {
 
 fn rules(algorithm: Algorithm) -> Validation {
     let mut rules = Validation::new(algorithm);
-    (rules.leeway, rules.validate_nbf) = (CLOCK_SKEW_SECONDS, true);
+    (rules.leeway, rules.validate_nbf, rules.validate_aud) = (CLOCK_SKEW_SECONDS, true, false);
     rules
 }
 

@@ -1,6 +1,6 @@
 //! Finds vouchers in Postgres, and keeps requests for made-up ones away from it.
 //!
-//! Ids come from a sequence, which splits them in three:
+//! Ids come from a sequence, which jumps only while Postgres is not in use. That splits them in three:
 //!
 //! - old ones, which either exist or never will: a Bloom filter knows, and its mistakes are
 //!   remembered for a while;

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::rsa::{KeyPair, KeySize};
-use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair as _, RsaPublicKeyComponents};
+use aws_lc_rs::signature::{
+    self, EcdsaKeyPair, Ed25519KeyPair, KeyPair as _, RsaPublicKeyComponents,
+};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 
 use crate::support::*;
@@ -23,6 +25,9 @@ async fn a_key_may_do_only_what_its_scope_allows_and_is_logged_by_name() {
         ("POST /admin/vouchers", &[]),
         ("PATCH /admin/vouchers/1", &[]),
         ("POST /admin/deliveries/1/retry", &[]),
+        ("GET /admin/repairs", &["read-secret"]),
+        ("POST /admin/repairs/resolve", &[]),
+        ("POST /admin/webhooks/shop/resume", &[]),
     ] {
         for key in ["old:secret", "new-secret", "pay-secret", "read-secret"] {
             let status = app.request(0, route).bearer_auth(key).answer().await.status;
@@ -43,51 +48,102 @@ async fn a_key_may_do_only_what_its_scope_allows_and_is_logged_by_name() {
 }
 
 enum Key {
-    Rsa(KeyPair),
-    Ec(EcdsaKeyPair),
+    Rsa(KeyPair, &'static str),
+    Ec(EcdsaKeyPair, &'static str),
+    Ed(Ed25519KeyPair),
 }
 
 impl Key {
-    fn ec() -> Self {
-        Self::Ec(EcdsaKeyPair::generate(&signature::ECDSA_P256_SHA256_FIXED_SIGNING).unwrap())
+    fn new(algorithm: &'static str) -> Self {
+        let ec = |curve| Self::Ec(EcdsaKeyPair::generate(curve).unwrap(), algorithm);
+        match algorithm {
+            "ES256" => ec(&signature::ECDSA_P256_SHA256_FIXED_SIGNING),
+            "ES384" => ec(&signature::ECDSA_P384_SHA384_FIXED_SIGNING),
+            "EdDSA" => Self::Ed(Ed25519KeyPair::generate().unwrap()),
+            _ => Self::Rsa(KeyPair::generate(KeySize::Rsa2048).unwrap(), algorithm),
+        }
     }
 
     fn jwk(&self, id: &str) -> Value {
         match self {
-            Self::Rsa(pair) => {
+            Self::Rsa(pair, _) => {
                 let RsaPublicKeyComponents::<Vec<u8>> { n, e } = pair.public_key().into();
                 json!({"kid": id, "kty": "RSA", "n": BASE64.encode(n), "e": BASE64.encode(e)})
             }
-            Self::Ec(pair) => {
-                let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
-                json!({"kid": id, "kty": "EC", "crv": "P-256", "x": BASE64.encode(x), "y": BASE64.encode(y)})
+            Self::Ec(pair, algorithm) => {
+                let point = &pair.public_key().as_ref()[1..];
+                let ((x, y), curve) =
+                    (point.split_at(point.len() / 2), algorithm.replace("ES", "P-"));
+                json!({"kid": id, "kty": "EC", "crv": curve, "x": BASE64.encode(x), "y": BASE64.encode(y)})
+            }
+            Self::Ed(pair) => {
+                json!({"kid": id, "kty": "OKP", "crv": "Ed25519", "x": BASE64.encode(pair.public_key())})
             }
         }
     }
 
     fn sign(&self, id: &str, claims: &Value) -> String {
-        let header =
-            json!({"kid": id, "alg": if matches!(self, Self::Rsa(_)) { "RS256" } else { "ES256" }});
+        let algorithm = match self {
+            Self::Rsa(_, algorithm) | Self::Ec(_, algorithm) => algorithm,
+            Self::Ed(_) => "EdDSA",
+        };
+        let header = json!({"kid": id, "alg": algorithm});
         let signed =
             format!("{}.{}", BASE64.encode(header.to_string()), BASE64.encode(claims.to_string()));
-        let random = aws_lc_rs::rand::SystemRandom::new();
-        let mut signature = vec![0; 256];
-        match self {
-            Self::Rsa(pair) => pair
-                .sign(&signature::RSA_PKCS1_SHA256, &random, signed.as_bytes(), &mut signature)
-                .unwrap(),
-            Self::Ec(pair) => {
-                signature = pair.sign(&random, signed.as_bytes()).unwrap().as_ref().to_vec()
+        let (random, message) = (aws_lc_rs::rand::SystemRandom::new(), signed.as_bytes());
+        let signature = match self {
+            Self::Rsa(pair, _) => {
+                let padding = if algorithm == "PS256" {
+                    &signature::RSA_PSS_SHA256
+                } else {
+                    &signature::RSA_PKCS1_SHA256
+                };
+                let mut signature = vec![0; 256];
+                pair.sign(padding, &random, message, &mut signature).map(|()| signature).unwrap()
             }
-        }
+            Self::Ec(pair, _) => pair.sign(&random, message).unwrap().as_ref().to_vec(),
+            Self::Ed(pair) => pair.sign(message).as_ref().to_vec(),
+        };
         format!("{signed}.{}", BASE64.encode(signature))
     }
 }
 
 #[tokio::test]
+async fn every_algorithm_buys_with_another_audience_claim_but_no_anonymous_visitor() {
+    let keys = ["RS256", "PS256", "ES256", "ES384", "EdDSA"].map(|name| (name, Key::new(name)));
+    let document = json!({"keys": keys.each_ref().map(|(name, key)| key.jwk(name))}).to_string();
+    let provider = Receiver::start(move |_| (200, document.clone())).await;
+    let app =
+        TestApp::builder().instances(1).set("JWKS_URL", &provider.url).set("JWT_ISSUER", "pool");
+    let app = app.set("JWT_AUDIENCE", "sale").set("JWT_AUDIENCE_CLAIM", "client_id");
+    let mut app = app.set("JWT_REFUSE_ANONYMOUS", true).start().await;
+    let route = format!("POST /vouchers/{}/orders", app.voucher(9).await);
+    let token = |(name, key): &(&str, Key), more: Value| {
+        let mut claims = json!({"sub": name, "exp": 9_999_999_999_u64, "iss": "pool"});
+        claims.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        key.sign(name, &claims)
+    };
+    let anonymous = json!({"client_id": "sale", "is_anonymous": true});
+
+    for key in &keys {
+        let buy = |more| app.request(0, &route).bearer_auth(token(key, more)).answer();
+        for (claims, cause) in [
+            (json!({"aud": "sale"}), "`client_id` is missing"),
+            (json!({"client_id": "other"}), "another audience"),
+            (anonymous.clone(), "anonymous"),
+        ] {
+            assert!(buy(claims).await.problem(401, "unauthorized").text.contains(cause), "{cause}");
+        }
+        buy(json!({"client_id": "sale", "aud": "other", "is_anonymous": false})).await.is(202);
+    }
+    app.restart_with("JWT_REFUSE_ANONYMOUS", "false").await;
+    app.request(0, &route).bearer_auth(token(&keys[0], anonymous)).answer().await.is(200);
+    app.finish().await;
+}
+
+#[tokio::test]
 async fn a_providers_tokens_buy_through_a_key_rotation_and_an_outage() {
-    let (rsa, ec, next) =
-        (Key::Rsa(KeyPair::generate(KeySize::Rsa2048).unwrap()), Key::ec(), Key::ec());
+    let (rsa, ec, next) = (Key::new("RS256"), Key::new("ES256"), Key::new("ES256"));
     let published =
         Arc::new(Mutex::new(json!({"keys": [{"kty": "unheard of"}, rsa.jwk("r"), ec.jwk("e")]})));
     let document = published.clone();

@@ -52,18 +52,35 @@ async fn the_audit_tells_sound_from_broken_from_unknown() {
 async fn a_bad_setting_is_named_and_its_secret_is_not() {
     let app = TestApp::builder().instances(1).start().await;
     let wrong_password = app.env["DATABASE_URL"].replace('@', "hunter2@");
+    let [wrong_redis, wrong_amqp] =
+        ["REDIS_URL", "AMQP_URL"].map(|name| app.env[name].replace('@', "hunter2@"));
+    let [no_database, no_redis_database, no_vhost] =
+        [("DATABASE_URL", "x"), ("REDIS_URL", "/99"), ("AMQP_URL", "/x")]
+            .map(|(name, end)| app.env[name].clone() + end);
+    let no_redis_password = format!("redis://127.0.0.1:{}", app.redis.nodes[0].port);
     let taken = app.instances[0].url.replace("http://", "");
     for (flag, value, cause) in [
         ("--database-url", "mysql://u:hunter2@127.0.0.1/db", "SECKILL_DATABASE_URL"),
         ("--database-url", &wrong_password, "password authentication failed"),
         ("--redis-url", "redis://:hunter2@127.0.0.1:port", "SECKILL_REDIS_URL"),
         ("--amqp-url", "http://u:hunter2@127.0.0.1", "SECKILL_AMQP_URL"),
+        ("--database-url", &no_database, "does not exist"),
+        ("--redis-url", &wrong_redis, "could not use SECKILL_REDIS_URL"),
+        ("--redis-url", &no_redis_password, "could not use SECKILL_REDIS_URL"),
+        ("--redis-url", &no_redis_database, "out of range"),
+        ("--lock-urls", &wrong_redis, "could not use SECKILL_LOCK_URLS"),
+        ("--amqp-url", &wrong_amqp, "Login was refused"),
+        ("--amqp-url", &no_vhost, "vhost x not found"),
+        ("--redis-ca-file", "Cargo.toml", "has no certificate"),
         ("--admin-key", " ", "must not be empty"),
         ("--namespace", "a{b}", "letters, digits"),
         ("--listen", &taken, "could not listen"),
     ] {
         let any_port = if flag == "--listen" { "--role=all" } else { "--listen=127.0.0.1:0" };
-        let output = app.run(&["serve", any_port, flag, value]).await;
+        let serve = ["serve", any_port, flag, value];
+        let output = tokio::time::timeout(std::time::Duration::from_secs(60), app.run(&serve))
+            .await
+            .expect(cause);
         let error = text(&output.stderr);
         assert!(
             !output.status.success() && error.contains(cause) && !error.contains("hunter2"),

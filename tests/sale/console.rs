@@ -100,6 +100,18 @@ async fn an_operator_redeems_repairs_and_is_told_of_ambiguous_input_and_outages(
     browser.sees("1 waiting under Repairs").await;
     browser.press_and_confirm("Discard").await;
     browser.sees("Discarded").await;
+    let after_a_rollback = format!(
+        "INSERT INTO repairs (kind, voucher_id, order_id) VALUES ('restored_order', {voucher}, {order});
+         INSERT INTO webhook_cursors (endpoint, last_event, stopped_at) VALUES ('a/b', 0, now())"
+    );
+    app.sql(&after_a_rollback).await.unwrap();
+    browser.page.refresh().await.unwrap();
+    browser.sees("2 waiting under Repairs").await;
+    browser.sees("Restored, with no deadline").await;
+    browser.press("Resume").await;
+    browser.sees("1 waiting under Repairs").await;
+    browser.press_and_confirm("Resolve all").await;
+    browser.sees("All resolved").await;
     browser.press("Orders").await;
     browser.press_and_confirm("Redeem").await;
     browser.sees(&format!("Order {order} is redeemed")).await;

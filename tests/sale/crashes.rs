@@ -51,7 +51,7 @@ async fn after_the_confirm() {
     app.buy(0, voucher, "ann").answer().await.is(202);
     app.links[0].rabbitmq.sprung().await;
 
-    // The next call that names the entry is the one that would delete it.
+    // The next call that names the entry is the one that would note the confirmation.
     let entries: Vec<(String, redis::Value)> =
         app.ask_redis(&["XRANGE", &app.stores.gates.keys.outbox(voucher.shard()), "-", "+"]).await;
     app.links[0].redis.set(Link::BlackHoleAt(entries[0].0.clone().leak().as_bytes()));

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use futures_util::{StreamExt, stream};
 
+use crate::commands::text;
 use crate::support::*;
 
 const SECRET: &str = "whsec_c2Vja2lsbCB0ZXN0cycgd2ViaG9vayBzZWNyZXQ=";
@@ -77,8 +78,7 @@ async fn the_feed_skips_nothing_while_others_write() {
     let vouchers = [app.voucher(100).await, app.voucher(100).await, app.voucher(100).await];
     let straggler = app.order(app.voucher(1).await, "straggler").await.id();
     // This transaction writes its event first, and commits last.
-    let mut slow =
-        seckill::infra::postgres::connect(&app.env["DATABASE_URL"].parse().unwrap()).await.unwrap();
+    let mut slow = app.connect().await;
     sqlx::raw_sql("BEGIN; UPDATE orders SET status = 'cancelled'")
         .execute(&mut slow)
         .await
@@ -175,15 +175,99 @@ async fn old_events_are_pruned_and_a_cursor_before_them_is_gone() {
 }
 
 #[tokio::test]
-async fn the_feed_reads_on_across_the_jump_that_a_restore_needs() {
-    let (app, mut events) = (TestApp::start().await, Vec::new());
+async fn a_page_of_the_feed_reads_on_across_a_jump_of_the_ids() {
+    let app = TestApp::start().await;
     let voucher = app.voucher(2).await;
     app.order(voucher, "ann").await;
     app.sql("SELECT number_events(); UPDATE event_log SET last_event = last_event + 1000000000")
         .await
         .unwrap();
     app.order(voucher, "bob").await;
-    read_feed(&app, &mut events, 2).await;
+    let page = async |query: &str| {
+        app.as_operator(0, &format!("GET /admin/events?{query}")).answer().await
+    };
+    let events = page("").await.is(200).body["data"].take();
     assert_eq!([&events[0]["id"], &events[1]["id"]], ["1", "1000000002"]);
+    assert_eq!(page("limit=1").await.body["has_more"], true);
+    page("starting_after=1000000003").await.problem(410, "cursor_lost");
+    app.finish().await;
+}
+
+async fn until_endpoint(app: &TestApp, field: &str) -> Value {
+    until(async || {
+        let endpoint =
+            app.as_operator(1, "GET /admin/webhooks").answer().await.is(200).body["data"][0].take();
+        ensure!(endpoint[field].is_string(), "{endpoint}");
+        Ok(endpoint)
+    })
+    .await
+}
+
+/// Returns once another endpoint has had the new order's event, which the first would have had too.
+async fn sell_and_see_it_sent(app: &TestApp, other: &Receiver, user: &str) {
+    let order = app.order(app.voucher(1).await, user).await.id();
+    until(async || {
+        ensure!(other.requests().iter().any(|request| request.body.contains(&order)));
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_endpoint_that_answers_410_stops_visibly_and_gets_all_it_missed_once_resumed() {
+    const OLD: &str = "whsec_YW4gb2xkZXIgc2VjcmV0LCBiZWluZyByb3RhdGVk";
+    let status = Arc::new(AtomicU16::new(410));
+    let reply = status.clone();
+    let shop = Receiver::start(move |_| (reply.load(Ordering::Relaxed), String::new())).await;
+    let other = Receiver::start(|_| (204, String::new())).await;
+    let hooks = format!("a/shop:{SECRET}:{OLD}:{},other:{SECRET}:{}", shop.url, other.url);
+    let app = TestApp::builder().instances(1).set("WEBHOOKS", hooks).start().await;
+    app.order(app.voucher(1).await, "ann").await;
+    until_endpoint(&app, "stopped_at").await;
+    for user in ["bob", "cy"] {
+        sell_and_see_it_sent(&app, &other, user).await;
+    }
+    assert_eq!(shop.requests().len(), 1);
+    let repairs = app.as_operator(0, "GET /admin/status").answer().await.body["repairs"].take();
+    assert_eq!(repairs["stopped_webhooks"], 1);
+    assert!(text(&app.run(&["webhook", "list"]).await.stdout).contains("stopped: it answered 410"));
+
+    status.store(200, Ordering::Relaxed);
+    assert!(app.run(&["webhook", "resume", "a/shop"]).await.status.success());
+    app.as_operator(0, "POST /admin/webhooks/none/resume")
+        .answer()
+        .await
+        .problem(404, "webhook_not_found");
+    until(async || {
+        ensure!(shop.requests().len() == 4);
+        Ok(())
+    })
+    .await;
+    for (request, secret) in
+        shop.requests().iter().flat_map(|request| [(request, SECRET), (request, OLD)])
+    {
+        let official = standardwebhooks::Webhook::new(secret).unwrap();
+        official.verify(request.body.as_bytes(), &request.headers).unwrap();
+    }
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn retry_after_holds_back_the_whole_endpoint() {
+    let shop = Receiver::with_headers(&[("retry-after", "3600")], |_| (429, String::new())).await;
+    let other = Receiver::start(|_| (204, String::new())).await;
+    let hooks = format!("busy:{SECRET}:{},other:{SECRET}:{}", shop.url, other.url);
+    let app = TestApp::builder().instances(1).set("WEBHOOKS", hooks).start().await;
+    app.order(app.voucher(1).await, "ann").await;
+    let until: chrono::DateTime<chrono::Utc> =
+        serde_json::from_value(until_endpoint(&app, "waits_until").await["waits_until"].take())
+            .unwrap();
+    assert!((50..=60).contains(&(until - chrono::Utc::now()).num_minutes()));
+
+    app.sql("UPDATE deliveries SET next_attempt_at = now() WHERE endpoint = 'busy'").await.unwrap();
+    for user in ["bob", "cy"] {
+        sell_and_see_it_sent(&app, &other, user).await;
+    }
+    assert_eq!(shop.requests().len(), 1);
     app.finish().await;
 }

@@ -5,7 +5,7 @@ use seckill::domain::VoucherId;
 use crate::support::*;
 
 /// Returns what puts the voucher's state back as it is now.
-async fn snapshot(app: &TestApp, voucher: VoucherId) -> redis::Pipeline {
+pub async fn snapshot(app: &TestApp, voucher: VoucherId) -> redis::Pipeline {
     let (keys, mut restore) = (&app.stores.gates.keys, redis::pipe());
     restore.atomic();
     for key in [keys.gate(voucher), keys.buyers(voucher), keys.counters(voucher.shard())] {
@@ -97,21 +97,6 @@ async fn a_release_that_redis_forgot_is_noticed_with_nobody_buying() {
     app.stores.gates.redis.send::<()>("", &old).await.unwrap();
     app.allow_retries();
     app.until_logged("count different numbers of units").await;
-    app.order(voucher, "bob").await;
-    app.finish_healed().await;
-}
-
-#[tokio::test]
-async fn a_unit_whose_message_was_destroyed_goes_back_on_sale() {
-    let mut app = TestApp::builder().set("ROLE", "api").start().await;
-    let voucher = app.voucher(1).await;
-    app.buy(0, voucher, "ann").answer().await.is(202);
-    app.until_relayed(voucher).await;
-    assert!(app.queue_of(voucher).await.purge().await.unwrap() > 0);
-    app.allow_retries();
-
-    app.restart_with("ROLE", "all").await;
-    app.until_logged("accepted orders never reached Postgres").await;
     app.order(voucher, "bob").await;
     app.finish_healed().await;
 }

@@ -128,8 +128,7 @@ async fn payment_racing_expiry_500_times_has_one_outcome_each() {
 async fn a_payment_that_waits_for_an_expiry_in_progress_is_a_refund_due() {
     let app = TestApp::start().await;
     let id = app.order(app.voucher(1).await, "ann").await.id();
-    let mut expiry =
-        seckill::infra::postgres::connect(&app.env["DATABASE_URL"].parse().unwrap()).await.unwrap();
+    let mut expiry = app.connect().await;
     sqlx::raw_sql("BEGIN; UPDATE orders SET status = 'expired'")
         .execute(&mut expiry)
         .await

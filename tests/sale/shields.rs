@@ -14,6 +14,15 @@ fn postgres_queries(app: &TestApp) -> u64 {
     app.links.iter().map(|links| links.postgres.executions()).sum()
 }
 
+/// From then on an instance asks Postgres nothing of its own accord.
+async fn until_examined(app: &TestApp) {
+    until(async || {
+        ensure!(app.logs().matches("have been examined").count() == app.instances.len());
+        Ok(())
+    })
+    .await;
+}
+
 async fn redis_calls(app: &TestApp, command: &str) -> u64 {
     let stats: redis::InfoDict = app.ask_redis(&["INFO", "commandstats"]).await;
     stats.get::<String>(&format!("cmdstat_{command}")).map_or(0, |stats| calls_in(&stats))
@@ -70,6 +79,7 @@ async fn losers_and_early_buyers_share_write_free_calls_and_never_reach_postgres
         app.voucher_with(json!({"starts_at": "2999-01-01T00:00:00Z"})).await,
     ];
     let token = app.credentials.token("loser").unwrap();
+    until_examined(&app).await;
     for voucher in vouchers {
         // Each report of a second's traffic is one XADD and one PEXPIRE.
         let writes = async || {
@@ -84,8 +94,7 @@ async fn losers_and_early_buyers_share_write_free_calls_and_never_reach_postgres
         assert_eq!(count(&replies, 409), 10_000);
         let calls = redis_calls(&app, "hmget").await - before.0;
         assert!(calls < 1000, "{calls} reserve calls");
-        // The doctor's one query for each instance may come late.
-        assert!(writes().await == before.1 && postgres_queries(&app) - before.2 <= 2);
+        assert_eq!((writes().await, postgres_queries(&app)), (before.1, before.2));
     }
     app.finish().await;
 }

@@ -90,14 +90,16 @@ async fn metrics_show_outcomes_an_outage_and_a_rebuild_and_have_all_that_the_ale
 }
 
 #[test]
-fn each_alert_points_to_a_heading_of_the_runbook() {
+fn each_alert_has_a_test_and_points_to_a_heading_of_the_runbook() {
     let headings =
         include_str!("../../docs/runbook.md").lines().filter_map(|line| line.strip_prefix("## "));
     let anchors: BTreeSet<_> =
         headings.map(|heading| heading.to_lowercase().replace(' ', "-")).collect();
     for alert in include_str!("../../prometheus/alerts.yml").split("- alert:").skip(1) {
-        let anchor = alert.split_once("docs/runbook.md#").unwrap().1.trim();
+        let anchor = alert.split_once("docs/runbook.md#").unwrap().1.lines().next().unwrap();
         assert!(anchors.contains(anchor), "{anchor}");
+        let tested = format!("alertname:{}\n", alert.lines().next().unwrap());
+        assert!(include_str!("../../prometheus/alerts.test.yml").contains(&tested), "{tested}");
     }
 }
 

@@ -6,6 +6,11 @@ local call = {}
 -- Bytes that need not be text, such as a parked line, travel beside the JSON.
 call.args, call.bytes = cjson.decode(ARGV[1]), ARGV[2]
 
+-- cjson's null would count as true.
+for name, value in pairs(call.args) do
+  if value == cjson.null then call.args[name] = nil end
+end
+
 local keys = {}
 for _, key in ipairs(KEYS) do
   keys[key:match('}:(.*)')] = key

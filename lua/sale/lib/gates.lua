@@ -23,9 +23,11 @@ function gates.read(voucher)
   gate.generation, gate.seq = tonumber(gate.generation) or 0, tonumber(gate.seq) or 0
   gate.version, gate.taken = tonumber(gate.version) or 0, tonumber(gate.taken)
   gate.claim = tonumber(gate.claim) or 0
+  -- A closed gate still knows its buyers until its rebuild begins to load others.
+  gate.is_whole = gate.generation > 0 and gate.claim == 0 and gate.taken == redis.call('HLEN', gate.buyers)
   if gate.ticket then
     gate.state = 'closed'
-  elseif gate.generation == 0 or gate.taken ~= redis.call('HLEN', gate.buyers) then
+  elseif not gate.is_whole then
     gate.state = 'missing'
   else
     gate.state = 'open'

@@ -1,4 +1,5 @@
 -- A shard's outbox is a stream. Each entry is lines of JSON, which reach the queue as they are.
+-- An entry stays until Postgres has it, so the outbox is all that is not yet known to be stored.
 
 local call, shard = require('call'), require('shard')
 
@@ -19,6 +20,15 @@ function outbox.send(lines)
   local id = redis.call('XADD', call.key('outbox'), '*', 'entry', table.concat(lines, '\n'))
   shard.save()
   return id
+end
+
+-- The bound of a range that starts just past an entry, or at the oldest if there is none.
+function outbox.after(id)
+  return id and '(' .. id or '-'
+end
+
+function outbox.has_any(from, to)
+  return #redis.call('XRANGE', call.key('outbox'), from, to, 'COUNT', 1) > 0
 end
 
 return outbox

@@ -7,6 +7,11 @@
 --   stored_tick  every order up to this tick has been through the queue
 --   busy_since   the tick at which it last had no order waiting to be stored
 --   probed       the tick of the latest flush
+--   sent, round  the last outbox entry that RabbitMQ has confirmed, and how often sending has gone back
+--   moved        when an entry was last confirmed or stored
+--   stored_order the tick of the latest order that Postgres has had
+--   checks       how often Postgres has had to be checked for a rollback
+--   events       in the first shard: how many events Postgres has had, and in `events_at`, when
 
 local call, clock = require('call'), require('clock')
 
@@ -15,7 +20,10 @@ local call, clock = require('call'), require('clock')
 local OLDEST_LAYOUT, NEWEST_LAYOUT = 1, 2
 
 local shard = call.read_hash(call.key('ledger'))
-for _, field in ipairs({ 'format', 'last', 'issued', 'stored', 'stored_tick', 'busy_since', 'probed' }) do
+for _, field in ipairs({
+  'format', 'last', 'issued', 'stored', 'stored_tick', 'busy_since', 'probed',
+  'round', 'moved', 'stored_order', 'checks',
+}) do
   shard[field] = tonumber(shard[field]) or 0
 end
 if shard.format > NEWEST_LAYOUT then

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use redis::{Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates};
 
 /// Where a Redis deployment is. Passwords are percent-encoded, and `rediss` means TLS.
 ///
@@ -37,6 +37,26 @@ impl RedisUrl {
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let shared = |seed: &ConnectionInfo| other.seeds.iter().any(|s| s.addr() == seed.addr());
         self.topology == other.topology && self.seeds.iter().any(shared)
+    }
+
+    /// Trusts these authorities in place of the system's.
+    pub(crate) fn trusting(mut self, pem: &str) -> redis::RedisResult<Self> {
+        for node in self.seeds.iter_mut().chain([&mut self.data_node]) {
+            if matches!(node.addr(), ConnectionAddr::TcpTls { .. }) {
+                let trusted = TlsCertificates { client_tls: None, root_cert: Some(pem.into()) };
+                *node =
+                    Client::build_with_tls(node.clone(), trusted)?.get_connection_info().clone();
+            }
+        }
+        Ok(self)
+    }
+
+    /// A managed Cluster announces addresses, and has certificates for its host name alone.
+    pub(super) fn certificate_name(&self) -> Option<&str> {
+        match (&self.topology, self.seeds.first()?.addr()) {
+            (Topology::Cluster, ConnectionAddr::TcpTls { host, .. }) => Some(host),
+            _ => None,
+        }
     }
 
     /// How to reach a data node that discovery has named.

@@ -82,7 +82,9 @@ async fn discover(
     members.retain(|endpoint, _| view.members.contains(endpoint));
     for (host, port) in view.members {
         if let Entry::Vacant(new) = members.entry((host.clone(), port)) {
-            new.insert(Node::new(url.data_node_at(host, port))?);
+            let alias = host.parse().ok().zip(url.certificate_name());
+            let alias = alias.map(|(ip, name)| (ip, url.data_node_at(name.into(), port)));
+            new.insert(Node::with_alias(url.data_node_at(host, port), alias)?);
         }
     }
     let route = |(slots, endpoint)| Some((slots, members.get(&endpoint)?.clone()));

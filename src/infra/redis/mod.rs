@@ -182,6 +182,18 @@ impl Redis {
     }
 }
 
+/// Whether Redis refuses this client's password, database, service or TLS, as opposed to being down.
+pub fn is_refusal(fault: &Fault) -> bool {
+    let Fault::Redis(error) = fault else { return false };
+    let words = error.to_string();
+    error.kind() == redis::ErrorKind::AuthenticationFailed
+        || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"))
+        || ["DB index is out of range", "SELECT is not allowed", "No such master"]
+            .iter()
+            .any(|cause| words.contains(cause))
+        || node::is_bad_certificate(error)
+}
+
 /// A slot in migration is waited for rather than followed, since a script needs all of its keys
 /// in one place.
 fn has_moved(error: &redis::RedisError) -> bool {

@@ -1,12 +1,14 @@
 //! The connections to one Redis server.
 
-use std::sync::LazyLock;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, Object, Pool, PoolError, QueueMode, RecycleResult};
 use redis::aio::{MultiplexedConnection, PubSub};
+use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, Script};
+use redis::{AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, RedisFuture, Script};
 
 use super::{DEADLINE, Request};
 use crate::infra::{Fault, Server};
@@ -20,18 +22,36 @@ static TOUCH: LazyLock<Script> =
 #[derive(Clone)]
 pub struct Node {
     info: ConnectionInfo,
+    alias: Option<Arc<ConnectionInfo>>,
     pool: Pool<Manager>,
 }
 
 impl Node {
     pub(super) fn new(info: ConnectionInfo) -> Result<Self, Fault> {
-        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        // Callers set the deadlines. The client's own would cut WAIT short.
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let manager = Manager(deadpool_redis::Manager::new_with_config(info.clone(), config)?);
+        Self::with_alias(info, None)
+    }
+
+    /// `alias` is the server's address, and a name that its certificate may have in place of that.
+    pub(super) fn with_alias(
+        info: ConnectionInfo,
+        alias: Option<(IpAddr, ConnectionInfo)>,
+    ) -> Result<Self, Fault> {
+        let connector = |info: &ConnectionInfo, config: AsyncConnectionConfig| {
+            let info = info.clone().set_tcp_settings(TcpSettings::default().set_nodelay(true));
+            // Callers set the deadlines. The client's own would cut WAIT short.
+            let config = config.set_connection_timeout(None).set_response_timeout(None);
+            deadpool_redis::Manager::new_with_config(info, config)
+        };
+        let by_alias = |(ip, info): &(_, _)| {
+            connector(info, AsyncConnectionConfig::new().set_dns_resolver(AlwaysAt(*ip)))
+        };
+        let manager = Manager {
+            direct: connector(&info, AsyncConnectionConfig::new())?,
+            by_alias: alias.as_ref().map(by_alias).transpose()?,
+        };
         let pool = Pool::builder(manager).max_size(MAX_CONNECTIONS).queue_mode(QueueMode::Lifo);
-        Ok(Self { info, pool: pool.build().map_err(|error| Server::Redis.unusable(error))? })
+        let pool = pool.build().map_err(|error| Server::Redis.unusable(error))?;
+        Ok(Self { info, alias: alias.map(|(_, info)| info.into()), pool })
     }
 
     pub fn address(&self) -> &redis::ConnectionAddr {
@@ -56,7 +76,13 @@ impl Node {
     }
 
     pub(super) async fn subscribe(&self, channels: &[&str]) -> redis::RedisResult<PubSub> {
-        let mut subscription = Client::open(self.info.clone())?.get_async_pubsub().await?;
+        let open =
+            async |info: &ConnectionInfo| Client::open(info.clone())?.get_async_pubsub().await;
+        // The name may lead to another node, which will do: a Cluster passes messages on.
+        let mut subscription = match (open(&self.info).await, &self.alias) {
+            (Err(error), Some(alias)) if is_bad_certificate(&error) => open(alias).await?,
+            (direct, _) => direct?,
+        };
         subscription.subscribe(channels).await?;
         Ok(subscription)
     }
@@ -117,14 +143,20 @@ impl Drop for Connection {
 }
 
 /// deadpool-redis, without its PING for a connection that was working a moment ago.
-struct Manager(deadpool_redis::Manager);
+struct Manager {
+    direct: deadpool_redis::Manager,
+    by_alias: Option<deadpool_redis::Manager>,
+}
 
 impl managed::Manager for Manager {
     type Type = MultiplexedConnection;
     type Error = redis::RedisError;
 
     async fn create(&self) -> redis::RedisResult<MultiplexedConnection> {
-        self.0.create().await
+        match (self.direct.create().await, &self.by_alias) {
+            (Err(error), Some(by_alias)) if is_bad_certificate(&error) => by_alias.create().await,
+            (direct, _) => direct,
+        }
     }
 
     async fn recycle(
@@ -135,6 +167,23 @@ impl managed::Manager for Manager {
         if usage.last_used() < Duration::from_millis(200) {
             return Ok(());
         }
-        self.0.recycle(connection, usage).await
+        self.direct.recycle(connection, usage).await
+    }
+}
+
+/// The client passes on only the words of a TLS error.
+pub(super) fn is_bad_certificate(error: &redis::RedisError) -> bool {
+    error.to_string().contains("invalid peer certificate")
+}
+
+struct AlwaysAt(IpAddr);
+
+impl AsyncDNSResolver for AlwaysAt {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(std::iter::once((self.0, port).into())) as Box<_>) })
     }
 }

@@ -1,7 +1,8 @@
 //! Step 3: takes a shard's messages from its queue, and records them under the shard's lock.
 //!
 //! Messages are acknowledged last, so a crash at any point has them delivered again. While a
-//! store is down they are held rather than returned, which keeps them in order.
+//! store is down they are held rather than returned, which keeps them in order. One that has
+//! overtaken a lost message is dropped, since the outbox sends both again.
 
 use std::time::{Duration, Instant};
 
@@ -12,8 +13,8 @@ use lapin::options::BasicAckOptions;
 use super::message::Entry;
 use super::parked;
 use super::record::{Line, record};
-use crate::domain::Shard;
-use crate::gate::Stores;
+use crate::domain::{OrderId, Shard};
+use crate::gate::{Announcement, Reached, Span, Stores};
 use crate::infra::broker::{self, Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Server};
@@ -102,23 +103,35 @@ impl Consumer {
     }
 
     async fn store(&self, token: u64) -> Result<(), Fault> {
+        // This fails if a newer release has written to the shard. What this one cannot read is then
+        // left in the queue, for an instance that can.
+        let with_span = |(index, delivery)| Some((index, span(delivery)?));
+        let (indexes, spans): (Vec<_>, Vec<_>) =
+            self.held.iter().enumerate().filter_map(with_span).unzip();
+        let arrival = self.stores.gates.arrive(self.shard, &spans).await?;
+        if !arrival.early.is_empty() {
+            METRICS.early_messages.inc_by(arrival.early.len() as u64);
+            tracing::warn!(shard = %self.shard, "RabbitMQ has lost messages; sending them again");
+        }
+        let early: Vec<_> = arrival.early.iter().filter_map(|place| indexes.get(*place)).collect();
+
         let mut lines = Vec::new();
-        for raw in self.held.iter().flat_map(|delivery| delivery.data.split(|byte| *byte == b'\n'))
-        {
+        let messages = self.held.iter().enumerate().filter(|(index, _)| !early.contains(&index));
+        for raw in messages.flat_map(|(_, delivery)| delivery.data.split(|byte| *byte == b'\n')) {
             match Entry::parse(raw, self.shard) {
                 Ok(entry) => lines.push(Line { raw, entry }),
-                Err(reason) => {
-                    // This fails if a newer release has written to the shard. What this one cannot
-                    // read is then left in the queue, for an instance that can.
-                    self.stores.gates.inspect(self.shard, &[]).await?;
-                    parked::park(&self.stores.db, self.shard, raw, &reason).await?;
-                }
+                Err(reason) => parked::park(&self.stores.db, self.shard, raw, &reason).await?,
             }
         }
-        record(&self.stores.db, self.shard, token, &lines).await?;
+        let last_order = record(&self.stores.db, self.shard, token, &lines).await?;
 
-        if let Some(latest) = lines.iter().map(|line| &line.entry).max_by_key(|entry| entry.last) {
-            self.stores.gates.announce(self.shard, latest.last, latest.issued).await?;
+        let latest = lines.iter().map(|line| (line.entry.last, line.entry.issued)).max();
+        let (last, issued) = latest.unwrap_or_default();
+        let last_order = last_order.map(OrderId::tick).unwrap_or_default();
+        let reached = Reached { last, issued, last_order };
+        match self.stores.gates.announce(self.shard, &arrival, reached).await? {
+            Announcement::Announced => {}
+            Announcement::PostgresChanged => return Err(Fault::PostgresChanged),
         }
         for line in &lines {
             let Some(marker) = &line.entry.rebuild else { continue };
@@ -131,6 +144,11 @@ impl Consumer {
         }
         Ok(())
     }
+}
+
+/// A message from the release before has none.
+fn span(delivery: &Delivery) -> Option<Span> {
+    Span::read(delivery.properties.message_id().as_ref()?.as_str())
 }
 
 impl Worker for Consumer {

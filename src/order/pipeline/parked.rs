@@ -28,7 +28,7 @@ fn excerpt<S: Serializer>(body: &[u8], serializer: S) -> Result<S::Ok, S::Error>
     serializer.serialize_str(&String::from_utf8_lossy(body.get(..4096).unwrap_or(body)))
 }
 
-pub(super) async fn park(
+pub async fn park(
     db: impl PgExecutor<'_>,
     shard: Shard,
     line: &[u8],

@@ -10,7 +10,7 @@ use sqlx::{PgConnection, PgPool};
 
 use super::message::{Entry, Win};
 use super::parked::park;
-use crate::domain::{OrderId, OrderStatus, RedemptionCode, Shard, UserId, VoucherId};
+use crate::domain::{OrderId, OrderStatus, Shard, UserId, VoucherId};
 use crate::infra::postgres::{begin_fenced, refused_data, timely};
 use crate::infra::{Fault, METRICS, sql};
 
@@ -34,12 +34,14 @@ struct Tally {
 
 type Tallies = HashMap<VoucherId, Tally>;
 
+/// Returns the latest of the orders that Postgres now has.
 pub async fn record(
     db: &PgPool,
     shard: Shard,
     token: u64,
     mut lines: &[Line<'_>],
-) -> Result<(), Fault> {
+) -> Result<Option<OrderId>, Fault> {
+    let mut latest = None;
     while !lines.is_empty() {
         let mut orders = 0;
         let fills_transaction = |line: &Line<'_>| {
@@ -48,13 +50,13 @@ pub async fn record(
         };
         let length = lines.iter().position(fills_transaction).map_or(lines.len(), |last| last + 1);
         let (batch, rest) = lines.split_at(length);
-        match timely(transact(db, shard, token, batch)).await {
+        latest = latest.max(match timely(transact(db, shard, token, batch)).await {
             Err(fault) if refused_data(&fault) => record_singly(db, shard, token, batch).await?,
             done => done?,
-        }
+        });
         lines = rest;
     }
-    Ok(())
+    Ok(latest)
 }
 
 /// Finds the order that Postgres refuses for a reason that no check foresaw.
@@ -63,23 +65,29 @@ async fn record_singly(
     shard: Shard,
     token: u64,
     lines: &[Line<'_>],
-) -> Result<(), Fault> {
+) -> Result<Option<OrderId>, Fault> {
+    let mut latest = None;
     for &Line { raw, ref entry } in lines {
         for entry in entry.split() {
             match timely(transact(db, shard, token, &[Line { raw, entry }])).await {
                 Err(fault) if refused_data(&fault) => {
                     park(db, shard, raw, &fault.to_string()).await?
                 }
-                done => done?,
+                done => latest = latest.max(done?),
             }
         }
     }
-    Ok(())
+    Ok(latest)
 }
 
-async fn transact(db: &PgPool, shard: Shard, token: u64, lines: &[Line<'_>]) -> Result<(), Fault> {
+async fn transact(
+    db: &PgPool,
+    shard: Shard,
+    token: u64,
+    lines: &[Line<'_>],
+) -> Result<Option<OrderId>, Fault> {
     if lines.iter().all(|line| line.entry.wins.is_none()) {
-        return Ok(());
+        return Ok(None);
     }
     let mut transaction = begin_fenced(db, shard, token).await?;
     let mut tallies = lock_vouchers(&mut transaction, lines).await?;
@@ -104,7 +112,7 @@ async fn transact(db: &PgPool, shard: Shard, token: u64, lines: &[Line<'_>]) -> 
     save(&mut transaction, &tallies).await?;
     transaction.commit().await?;
     METRICS.rejected_orders.inc_by(refused.len() as u64);
-    Ok(())
+    Ok(known.into_keys().max())
 }
 
 /// Picks out an entry's new orders. The error is the reason for parking it.
@@ -200,12 +208,13 @@ async fn insert(
     let query = sqlx::query_scalar(
         sql!("INSERT INTO orders (id, voucher_id, user_id, generation, seq, price, currency, created_at,
              status, redemption_code, updated_at, paid_at, pay_by)
-         SELECT id, voucher, buyer, generation, seq, price, currency, created_at, status, code, now(),
+         SELECT id, voucher, buyer, generation, seq, price, currency, created_at, status,
+             CASE status WHEN 'paid' THEN redemption_code((SELECT key FROM code_key), id) END, now(),
              CASE status WHEN 'paid' THEN now() END,
              CASE status WHEN 'unpaid' THEN now() + pay_within * interval '1 second' END
          FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
-             $7::text[], $8::timestamptz[], $9::text[], $10::text[], $11::bigint[])
-             AS win (id, voucher, buyer, generation, seq, price, currency, created_at, status, code, pay_within)
+             $7::text[], $8::timestamptz[], $9::text[], $10::bigint[])
+             AS win (id, voucher, buyer, generation, seq, price, currency, created_at, status, pay_within)
          ON CONFLICT (user_id, voucher_id) WHERE is_live(status) DO NOTHING
          RETURNING id"),
     );
@@ -219,7 +228,6 @@ async fn insert(
         .bind(column(wins, |win| win.of.currency.as_ref()))
         .bind(column(wins, |win| win.id.tick().time()))
         .bind(column(wins, |win| <&str>::from(status(win))))
-        .bind(column(wins, |win| (status(win) == OrderStatus::Paid).then(RedemptionCode::random)))
         .bind(column(wins, |win| win.of.pay_within));
     Ok(inserted.fetch_all(db).await?.into_iter().collect())
 }

@@ -1,8 +1,8 @@
 //! Step 2: moves a shard's outbox into its queue, oldest entry first.
 //!
-//! An entry is deleted only after RabbitMQ has confirmed it, so a crash sends it twice at worst,
-//! and recording drops what it already has. Since every relay starts from the oldest entry, the
-//! first copies of the entries arrive in the order in which they were written.
+//! An entry counts as sent only after RabbitMQ has confirmed it, so a crash sends it twice at worst,
+//! and recording drops what it already has. It stays in the outbox until it is stored, and is sent
+//! again if RabbitMQ loses it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use crate::domain::Shard;
-use crate::gate::{EntryId, Stores, Turn};
+use crate::gate::{Span, Stores, Turn};
 use crate::infra::broker::{Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Pace, unique_name};
@@ -40,7 +40,7 @@ pub struct Relay {
     pace: Pace,
     name: String,
     queue: Option<Queue>,
-    confirmed: Vec<EntryId>,
+    confirmed: Option<Span>,
 }
 
 impl Relay {
@@ -54,13 +54,13 @@ impl Relay {
             pace: pace.clone(),
             name: unique_name(),
             queue: None,
-            confirmed: Vec::new(),
+            confirmed: None,
         };
         Shard::all().map(relay).collect()
     }
 
     async fn take_turn(&self, length: Duration) -> Result<Turn, Fault> {
-        self.stores.gates.relay(self.shard, &self.name, length, &self.confirmed).await
+        self.stores.gates.relay(self.shard, &self.name, length, self.confirmed).await
     }
 
     async fn give_up_turn(&self) -> Result<(), Fault> {
@@ -85,9 +85,9 @@ impl Worker for Relay {
         let turn = self.take_turn(TURN).await;
         let queue = self.queue.insert(queue);
         let turn = turn?;
-        self.confirmed.clear();
-        let (ids, message) = match turn {
-            Turn::Send { ids, message } => (ids, message),
+        self.confirmed = None;
+        let (span, entries, message) = match turn {
+            Turn::Send { span, entries, message } => (span, entries, message),
             Turn::Empty => return Ok(Progress::Idle),
             Turn::NotYourTurn => {
                 // Or it would ask again, in vain, after each batch of buyers.
@@ -96,13 +96,13 @@ impl Worker for Relay {
             }
         };
 
-        METRICS.batch("relay", ids.len());
-        if let Err(fault) = queue.publish(&message).await {
+        METRICS.batch("relay", entries);
+        if let Err(fault) = queue.publish_as(&span.to_string(), &message).await {
             self.queue = None;
             self.give_up_turn().await?;
             return Err(fault);
         }
-        self.confirmed = ids;
+        self.confirmed = Some(span);
         if message.len() < LARGE_MESSAGE_BYTES {
             self.pace.rest_after(started).await;
         }

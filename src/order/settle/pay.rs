@@ -6,9 +6,7 @@
 use sqlx::{PgConnection, PgPool};
 
 use super::{ORDER, lock};
-use crate::domain::{
-    Amount, Label, Order, OrderId, Page, Paging, Payment, PaymentStatus, RedemptionCode,
-};
+use crate::domain::{Amount, Label, Order, OrderId, Page, Paging, Payment, PaymentStatus};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
@@ -66,13 +64,15 @@ pub async fn pay(
     .await
 }
 
+/// An order whose payment and refund were both lost in a rollback stays refunded.
 async fn mark_paid(db: &mut PgConnection, id: OrderId, payment_id: &Label) -> sqlx::Result<Order> {
     let update = sqlx::query_as(sql!(
-        "UPDATE orders SET status = 'paid', version = version + 1, updated_at = now(),
-             paid_at = now(), payment_id = $2, redemption_code = $3
+        "UPDATE orders SET status = CASE status WHEN 'unpaid' THEN 'paid' ELSE status END,
+             version = version + 1, updated_at = now(),
+             paid_at = now(), payment_id = $2, redemption_code = redemption_code((SELECT key FROM code_key), id)
          WHERE id = $1 RETURNING {ORDER}"
     ));
-    update.bind(id).bind(payment_id).bind(RedemptionCode::random()).fetch_one(db).await
+    update.bind(id).bind(payment_id).fetch_one(db).await
 }
 
 /// Notes that a refund that was due has been made. An applied payment comes back unchanged.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 
-use crate::domain::{Order, OrderId, Shard, UserId, VoucherId};
-use crate::gate::{Release, Stores};
+use crate::domain::{Order, OrderId, OrderStatus, Shard, UserId, VoucherId};
+use crate::gate::{DeadOrder, Release, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
@@ -21,19 +21,24 @@ struct Due {
     order_id: OrderId,
     voucher_id: VoucherId,
     user_id: UserId,
+    status: OrderStatus,
     archived: bool,
 }
 
 /// Returns a dead order's unit ahead of the worker.
 pub async fn release_now(stores: &Stores, order: &Order) -> Result<Release, Fault> {
-    stores.gates.release(order.voucher_id, &[(&order.user_id, order.id)]).await
+    let dead = DeadOrder { id: order.id, user: &order.user_id, status: order.status };
+    stores.gates.release(order.voucher_id, &[dead]).await
 }
 
 async fn release(stores: &Stores, voucher: VoucherId, dues: &[Due]) -> Result<Release, Fault> {
     if dues.iter().all(|due| due.archived) {
         return Ok(Release::Released);
     }
-    let orders: Vec<_> = dues.iter().map(|due| (&due.user_id, due.order_id)).collect();
+    let orders: Vec<_> = dues
+        .iter()
+        .map(|due| DeadOrder { id: due.order_id, user: &due.user_id, status: due.status })
+        .collect();
     stores.gates.release(voucher, &orders).await
 }
 
@@ -55,10 +60,11 @@ impl Worker for Releaser {
     const STEP: &str = "release";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
-        let query = sqlx::query_as(
-            sql!("SELECT order_id, voucher_id, user_id, (SELECT archived FROM vouchers WHERE id = voucher_id)
-             FROM releases WHERE order_id > $1 ORDER BY order_id LIMIT $2"),
-        );
+        let query = sqlx::query_as(sql!(
+            "SELECT order_id, voucher_id, user_id, (SELECT status FROM orders WHERE id = order_id),
+                 (SELECT archived FROM vouchers WHERE id = voucher_id)
+             FROM releases WHERE order_id > $1 ORDER BY order_id LIMIT $2"
+        ));
         let dues: Vec<Due> =
             timely(query.bind(self.after).bind(BATCH as i64).fetch_all(&self.stores.db)).await?;
         let next_page = dues.get(BATCH - 1).map(|last| last.order_id);

@@ -5,9 +5,10 @@ mod redis;
 
 use std::fmt;
 
-use crate::gate::Stores;
+use crate::gate::Gates;
 use crate::infra::Fault;
 use crate::infra::broker::Broker;
+use crate::infra::postgres::PostgresUrl;
 
 /// In order of gravity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -15,6 +16,8 @@ use crate::infra::broker::Broker;
 pub enum Gravity {
     /// The server would not say, as managed ones often do not.
     Unchecked,
+    /// It puts no order at risk.
+    Warning,
     Risk,
     Unreachable,
 }
@@ -56,14 +59,16 @@ impl Report {
     }
 }
 
-pub async fn examine(stores: &Stores, broker: &Broker) -> Vec<Symptom> {
+pub async fn examine(gates: &Gates, database: &PostgresUrl, broker: &Broker) -> Vec<Symptom> {
     let mut report = Report { server: "Redis".into(), ..Report::default() };
-    for primary in report.reached(stores.gates.redis.primaries().await).unwrap_or_default() {
+    for primary in report.reached(gates.redis.primaries().await).unwrap_or_default() {
         report.server = format!("Redis at {}", primary.address());
-        redis::examine(&mut report, &primary, stores).await;
+        redis::examine(&mut report, &primary, gates).await;
     }
+    report.server = "Redis".into();
+    redis::try_acknowledgements(&mut report, gates).await;
     report.server = "Postgres".into();
-    postgres::examine(&mut report, stores).await;
+    postgres::examine(&mut report, database, gates).await;
     report.server = "RabbitMQ".into();
     report.reached(broker.connection().await);
     report.symptoms

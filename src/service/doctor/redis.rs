@@ -1,15 +1,18 @@
 use std::collections::HashMap;
 
+use futures_util::future::try_join_all;
 use redis::InfoDict;
 
 use super::{Gravity, Report};
-use crate::gate::Stores;
+use crate::domain::Shard;
+use crate::gate::Gates;
 use crate::infra::redis::Node;
 
 const OLDEST_REDIS: u32 = 7;
+const TOO_FEW_REPLICAS: &str = "it has fewer replicas than must acknowledge, so nobody can win";
 
-pub async fn examine(report: &mut Report, node: &Node, stores: &Stores) -> Option<()> {
-    let replica_acks = stores.gates.replica_acks;
+pub async fn examine(report: &mut Report, node: &Node, gates: &Gates) -> Option<()> {
+    let replica_acks = gates.replica_acks;
     report.reached(node.send::<()>(&redis::cmd("PING")).await)?;
     let info = node.send::<InfoDict>(&redis::cmd("INFO")).await.ok();
     let mut ask = redis::pipe();
@@ -55,7 +58,7 @@ pub async fn examine(report: &mut Report, node: &Node, stores: &Stores) -> Optio
 
     let replicas: Option<u8> = fact("connected_slaves").and_then(|count| count.parse().ok());
     report.risk_if(
-        replica_acks == 0 && replicas.map_or(stores.gates.redis.can_fail_over(), |count| count > 0),
+        replica_acks == 0 && replicas.map_or(gates.redis.can_fail_over(), |count| count > 0),
         "orders are answered before a replica has them, so a failover loses some",
         "Set SECKILL_REDIS_REPLICA_ACKS=1.",
     );
@@ -68,8 +71,22 @@ pub async fn examine(report: &mut Report, node: &Node, stores: &Stores) -> Optio
     );
     report.risk_if(
         replicas < replica_acks,
-        "it has fewer replicas than must acknowledge, so nobody can win",
+        TOO_FEW_REPLICAS,
         "Add replicas, or lower SECKILL_REDIS_REPLICA_ACKS.",
     );
     Some(())
+}
+
+/// Some managed servers deny WAIT, and some have replicas that never acknowledge.
+pub async fn try_acknowledgements(report: &mut Report, gates: &Gates) {
+    let is_explained = |symptom: &super::Symptom| {
+        symptom.gravity == Gravity::Unreachable || symptom.finding == TOO_FEW_REPLICAS
+    };
+    if gates.replica_acks == 0 || report.symptoms.iter().any(is_explained) {
+        return;
+    }
+    if let Err(fault) = try_join_all(Shard::all().map(|shard| gates.await_replicas(shard))).await {
+        let remedy = "Allow WAIT and mend the replicas, or lower SECKILL_REDIS_REPLICA_ACKS.";
+        report.note(Gravity::Risk, format!("WAIT fails, so nobody can win ({fault})"), remedy);
+    }
 }

@@ -5,7 +5,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::{items, secret};
-use crate::token::Verifier;
+use crate::token::{Audience, Verifier};
 
 #[derive(Args)]
 #[command(next_help_heading = "Buyers and operators")]
@@ -23,7 +23,7 @@ pub struct Access {
     #[arg(required_unless_present = "jwks_url")]
     jwt_secret: Option<SecretString>,
 
-    /// Where an identity provider publishes the keys for buyers' RS256 and ES256 tokens
+    /// Where an identity provider publishes the keys for buyers' RS256, PS256, ES256, ES384 and EdDSA tokens
     #[arg(long, env = "SECKILL_JWKS_URL", requires_all = ["jwt_issuer", "jwt_audience"], value_name = "URL")]
     jwks_url: Option<Url>,
 
@@ -31,9 +31,17 @@ pub struct Access {
     #[arg(long, env = "SECKILL_JWT_ISSUER", requires = "jwks_url", value_name = "ISSUER")]
     jwt_issuer: Option<String>,
 
-    /// The `aud` that the provider's tokens must have
+    /// Whom the provider's tokens must be made out to
     #[arg(long, env = "SECKILL_JWT_AUDIENCE", requires = "jwks_url", value_name = "AUDIENCE")]
     jwt_audience: Option<String>,
+
+    /// The claim that says so: `client_id` for Cognito's access tokens, `azp` for Clerk's
+    #[arg(long, env = "SECKILL_JWT_AUDIENCE_CLAIM", default_value = "aud", value_name = "CLAIM")]
+    jwt_audience_claim: String,
+
+    /// Refuse tokens with `is_anonymous: true`, of which Supabase gives anyone any number
+    #[arg(long, env = "SECKILL_JWT_REFUSE_ANONYMOUS", value_parser = clap::builder::BoolishValueParser::new())]
+    jwt_refuse_anonymous: bool,
 
     /// The claim that names the buyer
     #[arg(long, env = "SECKILL_JWT_USER_CLAIM", default_value = "sub", value_name = "CLAIM")]
@@ -50,7 +58,11 @@ impl Access {
         if let (Some(url), Some(issuer), Some(audience)) =
             (&self.jwks_url, &self.jwt_issuer, &self.jwt_audience)
         {
-            verifier.trust_provider(url.clone(), issuer.trim(), audience.trim())?;
+            let (claim, value) = (self.jwt_audience_claim.trim().into(), audience.trim().into());
+            verifier.trust_provider(url.clone(), issuer.trim(), Audience { claim, value })?;
+        }
+        if self.jwt_refuse_anonymous {
+            verifier.refuse_anonymous();
         }
         Ok(verifier)
     }

@@ -8,7 +8,7 @@ use crate::event::Endpoint;
 #[derive(Args)]
 #[command(next_help_heading = "Events")]
 pub struct EventSettings {
-    /// Where to send events, as name:whsec_BASE64:URL, separated by commas
+    /// Where to send events, as name:whsec_BASE64:URL, separated by commas. To rotate a secret, give two: name:whsec_NEW:whsec_OLD:URL
     #[arg(long, env = "SECKILL_WEBHOOKS", hide_env_values = true, value_name = "ENDPOINTS")]
     webhooks: Option<SecretString>,
 

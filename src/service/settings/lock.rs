@@ -1,12 +1,13 @@
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use secrecy::SecretString;
 
 use super::{RedisSettings, items};
 use crate::gate::Keys;
+use crate::infra::redis::RedisUrl;
 use crate::lock::{self, Locks, Quorum};
 
 /// Longer than Postgres lets a transaction idle; see `infra::postgres`.
@@ -31,10 +32,13 @@ pub struct LockSettings {
 }
 
 impl LockSettings {
+    /// Empty if the lock is in the sale's Redis.
+    pub fn urls(&self, redis: &RedisSettings) -> anyhow::Result<Vec<RedisUrl>> {
+        items(&self.lock_urls).map(|url| redis.read(url, "each of SECKILL_LOCK_URLS")).collect()
+    }
+
     pub fn open(&self, redis: &RedisSettings) -> anyhow::Result<Locks> {
-        let parse =
-            |url: &str| url.parse().map_err(|why| anyhow!("each of SECKILL_LOCK_URLS {why}"));
-        let mut nodes = items(&self.lock_urls).map(parse).collect::<Result<Vec<_>, _>>()?;
+        let mut nodes = self.urls(redis)?;
         if nodes.is_empty() {
             nodes.push(redis.url()?);
         }

@@ -1,12 +1,14 @@
 //! Where Redis and RabbitMQ are, and the three servers together.
 
-use anyhow::{Context, anyhow};
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use lapin::uri::AMQPUri;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Database, secret};
 use crate::gate::{Gates, Keys, Namespace, Stores};
+use crate::infra::broker::BrokerUrl;
 use crate::infra::postgres;
 use crate::infra::redis::{Redis, RedisUrl};
 
@@ -26,10 +28,15 @@ pub struct StoreSettings {
 }
 
 impl StoreSettings {
-    /// With half of the connections to Postgres.
-    pub fn open(&self) -> anyhow::Result<Stores> {
-        let db = postgres::pool(self.database.options()?, self.database_connections / 2);
-        Ok(Stores { db, gates: self.redis.open()? })
+    /// For requests, and again for the background steps. Two more follow and check the primary.
+    pub fn pool_size(&self) -> u32 {
+        (self.database_connections / 2 - 1).max(2)
+    }
+
+    /// For a command.
+    pub async fn open(&self) -> anyhow::Result<Stores> {
+        let (gates, found) = (self.redis.open()?, postgres::find(&self.database.url()?).await?);
+        Ok(Stores { db: postgres::pool(found.options, self.pool_size()), gates })
     }
 }
 
@@ -39,6 +46,10 @@ pub struct RedisSettings {
     #[arg(long, env = "SECKILL_REDIS_URL", hide_env_values = true, value_parser = secret, value_name = "URL")]
     #[arg(required = true)]
     redis_url: Option<SecretString>,
+
+    /// A private authority's certificate, trusted for Redis alone
+    #[arg(long, env = "SECKILL_REDIS_CA_FILE", value_name = "FILE")]
+    redis_ca_file: Option<PathBuf>,
 
     /// Redis replicas that must have an order before it is answered
     #[arg(long, env = "SECKILL_REDIS_REPLICA_ACKS", default_value_t = 0, value_name = "N")]
@@ -52,7 +63,15 @@ pub struct RedisSettings {
 impl RedisSettings {
     pub(super) fn url(&self) -> anyhow::Result<RedisUrl> {
         let url = self.redis_url.as_ref().context("SECKILL_REDIS_URL is not set")?;
-        url.expose_secret().parse().map_err(|why| anyhow!("SECKILL_REDIS_URL {why}"))
+        self.read(url.expose_secret(), "SECKILL_REDIS_URL")
+    }
+
+    pub(super) fn read(&self, url: &str, setting: &str) -> anyhow::Result<RedisUrl> {
+        let url: RedisUrl = url.parse().map_err(|why| anyhow!("{setting} {why}"))?;
+        match authorities(&self.redis_ca_file, "SECKILL_REDIS_CA_FILE")? {
+            Some(pem) => url.trusting(&pem).context("could not use SECKILL_REDIS_CA_FILE"),
+            None => Ok(url),
+        }
     }
 
     pub fn open(&self) -> anyhow::Result<Gates> {
@@ -66,21 +85,32 @@ pub struct Servers {
     #[command(flatten)]
     pub stores: StoreSettings,
 
-    /// amqp://user:password@host/vhost; amqps for TLS
+    /// amqp://user:password@host,host/vhost; amqps for TLS
     #[arg(long, env = "SECKILL_AMQP_URL", hide_env_values = true, value_parser = secret, value_name = "URL")]
     amqp_url: SecretString,
+
+    /// A private authority's certificate, trusted for RabbitMQ alone
+    #[arg(long, env = "SECKILL_AMQP_CA_FILE", value_name = "FILE")]
+    amqp_ca_file: Option<PathBuf>,
 }
 
 impl Servers {
-    pub fn amqp_uri(&self) -> anyhow::Result<AMQPUri> {
-        // The parser's own errors repeat the URL.
-        let uri = self.amqp_url.expose_secret().parse::<AMQPUri>().ok();
-        let mut uri =
-            uri.context("SECKILL_AMQP_URL must look like amqp://user:password@host/vhost")?;
-        // By the specification a bare trailing slash names the empty vhost, which nobody means.
-        if uri.vhost.is_empty() {
-            uri.vhost = "/".into();
-        }
-        Ok(uri)
+    pub fn broker_url(&self) -> anyhow::Result<BrokerUrl> {
+        let url = self.amqp_url.expose_secret().parse::<BrokerUrl>();
+        let url = url.map_err(|why| anyhow!("SECKILL_AMQP_URL {why}"))?;
+        Ok(url.trusting(authorities(&self.amqp_ca_file, "SECKILL_AMQP_CA_FILE")?))
     }
+}
+
+fn authorities(file: &Option<PathBuf>, setting: &str) -> anyhow::Result<Option<String>> {
+    let read = |path| {
+        let pem =
+            std::fs::read_to_string(path).with_context(|| format!("could not read {setting}"))?;
+        ensure!(
+            pem.contains("-----BEGIN CERTIFICATE-----"),
+            "{setting} has no certificate in PEM form"
+        );
+        Ok(pem)
+    };
+    file.as_ref().map(read).transpose()
 }

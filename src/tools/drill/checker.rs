@@ -22,7 +22,7 @@ pub enum Kind {
     Phantom,
     /// An order that had ended was live again.
     Revived,
-    /// A gate was rebuilt although Redis had lost nothing, so healing may have hidden a fault.
+    /// A gate was rebuilt although neither store had lost anything, so healing may have hidden a fault.
     Rebuilt,
 }
 
@@ -165,6 +165,8 @@ impl<'a> Case<'a> {
             };
             let is_stored = match attempt.action {
                 Action::Buy => true,
+                // Only Postgres knew of it, and the shop has to report it again.
+                Action::Pay(_) if self.history.was_rolled_back(attempt) => true,
                 Action::Pay(order) => holds(order, |row| row.is_paid && row.status != "expired"),
                 Action::Cancel(order) => holds(order, |row| row.status == "cancelled"),
                 Action::Refund(order) => holds(order, |row| row.status == "refunded"),
@@ -266,7 +268,9 @@ impl<'a> Case<'a> {
     }
 
     fn no_rebuild_without_cause(&mut self) {
-        let has_cause = self.history.had_failover || !self.history.destructions.is_empty();
+        let has_cause = self.history.had_failover
+            || !self.history.destructions.is_empty()
+            || !self.history.rollbacks.is_empty();
         for (voucher, _) in
             self.world.gates.iter().filter(|(_, gate)| gate.was_rebuilt && !has_cause)
         {
@@ -302,7 +306,10 @@ impl<'a> Case<'a> {
     fn the_dead_stay_dead(&mut self) {
         let mut known_dead = HashMap::new();
         for attempt in &self.history.attempts {
-            if let Some(order) = attempt.shows_dead() {
+            // An expiry that had yet to reach Redis goes with the rest of a lost history.
+            let is_forgotten = matches!(attempt.outcome, Outcome::Refused(_))
+                && self.history.was_rolled_back(attempt);
+            if let Some(order) = attempt.shows_dead().filter(|_| !is_forgotten) {
                 let since = known_dead.entry(order).or_insert(attempt.answered);
                 *since = attempt.answered.min(*since);
             }

@@ -1,11 +1,13 @@
 //! The faults. Injecting one succeeds only once it has been seen to take effect.
 
+mod postgres;
 mod rabbitmq;
 mod redis;
 
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use futures_util::future::try_join_all;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
@@ -43,12 +45,18 @@ pub enum InjectedFault {
     RabbitmqMemoryAlarm,
     RabbitmqDuplicates,
     RabbitmqMalformed,
+    RabbitmqWipe,
+    RabbitmqDroppingPolicy,
+    RabbitmqNodeKill,
+    RabbitmqNodeFreeze,
     PostgresKill,
     PostgresFreeze,
     PostgresCut,
     PostgresBlackHole,
     PostgresDelay,
     PostgresDropReplies,
+    PostgresSwitchover,
+    PostgresRollback,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +64,8 @@ enum Target {
     Instance,
     Redis,
     RabbitMq,
+    /// The one of three that an instance last connected to.
+    RabbitMqNode,
     Postgres,
     Everything,
 }
@@ -74,11 +84,13 @@ pub struct Aim {
     victim: usize,
     both_links: bool,
     clock_is_ahead: bool,
+    rabbitmq_node: usize,
 }
 
 impl Aim {
-    pub fn random(random: &mut StdRng) -> Self {
+    pub fn random(random: &mut StdRng, rig: &Rig) -> Self {
         Self {
+            rabbitmq_node: rig.links[0].rabbitmq.latest_host(),
             victim: random.random_range(0..2),
             both_links: random.random(),
             clock_is_ahead: random.random(),
@@ -109,7 +121,14 @@ impl InjectedFault {
             RabbitmqBlackHole => (RabbitMq, Disturb(Link::BlackHole)),
             RabbitmqDelay => (RabbitMq, Disturb(DELAY)),
             RabbitmqDropReplies => (RabbitMq, Disturb(Link::DropReplies)),
-            RabbitmqMemoryAlarm | RabbitmqDuplicates | RabbitmqMalformed => (RabbitMq, Special),
+            RabbitmqMemoryAlarm
+            | RabbitmqDuplicates
+            | RabbitmqMalformed
+            | RabbitmqWipe
+            | RabbitmqDroppingPolicy => (RabbitMq, Special),
+            RabbitmqNodeKill => (RabbitMqNode, Kill),
+            RabbitmqNodeFreeze => (RabbitMqNode, Freeze),
+            PostgresSwitchover | PostgresRollback => (Postgres, Special),
             PostgresKill => (Postgres, Kill),
             PostgresFreeze => (Postgres, Freeze),
             PostgresCut => (Postgres, Disturb(Link::Cut)),
@@ -126,17 +145,32 @@ impl InjectedFault {
             || (self == Self::RedisFailover) != (topology == RedisSetup::Standalone)
     }
 
-    pub(super) fn destroys_data(self) -> bool {
+    /// The other nodes must take over, so sales have to go on before it is lifted.
+    pub fn hits_one_of_three(self) -> bool {
+        self.anatomy().0 == Target::RabbitMqNode
+    }
+
+    pub(super) fn destroys_redis_data(self) -> bool {
         matches!(self, Self::RedisWipe | Self::RedisOldSnapshot)
+    }
+
+    /// The promise is for one server's loss at a time.
+    pub(super) fn destroys_data(self) -> bool {
+        use InjectedFault::*;
+        self.destroys_redis_data()
+            || matches!(self, RabbitmqWipe | RabbitmqDroppingPolicy | PostgresRollback)
     }
 
     /// It is over as soon as it has struck.
     pub(super) fn is_momentary(self) -> bool {
         use InjectedFault::*;
-        self.destroys_data()
+        self.destroys_redis_data()
             || matches!(
                 self,
-                RollingRestart
+                PostgresSwitchover
+                    | PostgresRollback
+                    | RabbitmqWipe
+                    | RollingRestart
                     | RedisScriptsFlushed
                     | RedisFailover
                     | RabbitmqDuplicates
@@ -144,22 +178,40 @@ impl InjectedFault {
             )
     }
 
-    /// Two faults on one target would hide each other, and some need Postgres to be injected.
+    fn targets(self) -> &'static [Target] {
+        use {InjectedFault::*, Target::*};
+        match (self, self.anatomy().0) {
+            // The first reads from Postgres, and the others keep messages from reaching it.
+            (RabbitmqDuplicates | RabbitmqWipe | RabbitmqDroppingPolicy, _) => {
+                &[RabbitMq, Postgres]
+            }
+            (InstanceClock, _) => &[Instance, Postgres],
+            // A cancellation is lost if neither store has it.
+            (PostgresRollback, _) => &[Postgres, Redis],
+            (_, Instance) => &[Instance],
+            (_, Redis) => &[Redis],
+            (_, RabbitMq | RabbitMqNode) => &[RabbitMq],
+            (_, Postgres) => &[Postgres],
+            (_, Everything) => &[Instance, Redis, RabbitMq, Postgres],
+        }
+    }
+
+    /// Two faults on one target would hide each other.
     pub(super) fn goes_with(self, other: Self) -> bool {
-        let clash = |a: Self, b: Self| {
-            let needs_postgres = matches!(a, Self::RabbitmqDuplicates | Self::InstanceClock);
-            let (target, other) = (a.anatomy().0, b.anatomy().0);
-            target == other
-                || target == Target::Everything
-                || (needs_postgres && other == Target::Postgres)
-        };
-        !clash(self, other) && !clash(other, self)
+        let pair = [self, other];
+        // The frozen instance may have told a buyer of a cancellation that it has yet to tell Redis.
+        let hides_from_redis =
+            pair.contains(&Self::PostgresRollback) && pair.contains(&Self::InstanceFreeze);
+        let shares_a_target = self.targets().iter().any(|target| other.targets().contains(target));
+        !(shares_a_target || hides_from_redis || pair.iter().all(|fault| fault.destroys_data()))
     }
 
     pub(super) async fn inject(self, rig: &mut Rig, aim: Aim) -> anyhow::Result<()> {
         match (self, self.anatomy()) {
-            (_, (target, Means::Kill)) => kill(process(rig, target, aim)),
-            (_, (target, Means::Freeze)) => freeze(process(rig, target, aim)).await,
+            (_, (target, Means::Kill)) => processes(rig, target, aim).iter_mut().try_for_each(kill),
+            (_, (target, Means::Freeze)) => {
+                try_join_all(processes(rig, target, aim).iter_mut().map(freeze)).await.map(drop)
+            }
             (_, (target, Means::Disturb(link))) => {
                 let disturbances = || links(rig, target, aim).map(Proxy::disturbances).sum::<u64>();
                 let before = disturbances();
@@ -186,6 +238,7 @@ impl InjectedFault {
                 rig.stack.servers_mut().try_for_each(kill)
             }
             (_, (Target::Redis, _)) => redis::inject(self, rig).await,
+            (_, (Target::Postgres, _)) => postgres::inject(self, rig).await,
             _ => rabbitmq::inject(self, rig).await,
         }
     }
@@ -194,14 +247,19 @@ impl InjectedFault {
         match (self, self.anatomy()) {
             // Postgres will not start while a killed process still has its shared memory.
             (_, (target, Means::Kill)) => {
-                eventually(PATIENCE, async || process(rig, target, aim).start().await).await?
+                let start = async || {
+                    try_join_all(processes(rig, target, aim).iter_mut().map(Process::start)).await
+                };
+                eventually(PATIENCE, start).await?;
             }
-            (_, (target, Means::Freeze)) => process(rig, target, aim).thaw(),
+            (_, (target, Means::Freeze)) => {
+                processes(rig, target, aim).iter().for_each(Process::thaw)
+            }
             (_, (target, Means::Disturb(_))) => {
                 links(rig, target, aim).for_each(|proxy| proxy.set(Link::Sound))
             }
             (Self::InstanceClock, _) => {
-                let instance = process(rig, Target::Instance, aim);
+                let instance = &mut rig.stack.instances[aim.victim].process;
                 instance.kill();
                 instance.command.env_remove("LD_PRELOAD");
                 instance.start().await?;
@@ -210,20 +268,21 @@ impl InjectedFault {
                 eventually(PATIENCE, async || rig.stack.start(|_| {}).await).await?
             }
             (_, (Target::Redis, _)) => redis::lift(self, rig).await?,
-            (Self::RabbitmqMemoryAlarm, _) => rabbitmq::set_memory_limit(rig, "0.6").await?,
+            (_, (Target::RabbitMq, _)) => rabbitmq::lift(self, rig).await?,
             _ => {}
         }
         Ok(())
     }
 }
 
-fn process(rig: &mut Rig, target: Target, aim: Aim) -> &mut Process {
-    match target {
+fn processes(rig: &mut Rig, target: Target, aim: Aim) -> &mut [Process] {
+    std::slice::from_mut(match target {
+        Target::RabbitMq => return &mut rig.stack.rabbitmq.nodes,
+        Target::RabbitMqNode => &mut rig.stack.rabbitmq.nodes[aim.rabbitmq_node],
         Target::Redis => &mut rig.stack.redis.nodes[0].process,
-        Target::RabbitMq => &mut rig.stack.rabbitmq.process,
         Target::Postgres => &mut rig.stack.postgres.process,
         Target::Instance | Target::Everything => &mut rig.stack.instances[aim.victim].process,
-    }
+    })
 }
 
 fn links(rig: &Rig, target: Target, aim: Aim) -> impl Iterator<Item = &Proxy> {

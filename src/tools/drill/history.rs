@@ -11,6 +11,8 @@ pub struct History {
     pub vouchers: Vec<(VoucherId, usize)>,
     pub attempts: Vec<Attempt>,
     pub destructions: Vec<Destruction>,
+    /// Times that Postgres has forgotten.
+    pub rollbacks: Vec<Destruction>,
     /// A failover may forget writes that no replica had, although no buyer was told of them.
     pub had_failover: bool,
 }
@@ -44,7 +46,7 @@ pub enum Outcome {
     Unknown,
 }
 
-/// A time in which Redis lost data, until sales went on.
+/// A time in which a server lost data, until sales went on.
 #[derive(Clone, Copy, Debug)]
 pub struct Destruction {
     pub began: Time,
@@ -52,6 +54,12 @@ pub struct Destruction {
 }
 
 impl History {
+    pub fn was_rolled_back(&self, attempt: &Attempt) -> bool {
+        self.rollbacks
+            .iter()
+            .any(|lost| attempt.answered >= lost.began && attempt.sent <= lost.healed)
+    }
+
     /// A Redis that has gone back in time answers wrongly until that is noticed.
     pub fn redis_was_wrong(&self, from: Time, until: Time) -> bool {
         self.destructions.iter().any(|lapse| until >= lapse.began && from <= lapse.healed)
@@ -79,6 +87,7 @@ pub struct StoredOrder {
     /// Known only for an order that has a payment period, which starts then.
     pub stored_at: Option<Time>,
     pub is_paid: bool,
+    pub was_ended_by_repair: bool,
 }
 
 #[derive(Clone, Debug, Default)]

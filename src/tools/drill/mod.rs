@@ -48,17 +48,19 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
 
     let mut episodes = Vec::new();
     match schedule {
-        Schedule::Alone(fault) => {
-            episodes.push(strike(rig, vec![fault], Duration::from_secs(4), &mut random).await?)
-        }
+        Schedule::Alone(fault) => episodes
+            .push(strike(rig, &crowd, vec![fault], Duration::from_secs(4), &mut random).await?),
         Schedule::Mixed(faults, duration) => {
             let end = Instant::now() + duration;
             while Instant::now() < end {
                 let hold = Duration::from_millis(random.random_range(300..5000));
                 let faults = combine(faults, &mut random);
-                // Until then a `202` may be lost, and that excuse must not cover the next fault.
+                // Or a loss would come on top of another fault, or its excuses would cover the next.
                 let must_recover = faults.iter().any(|fault| fault.destroys_data());
-                episodes.push(strike(rig, faults, hold, &mut random).await?);
+                if must_recover {
+                    await_recovery(rig, &crowd, &mut episodes).await?;
+                }
+                episodes.push(strike(rig, &crowd, faults, hold, &mut random).await?);
                 if random.random_ratio(2, 3) || must_recover {
                     await_recovery(rig, &crowd, &mut episodes).await?;
                 }
@@ -71,13 +73,17 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     let mut history = crowd.disperse().await;
     history.had_failover =
         episodes.iter().any(|episode| episode.faults.contains(&InjectedFault::RedisFailover));
-    history.destructions = (episodes.iter())
-        .filter(|episode| episode.faults.iter().any(|fault| fault.destroys_data()))
-        .map(|episode| Destruction {
+    let times_of = |is_wanted: fn(InjectedFault) -> bool| {
+        let struck =
+            episodes.iter().filter(|episode| episode.faults.iter().copied().any(is_wanted));
+        let time = |episode: &Episode| Destruction {
             began: episode.began,
             healed: episode.recovered.unwrap_or_else(Utc::now),
-        })
-        .collect();
+        };
+        struck.map(time).collect()
+    };
+    history.destructions = times_of(InjectedFault::destroys_redis_data);
+    history.rollbacks = times_of(|fault| fault == InjectedFault::PostgresRollback);
 
     // The last orders expire, and units return, for some seconds yet.
     let deadline = Instant::now() + RECOVERY_DEADLINE;
@@ -121,18 +127,24 @@ fn combine(faults: &[InjectedFault], random: &mut StdRng) -> Vec<InjectedFault> 
 
 async fn strike(
     rig: &mut Rig,
+    crowd: &Crowd,
     faults: Vec<InjectedFault>,
     hold: Duration,
     random: &mut StdRng,
 ) -> anyhow::Result<Episode> {
-    let (began, aim) = (Utc::now(), faults::Aim::random(random));
+    let (began, aim) = (Utc::now(), faults::Aim::random(random, rig));
     for fault in &faults {
         fault
             .inject(rig, aim)
             .await
             .map_err(|error| error.context(format!("{fault} did not fire")))?;
     }
-    if !faults.iter().all(|fault| fault.is_momentary()) {
+    let must_be_outlasted = faults.iter().all(|fault| fault.hits_one_of_three());
+    let mut episode =
+        [Episode { faults: faults.clone(), began, lifted: Utc::now(), recovered: None }];
+    if must_be_outlasted {
+        await_recovery(rig, crowd, &mut episode).await?;
+    } else if !faults.iter().all(|fault| fault.is_momentary()) {
         sleep(hold).await;
     }
     for fault in faults.iter().rev() {
@@ -141,7 +153,8 @@ async fn strike(
             .await
             .map_err(|error| error.context(format!("could not lift {fault}")))?;
     }
-    Ok(Episode { faults, began, lifted: Utc::now(), recovered: None })
+    let [episode] = episode;
+    Ok(if must_be_outlasted { episode } else { Episode { lifted: Utc::now(), ..episode } })
 }
 
 async fn await_recovery(
@@ -156,5 +169,5 @@ async fn await_recovery(
     for episode in episodes {
         episode.recovered.get_or_insert_with(Utc::now);
     }
-    Ok(())
+    rig.resolve_repairs().await
 }

@@ -23,7 +23,7 @@ use futures_util::future::{join_all, try_join_all};
 
 pub use self::home::{Home, free_port};
 pub use self::instance::{Credentials, Env, Instance};
-pub use self::postgres::Postgres;
+pub use self::postgres::{Postgres, unprivileged};
 pub use self::process::Process;
 pub use self::rabbitmq::RabbitMq;
 pub use self::readiness::{Readiness, eventually, http_client};
@@ -38,6 +38,7 @@ pub struct Plan {
     pub port: Option<u16>,
     pub instances: u16,
     pub redis: RedisSetup,
+    pub rabbitmq_nodes: u16,
     /// Independent Redis servers for the lock. With none, it uses the sale's Redis.
     pub lock_nodes: u16,
     /// More directives for nginx's `server` block.
@@ -51,6 +52,7 @@ impl Plan {
             port: None,
             instances: 2,
             redis: RedisSetup::Standalone,
+            rabbitmq_nodes: 1,
             lock_nodes: 0,
             site: String::new(),
         }
@@ -87,7 +89,7 @@ impl Stack {
         let ports = ports.collect::<Result<Vec<_>, _>>()?;
 
         let redis = RedisGroup::lay_out(&mut home, "redis-server", plan.redis)?;
-        let rabbitmq = RabbitMq::lay_out(&mut home)?;
+        let rabbitmq = RabbitMq::lay_out_cluster(&mut home, plan.rabbitmq_nodes)?;
         let postgres = Postgres::lay_out(&mut home)?;
         let credentials = Credentials::of(&mut home)?;
         let mut env = credentials.env();
@@ -179,7 +181,9 @@ impl Stack {
 
     pub fn servers_mut(&mut self) -> impl Iterator<Item = &mut Process> {
         let instances = self.instances.iter_mut().map(|instance| &mut instance.process);
-        let others = [&mut self.nginx, &mut self.postgres.process, &mut self.rabbitmq.process];
+        let others = [&mut self.nginx, &mut self.postgres.process]
+            .into_iter()
+            .chain(&mut self.rabbitmq.nodes);
         let lock_nodes = self.lock_nodes.iter_mut().map(|node| &mut node.process);
         instances.chain(others).chain(self.redis.processes()).chain(lock_nodes)
     }

@@ -1,49 +1,120 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
-use super::{Home, Process, Readiness, programs};
+use super::{Home, Process, Readiness, eventually, programs};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Postgres {
     pub process: Process,
     pub port: u16,
     pub data: PathBuf,
     password: String,
+    programs: PathBuf,
 }
 
 impl Postgres {
     pub fn lay_out(home: &mut Home) -> anyhow::Result<Self> {
-        let (port, password) = (home.port("postgres")?, home.secret("postgres")?);
         let folder = home.folder("postgres")?;
-        let data = folder.join("data");
-        let programs = programs_for(&data)?;
-        if !data.exists() {
-            initialise(&programs, &folder, &password)?;
+        let server = Self::named(home, "postgres", programs_for(&folder.join("data"))?)?;
+        if !server.data.exists() {
+            initialise(&server.programs, &folder, &server.password)?;
         }
+        Ok(server)
+    }
 
+    /// A second server, which has no data until it copies this one's.
+    pub fn lay_out_spare(&self, home: &mut Home) -> anyhow::Result<Self> {
+        Self::named(home, "postgres-2", self.programs.clone())
+    }
+
+    fn named(home: &mut Home, name: &str, programs: PathBuf) -> anyhow::Result<Self> {
+        let (port, password) = (home.port(name)?, home.secret("postgres")?);
+        let folder = home.folder(name)?;
+        let data = folder.join("data");
         let mut command = unprivileged(&programs.join("postgres"))?;
-        command.current_dir(&folder).arg("-D").arg(&data).args([
-            "-h",
-            "127.0.0.1",
-            "-k",
-            "",
-            "-p",
-            &port.to_string(),
-        ]);
+        command.current_dir(&folder).arg("-D").arg(&data);
+        command.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
         command.args(["-c", "max_connections=400", "-c", "shared_buffers=256MB"]);
         let readiness = Readiness::Postgres(url(&password, port, "postgres"));
-        let mut process = Process::new(home, "postgres", command, readiness)?;
+        let mut process = Process::new(home, name, command, readiness)?;
         // SIGTERM would wait for every client to leave.
         process.stop_signal = Signal::SIGINT;
-        Ok(Self { process, port, data, password })
+        Ok(Self { process, port, data, password, programs })
     }
 
     pub fn url(&self, database: &str) -> String {
         url(&self.password, self.port, database)
+    }
+
+    pub fn url_of_both(&self, other: &Self) -> String {
+        self.url("postgres").replace(
+            &format!(":{}/", self.port),
+            &format!(":{},127.0.0.1:{}/", self.port, other.port),
+        )
+    }
+
+    /// Runs statements whose last one gives a truth.
+    pub async fn holds(&self, statements: &str) -> anyhow::Result<bool> {
+        let mut db = PgConnection::connect(&self.url("postgres")).await?;
+        let rows = sqlx::raw_sql(AssertSqlSafe(statements)).fetch_all(&mut db).await?;
+        db.close().await?;
+        Ok(rows.last().context("no row")?.try_get(0)?)
+    }
+
+    /// Becomes a standby with all that the primary has now. It gets no more until it is started.
+    pub async fn copy(&mut self, primary: &Self) -> anyhow::Result<()> {
+        self.process.kill();
+        fs::remove_dir_all(&self.data).ok();
+        let mut backup =
+            tokio::process::Command::from(unprivileged(&self.programs.join("pg_basebackup"))?);
+        backup.args(["--checkpoint=fast", "--no-sync", "--no-manifest", "--write-recovery-conf"]);
+        backup.arg("--dbname").arg(primary.url("postgres")).arg("-D").arg(&self.data);
+        let output = backup.kill_on_drop(true).output().await?;
+        ensure!(
+            output.status.success(),
+            "pg_basebackup: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(())
+    }
+
+    /// Becomes an asynchronous standby that keeps up.
+    pub async fn follow(&mut self, primary: &Self) -> anyhow::Result<()> {
+        self.copy(primary).await?;
+        self.start().await?;
+        let is_streaming =
+            "SELECT EXISTS (SELECT FROM pg_stat_replication WHERE state = 'streaming')";
+        eventually(PATIENCE, async || {
+            primary.holds(is_streaming).await?.then_some(()).context("it lags")
+        })
+        .await
+    }
+
+    /// It will not start while a killed process still has its shared memory.
+    pub async fn start(&mut self) -> anyhow::Result<()> {
+        eventually(PATIENCE, async || self.process.start().await).await
+    }
+
+    pub async fn promote(&mut self) -> anyhow::Result<()> {
+        self.start().await?;
+        ensure!(self.holds("SELECT pg_promote()").await?, "it was not promoted");
+        Ok(())
+    }
+
+    /// Hands over to a standby with nothing lost, and comes back as a server that only reads.
+    pub async fn switch_over_to(&mut self, standby: &mut Self) -> anyhow::Result<()> {
+        ensure!(self.process.stop().await.is_some(), "it did not stop in good order");
+        standby.promote().await?;
+        fs::write(self.data.join("standby.signal"), "")?;
+        self.start().await
     }
 }
 
@@ -85,7 +156,7 @@ fn initialise(programs: &Path, folder: &Path, password: &str) -> anyhow::Result<
 
 /// Postgres refuses to run as root. As `nobody` it keeps the right to pass through root's folders,
 /// where its programs and data may well be.
-fn unprivileged(program: &Path) -> anyhow::Result<Command> {
+pub fn unprivileged(program: &Path) -> anyhow::Result<Command> {
     if !geteuid().is_root() {
         return Ok(Command::new(program));
     }

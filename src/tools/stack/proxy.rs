@@ -1,11 +1,11 @@
 //! A TCP link to a local server that can be made to misbehave.
 
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Env, Instance, RedisGroup, RedisSetup};
+use crate::infra::hosts::MultiHostUrl;
 
 /// The start of the protocol's Execute message for the unnamed portal.
 const POSTGRES_EXECUTE: &[u8] = b"E\0\0\0\x09\0";
@@ -39,13 +40,14 @@ struct Shared {
     executions: AtomicU64,
     watched_for: OnceLock<Vec<u8>>,
     sightings: AtomicU64,
+    latest_host: AtomicUsize,
 }
 
 pub struct Proxy {
     /// The server's URL, by way of this proxy.
     pub url: String,
     shared: Arc<Shared>,
-    _listener: AbortOnDropHandle<()>,
+    _listeners: Vec<AbortOnDropHandle<()>>,
 }
 
 /// One instance's links to its three servers.
@@ -77,28 +79,35 @@ impl Links {
 
 impl Proxy {
     pub async fn to(server_url: &str) -> anyhow::Result<Self> {
-        let mut url = url::Url::parse(server_url)?;
-        let server_port = url.port().context("the URL has no port")?;
-        let listener = TcpListener::bind(("127.0.0.1", super::free_port()?)).await?;
-        url.set_port(Some(listener.local_addr()?.port()))
-            .map_err(|()| anyhow!("the URL takes no port"))?;
-
+        let url = MultiHostUrl::split(server_url).context("it is no URL")?;
         let shared = Arc::new(Shared {
             link: watch::Sender::new(Link::Sound),
             disturbances: 0.into(),
             executions: 0.into(),
             watched_for: OnceLock::new(),
             sightings: 0.into(),
+            latest_host: 0.into(),
         });
-        let state = shared.clone();
-        let accept = tokio::spawn(async move {
-            let mut connections = tokio::task::JoinSet::new();
-            while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(state.clone().carry(client, server_port));
-                while connections.try_join_next().is_some() {}
-            }
-        });
-        Ok(Self { url: url.into(), shared, _listener: AbortOnDropHandle::new(accept) })
+        let (mut hosts, mut listeners) = (Vec::new(), Vec::new());
+        for (index, host) in url.hosts.iter().enumerate() {
+            let server_port = host.rsplit_once(':').context("the URL has no port")?.1.parse()?;
+            let listener = TcpListener::bind(("127.0.0.1", super::free_port()?)).await?;
+            hosts.push(listener.local_addr()?.to_string());
+            let state = shared.clone();
+            listeners.push(AbortOnDropHandle::new(tokio::spawn(async move {
+                let mut connections = tokio::task::JoinSet::new();
+                while let Ok((client, _)) = listener.accept().await {
+                    connections.spawn(state.clone().carry(client, index, server_port));
+                    while connections.try_join_next().is_some() {}
+                }
+            })));
+        }
+        Ok(Self { url: url.with_host(&hosts.join(",")), shared, _listeners: listeners })
+    }
+
+    /// Which of the URL's hosts was last connected to.
+    pub fn latest_host(&self) -> usize {
+        self.shared.latest_host.load(Ordering::Relaxed)
     }
 
     pub fn set(&self, link: Link) {
@@ -138,9 +147,15 @@ impl Proxy {
 }
 
 impl Shared {
-    async fn carry(self: Arc<Self>, mut client: TcpStream, server_port: u16) -> io::Result<()> {
+    async fn carry(
+        self: Arc<Self>,
+        mut client: TcpStream,
+        host: usize,
+        server_port: u16,
+    ) -> io::Result<()> {
         let mut link = self.link.subscribe();
         let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
+        self.latest_host.store(host, Ordering::Relaxed);
         client.set_nodelay(true).and(server.set_nodelay(true))?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::select! {

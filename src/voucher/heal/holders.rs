@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::close;
 use super::rebuild::live_orders;
 use crate::domain::{Amount, OrderId, UserId, VoucherId};
-use crate::gate::{Holders, Holding, ScanCursor, Stores};
+use crate::gate::{Holders, Holding, OfGates, ScanCursor, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
@@ -72,7 +72,7 @@ impl Pass {
     ) -> Result<Option<Step>, Fault> {
         let orders = live_orders(&stores.db, self.voucher, after, self.chunk).await?;
         let users: Vec<_> = orders.iter().map(|order| order.user.as_str()).collect();
-        let holders = stores.gates.holders_among(self.voucher, &users).await?;
+        let holders = stores.gates.holders_among(OfGates::Open, self.voucher, &users).await?;
         let Some(holders) = self.of_same_gate(holders) else { return Ok(None) };
 
         let unmatched: Vec<_> = (orders.iter())
@@ -99,12 +99,13 @@ impl Pass {
         stores: &Stores,
         cursor: &ScanCursor,
     ) -> Result<Option<Step>, Fault> {
-        let holders = stores.gates.scan_holders(self.voucher, cursor, self.chunk).await?;
+        let holders =
+            stores.gates.scan_holders(OfGates::Open, self.voucher, cursor, self.chunk).await?;
         let Some(holders) = self.of_same_gate(holders) else { return Ok(None) };
 
         let unmatched = self.without_order(stores, &holders).await?;
         if !unmatched.is_empty() {
-            let again = stores.gates.holders_among(self.voucher, &unmatched).await?;
+            let again = stores.gates.holders_among(OfGates::Open, self.voucher, &unmatched).await?;
             let Some(again) = self.of_same_gate(again) else { return Ok(None) };
             let is_unreadable_or_same =
                 |(user, entry): (_, Option<_>)| entry.is_none() || entry == holders.of(user);
@@ -127,9 +128,11 @@ impl Pass {
     ) -> Result<Vec<&'a str>, Fault> {
         let id = |holding: Holding| OrderId::new(holding.tick, self.voucher.shard());
         let ids: Vec<_> = holders.iter().filter_map(|(_, entry)| entry.map(id)).collect();
+        // As a condition, the voucher would tempt the planner to read all of its orders.
         let query = sqlx::query_as(sql!(
-            "SELECT id, user_id, price, is_live(status) OR EXISTS (SELECT FROM releases WHERE order_id = id)
-             FROM orders WHERE id = ANY($1) AND voucher_id = $2"
+            "SELECT id, user_id, price, voucher_id = $2
+                 AND (is_live(status) OR EXISTS (SELECT FROM releases WHERE order_id = id))
+             FROM orders WHERE id = ANY($1)"
         ));
         let rows: Vec<(OrderId, UserId, Amount, bool)> =
             timely(query.bind(ids).bind(self.voucher).fetch_all(&stores.db)).await?;

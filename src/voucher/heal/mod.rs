@@ -5,6 +5,7 @@ mod check;
 pub mod compare;
 pub mod holders;
 pub mod rebuild;
+pub mod restore;
 
 pub use self::check::BackgroundCheck;
 pub use self::holders::HolderCheck;

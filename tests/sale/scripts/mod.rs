@@ -8,7 +8,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use seckill::domain::fields::Fields;
-use seckill::domain::{OrderId, Shard, Terms, TermsChange, Tick, Time, UserId, VoucherId};
+use seckill::domain::{
+    OrderId, OrderStatus, Shard, Terms, TermsChange, Tick, Time, UserId, VoucherId,
+};
 use seckill::gate::*;
 use seckill::infra::redis::Redis;
 use seckill::infra::unique_name;
@@ -43,6 +45,7 @@ impl Server {
             seen: Position::default(),
             backlog_limit: u64::MAX >> 12,
             handed_out: Vec::new(),
+            arrival: None,
         }
     }
 }
@@ -55,7 +58,9 @@ struct Caller {
     last_tick: Tick,
     seen: Position,
     backlog_limit: u64,
-    handed_out: Vec<EntryId>,
+    /// The messages that relays were handed, oldest first.
+    handed_out: Vec<Span>,
+    arrival: Option<Arrival>,
 }
 
 /// `NotYourTurn` becomes `not_your_turn`, and `TooDeep { taken: 2 }` becomes `too_deep taken 2`.
@@ -100,7 +105,14 @@ impl Caller {
                 let user: UserId = user.parse()?;
                 let order = self.won.get(&user).and_then(|won| won.get(number(which) as usize - 1));
                 let id = OrderId::new(order.map_or(Tick(1), |order| order.tick), shard);
-                words(gates.release(VOUCHER, &[(&user, id)]).await?)
+                words(
+                    gates
+                        .release(
+                            VOUCHER,
+                            &[DeadOrder { id, user: &user, status: OrderStatus::Expired }],
+                        )
+                        .await?,
+                )
             }
             ["terms", version, settings @ ..] => {
                 words(gates.set_terms(VOUCHER, &terms(number(version), settings)).await?)
@@ -134,9 +146,25 @@ impl Caller {
                 }
             }
             ["relay", name] => self.relay(shard, name).await?,
+            ["arrive", messages @ ..] => {
+                let span = |message: &&str| self.handed_out[number(message) as usize - 1];
+                let arrival =
+                    gates.arrive(shard, &Vec::from_iter(messages.iter().map(span))).await?;
+                let early: Vec<_> = arrival.early.iter().map(|place| messages[*place]).collect();
+                self.arrival = Some(arrival);
+                if early.is_empty() { String::new() } else { format!("early {}", early.join(" ")) }
+            }
             ["stored"] => {
-                let counters = gates.inspect(shard, &[]).await?;
-                words(gates.announce(shard, counters.accepted_through, u64::MAX >> 12).await?)
+                let last = gates.inspect(shard, &[]).await?.accepted_through;
+                let reached = Reached { last, issued: u64::MAX >> 12, last_order: self.last_tick };
+                words(gates.announce(shard, self.arrival.as_ref().unwrap(), reached).await?)
+            }
+            ["check"] => words(gates.evidence(shard, &gates.vouchers().await?).await?.gates.len()),
+            ["ended"] => {
+                let (orders, _) = gates.released_after(shard, EntryId::START).await?.unwrap();
+                let describe =
+                    |order: &Released| format!("{}:{}", order.user.as_str(), order.status);
+                orders.iter().map(describe).collect::<Vec<_>>().join(" ")
             }
             ["flush"] => words(gates.flush(shard, self.last_tick).await?),
             ["resend"] => words(gates.resend(shard, b"\xff a line", Some(VOUCHER)).await?),
@@ -211,24 +239,37 @@ impl Caller {
         Ok(words(self.gates.load(VOUCHER, &id, generation, &buyers).await?))
     }
 
-    /// Confirms what was handed out before, if the name ends in `+`.
+    /// Confirms what was handed out before, if the name ends in `+`. With `!`, nothing has moved for long.
     async fn relay(&mut self, shard: Shard, name: &str) -> anyhow::Result<String> {
-        let confirmed = if name.ends_with('+') { &self.handed_out[..] } else { &[] };
+        let confirmed = self.handed_out.last().copied().filter(|_| name.ends_with('+'));
+        // How long a step takes must not decide whether the outbox counts as stalled.
+        let (key, now) = (self.gates.keys.counters(shard), self.gates.now(shard).await?);
+        let moved = if name.ends_with('!') { 0 } else { now.timestamp_millis() };
+        self.gates
+            .redis
+            .send::<()>(&key, redis::cmd("HSET").arg(&key).arg("moved").arg(moved))
+            .await?;
         let turn = Duration::from_secs(600);
-        Ok(match self.gates.relay(shard, name.trim_end_matches('+'), turn, confirmed).await? {
-            Turn::Send { ids, message } => {
-                self.handed_out = ids;
-                let describe = |line: &[u8]| match serde_json::from_slice::<Value>(line) {
-                    Ok(line) if line["wins"].is_object() => {
-                        line["wins"]["users"].to_string().replace('"', "")
-                    }
-                    Ok(line) if line["rebuild"].is_object() => "marker".into(),
-                    Ok(_) => "flush".into(),
-                    Err(_) => "bytes".into(),
-                };
-                message.split(|byte| *byte == b'\n').map(describe).collect::<Vec<_>>().join(" ")
-            }
-            other => words(other),
-        })
+        Ok(
+            match self
+                .gates
+                .relay(shard, name.trim_end_matches(['+', '!']), turn, confirmed)
+                .await?
+            {
+                Turn::Send { span, message, .. } => {
+                    self.handed_out.push(span);
+                    let describe = |line: &[u8]| match serde_json::from_slice::<Value>(line) {
+                        Ok(line) if line["wins"].is_object() => {
+                            line["wins"]["users"].to_string().replace('"', "")
+                        }
+                        Ok(line) if line["rebuild"].is_object() => "marker".into(),
+                        Ok(_) => "flush".into(),
+                        Err(_) => "bytes".into(),
+                    };
+                    message.split(|byte| *byte == b'\n').map(describe).collect::<Vec<_>>().join(" ")
+                }
+                other => words(other),
+            },
+        )
     }
 }

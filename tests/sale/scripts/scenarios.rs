@@ -61,7 +61,8 @@ scenarios! {
         open 1 0 1 stock=5      => opened
         limit 2
         buy ann bob cy ann      => won@100 won@100 backlog holds#1
-        stored
+        arrive
+        stored                  => announced
         buy cy                  => won@100"
 
     keys_that_are_missing_or_at_odds_are_no_gate: "
@@ -87,7 +88,8 @@ scenarios! {
         release ann 1           => released
         buy ann                 => won@100
         release ann 1           => released
-        buy ann bob             => holds#2 sold_out"
+        buy ann bob             => holds#2 sold_out
+        ended                   => ann:expired"
 
     a_cut_spares_what_is_taken_and_never_raises: "
         open 1 0 1 stock=5      => opened
@@ -145,16 +147,66 @@ scenarios! {
         buy dee                 => won@100
         relay b                 => [dee]"
 
+    a_message_that_overtakes_a_lost_one_has_both_sent_again_once: "
+        open 1 0 1 stock=5      => opened
+        buy ann                 => won@100
+        relay a                 => [ann]
+        buy bob                 => won@100
+        relay a+                => [bob]
+        buy cy                  => won@100
+        relay a+                => [cy]
+        buy dee                 => won@100
+        relay a+                => [dee]
+        arrive 1 3              => early 3
+        stored                  => announced
+        relay a+                => [bob] [cy] [dee]
+        arrive 4                => early 4
+        relay a+                => empty
+        arrive 1 5 3 4
+        stored                  => announced
+        relay a!                => empty"
+
+    a_loss_with_nothing_behind_it_is_found_by_sending_the_newest_again: "
+        open 1 0 1 stock=5      => opened
+        buy ann                 => won@100
+        buy bob                 => won@100
+        relay a                 => [ann] [bob]
+        relay a+                => empty
+        relay a!                => [bob]
+        arrive 2                => early 2
+        relay a+                => [ann] [bob]"
+
+    a_message_that_redis_has_lost_is_never_early_and_stands_for_no_other: "
+        open 1 0 1 stock=5      => opened
+        buy ann                 => won@100
+        relay a                 => [ann]
+        redis XTRIM outbox MAXLEN 0
+        buy bob                 => won@100
+        arrive 1
+        stored                  => announced
+        relay a                 => [bob]"
+
+    what_was_stored_before_postgres_was_checked_stays_in_the_outbox: "
+        open 1 0 1              => opened
+        buy ann                 => won@100
+        relay a                 => [ann]
+        arrive 1
+        check                   => 1
+        stored                  => postgres_changed
+        relay a!                => [ann]"
+
     a_flush_goes_behind_the_orders_once: "
         open 1 0 1              => opened
         buy ann                 => won@100
         flush                   => not_yet
         relay a                 => [ann]
         relay a+                => empty
+        redis DEL outbox
         flush                   => not_yet
         flush                   => not_yet
         relay a                 => flush
-        stored
+        arrive 2
+        stored                  => announced
         flush                   => through"
 
     selling_never_changes_the_layout_and_a_newer_one_is_refused: "

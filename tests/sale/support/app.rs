@@ -35,6 +35,8 @@ pub struct TestApp {
     pub nginx: Option<Process>,
     pub redis: RedisGroup,
     pub postgres: Option<Postgres>,
+    /// If it has its own Postgres: a second one, not yet running.
+    pub spare: Option<Postgres>,
     /// For each instance, if the app is `proxied`.
     pub links: Vec<Links>,
     pub stores: Stores,
@@ -91,6 +93,7 @@ impl Builder {
             None => shared.new_database().await,
         };
 
+        let spare = postgres.as_ref().map(|own| own.lay_out_spare(&mut home).unwrap());
         let credentials = Credentials::of(&mut home).unwrap();
         let mut env = credentials.env();
         env.extend([
@@ -126,6 +129,7 @@ impl Builder {
             nginx,
             redis,
             postgres,
+            spare,
             links,
             stores,
             credentials,
@@ -172,6 +176,24 @@ impl TestApp {
         self.start_instances().await;
     }
 
+    /// Starts the instances with a URL that names both Postgres servers.
+    pub async fn start_with_both_hosts(&mut self) {
+        let (primary, spare) = self.servers();
+        let url = primary.url_of_both(spare);
+        self.restart_with("DATABASE_URL", &url).await;
+        self.env.insert("DATABASE_URL", url);
+    }
+
+    pub fn servers(&mut self) -> (&mut Postgres, &mut Postgres) {
+        (self.postgres.as_mut().unwrap(), self.spare.as_mut().unwrap())
+    }
+
+    /// After a promotion, the test's own queries go to the new primary.
+    pub fn swap_servers(&mut self) {
+        std::mem::swap(&mut self.postgres, &mut self.spare);
+        self.stores.db = postgres::pool(self.servers().0.url("postgres").parse().unwrap(), 8);
+    }
+
     /// Puts nginx in front, and returns its URL.
     pub async fn start_nginx(&mut self, site: &str) -> String {
         let ports: Vec<_> = self.instances.iter().map(|instance| instance.port).collect();
@@ -195,6 +217,11 @@ impl TestApp {
     pub async fn ask_redis<T: redis::FromRedisValue>(&self, command: &[&str]) -> T {
         let key = command.get(1).unwrap_or(&"");
         self.stores.gates.redis.send(key, redis::Cmd::new().arg(command)).await.unwrap()
+    }
+
+    /// A connection without the pool's timeouts.
+    pub async fn connect(&self) -> sqlx::PgConnection {
+        sqlx::ConnectOptions::connect(&*self.stores.db.connect_options()).await.unwrap()
     }
 
     pub async fn count(&self, query: &'static str) -> i64 {

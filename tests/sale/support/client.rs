@@ -222,7 +222,11 @@ impl TestApp {
     }
 
     pub async fn until_relayed(&self, voucher: VoucherId) {
-        self.until_outbox_has(voucher, 0).await;
+        until(async || {
+            ensure!(!self.stores.gates.inspect(voucher.shard(), &[]).await?.has_unsent);
+            Ok(())
+        })
+        .await;
     }
 
     pub async fn until_outbox_has(&self, voucher: VoucherId, entries: u32) {

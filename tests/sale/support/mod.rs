@@ -1,6 +1,7 @@
 mod app;
 mod browser;
 mod client;
+mod pgbouncer;
 mod receiver;
 mod shared;
 
@@ -14,6 +15,7 @@ pub use serde_json::{Value, json};
 pub use self::app::{SECKILL, TestApp};
 pub use self::browser::Browser;
 pub use self::client::{Answer, Send, users};
+pub use self::pgbouncer::PgBouncer;
 pub use self::receiver::Receiver;
 
 /// Waits for a condition. The limit is generous, since it is there only to end a failing test.

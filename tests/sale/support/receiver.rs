@@ -1,6 +1,7 @@
 use std::sync::{Arc, Mutex};
 
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::AppendHeaders;
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Clone)]
@@ -20,13 +21,20 @@ impl Receiver {
     pub async fn start(
         reply: impl Fn(&Received) -> (u16, String) + Clone + Send + Sync + 'static,
     ) -> Self {
+        Self::with_headers(&[], reply).await
+    }
+
+    pub async fn with_headers(
+        more: &'static [(&str, &str)],
+        reply: impl Fn(&Received) -> (u16, String) + Clone + Send + Sync + 'static,
+    ) -> Self {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let log = requests.clone();
         let routes = axum::Router::new().fallback(async move |headers, body| {
             let request = Received { headers, body };
             let (status, text) = reply(&request);
             log.lock().unwrap().push(request);
-            (StatusCode::from_u16(status).unwrap(), text)
+            (StatusCode::from_u16(status).unwrap(), AppendHeaders(more.iter().copied()), text)
         });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());

@@ -40,6 +40,7 @@ fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
         updated_at: at(second),
         stored_at: None,
         is_paid: false,
+        was_ended_by_repair: false,
     }
 }
 
@@ -188,4 +189,29 @@ fn it_finds_a_false_refusal_a_needless_rebuild_and_a_stuck_timer() {
     let rebuilt = GateContents { remaining: 0, was_rebuilt: true, buyers };
     assert_eq!(kinds_after(|_, world| drop(world.gates.insert(VOUCHER, rebuilt))), [Kind::Rebuilt]);
     assert_eq!(kinds_after(|_, world| world.is_at_rest = false), [Kind::Stranded]);
+}
+
+#[test]
+fn a_rollback_excuses_a_lost_payment_but_no_lost_order_and_no_lost_cancellation() {
+    let after_rollback = |damage: fn(&mut History, &mut World)| {
+        kinds_after(|history, world| {
+            history.rollbacks.push(Destruction { began: at(25), healed: at(48) });
+            damage(history, world);
+        })
+    };
+    fn pay(second: i64) -> Attempt {
+        attempt(
+            second,
+            "bob",
+            Action::Pay(OrderId(2)),
+            Outcome::Won { order: OrderId(2), stored: true },
+        )
+    }
+    assert_eq!(after_rollback(|history, _| history.attempts.push(pay(45))), []);
+    assert_eq!(after_rollback(|history, _| history.attempts.push(pay(49))), [Kind::Lost]);
+    assert!(after_rollback(|_, world| world.orders.truncate(2)).contains(&Kind::Lost));
+    assert!(
+        after_rollback(|_, world| world.orders[0].status = "unpaid".into())
+            .contains(&Kind::Revived)
+    );
 }

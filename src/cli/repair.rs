@@ -1,0 +1,72 @@
+//! What was put right after a rollback of Postgres, through a running service's API.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
+use crate::domain::{Page, Repair, RepairId};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    service: Service,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List those that are not resolved, newest first
+    List {
+        /// The last id of the page before
+        #[arg(long, value_name = "ID")]
+        starting_after: Option<RepairId>,
+    },
+    /// Take one off the list, and give its order a deadline if it is unpaid. Report lost payments first
+    Resolve {
+        #[arg(required_unless_present = "all")]
+        id: Option<RepairId>,
+        /// Every one
+        #[arg(long, conflicts_with = "id")]
+        all: bool,
+        /// How long from now an unpaid order has [default: its voucher's period]
+        #[arg(long, value_name = "SECONDS")]
+        pay_within_seconds: Option<u32>,
+    },
+}
+
+pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+    let (id, pay_within) = match action {
+        Action::List { starting_after } => {
+            let list = service.operate(Method::GET, &["repairs"])?.query(&[("limit", 100)]);
+            let list = list.query(&[("starting_after", starting_after)]);
+            return service.print(send(list, SAFE_TO_REPEAT).await?, |page| describe(&page));
+        }
+        Action::Resolve { id, pay_within_seconds, .. } => (id, pay_within_seconds),
+    };
+    let resolve = match id {
+        Some(id) => service.operate(Method::POST, &["repairs", &id.to_string(), "resolve"])?,
+        None => service.operate(Method::POST, &["repairs", "resolve"])?,
+    };
+    let body = pay_within.map_or(json!({}), |seconds| json!({"pay_within_seconds": seconds}));
+    service.print(send(resolve.json(&body), SAFE_TO_REPEAT).await?, |answer: Value| {
+        format!("Repairs resolved: {}.", answer["resolved"].as_u64().unwrap_or(1))
+    })
+}
+
+fn describe(page: &Page<Repair>) -> String {
+    let Some(last) = page.data.last() else { return "Nothing waits for repair.".into() };
+    let row = |repair: &Repair| {
+        [
+            repair.id.to_string(),
+            time(repair.made_at),
+            repair.kind.to_string(),
+            repair.voucher_id.to_string(),
+            repair.order_id.map_or("-".into(), |id| id.to_string()),
+            repair.order_status.map_or("-".into(), |status| status.to_string()),
+        ]
+    };
+    let header = ["ID", "WHEN", "KIND", "VOUCHER", "ORDER", "STATUS"];
+    with_more(super::table(header, page.data.iter().map(row)), page.has_more.then_some(last.id))
+}

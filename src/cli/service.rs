@@ -1,0 +1,108 @@
+//! What the commands that talk to a running service share.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use chrono::SecondsFormat;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::domain::Time;
+use crate::service::settings::secret;
+
+pub const SAFE_TO_REPEAT: &str = "the outcome is unknown, and it is safe to repeat this";
+
+#[derive(clap::Args)]
+pub struct Service {
+    /// Where the service is
+    #[arg(long, global = true, env = "SECKILL_URL", default_value = "http://127.0.0.1:8080")]
+    url: Url,
+
+    /// A key with the scope `admin`. Reading vouchers needs none
+    #[arg(long, global = true, env = "SECKILL_ADMIN_KEY", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
+    admin_key: Option<SecretString>,
+
+    /// Print the API's answer rather than a table
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Service {
+    /// `path` is the segments after /api/v1.
+    pub fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
+        let mut url = self.url.clone();
+        let segments = url.path_segments_mut().ok();
+        segments
+            .context("--url must look like http://host")?
+            .pop_if_empty()
+            .extend(["api", "v1"])
+            .extend(path);
+        Ok(reqwest::Client::builder()
+            .timeout(Duration::from_secs(30))
+            .build()?
+            .request(method, url))
+    }
+
+    /// `path` is the segments after /api/v1/admin.
+    pub fn operate(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
+        let key =
+            self.admin_key.as_ref().context("this needs --admin-key, or SECKILL_ADMIN_KEY")?;
+        Ok(self.request(method, &[&["admin"], path].concat())?.bearer_auth(key.expose_secret()))
+    }
+
+    pub fn print<T: DeserializeOwned>(
+        &self,
+        answer: Value,
+        describe: impl FnOnce(T) -> String,
+    ) -> anyhow::Result<()> {
+        let text = if self.json {
+            format!("{answer:#}")
+        } else {
+            describe(serde_json::from_value(answer)?)
+        };
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+}
+
+/// Fails unless the answer is yes. `if_unknown` says what to do when it is not a clear no either.
+pub async fn send(request: RequestBuilder, if_unknown: &str) -> anyhow::Result<Value> {
+    let (status, answer) = exchange(request).await.with_context(|| if_unknown.to_owned())?;
+    ensure!(status.is_success(), refusal(status, &answer));
+    Ok(answer)
+}
+
+async fn exchange(request: RequestBuilder) -> anyhow::Result<(StatusCode, Value)> {
+    let response = request
+        .send()
+        .await
+        .map_err(reqwest::Error::without_url)
+        .context("no answer; check --url")?;
+    let status = response.status();
+    let answer = response
+        .json()
+        .await
+        .map_err(|_| anyhow!("the answer ({status}) is not seckill's; check --url"))?;
+    ensure!(!status.is_server_error(), refusal(status, &answer));
+    Ok((status, answer))
+}
+
+fn refusal(status: StatusCode, problem: &Value) -> String {
+    format!("{} ({status})", super::printable(problem["detail"].as_str().unwrap_or("refused")))
+}
+
+pub fn time(time: Time) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+/// `last` is the id to go on from, if the list has more.
+pub fn with_more(table: String, last: Option<impl Display>) -> String {
+    match last {
+        Some(last) => format!("{table}\nFor more, add --starting-after {last}"),
+        None => table,
+    }
+}

@@ -1,0 +1,55 @@
+//! Whether each endpoint is being sent to.
+
+use sqlx::PgPool;
+
+use super::reply::Reply;
+use crate::domain::{Label, Page, Paging, Webhook};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, sql};
+
+const WEBHOOK: &str =
+    "endpoint AS id, stopped_at, CASE WHEN waits_until > now() THEN waits_until END AS waits_until";
+/// An endpoint that no instance has any longer is forgotten.
+pub const IS_IN_USE: &str = "seen_at > now() - interval '1 hour'";
+
+pub(super) async fn is_open(db: &PgPool, name: &str) -> Result<bool, Fault> {
+    let query = sqlx::query_scalar(sql!(
+        "SELECT stopped_at IS NULL AND coalesce(waits_until <= now(), true) FROM webhook_cursors WHERE endpoint = $1"
+    ));
+    timely(query.bind(name).fetch_one(db)).await
+}
+
+/// Does as the receiver has asked, for all of its deliveries.
+pub(super) async fn heed(db: &PgPool, name: &str, replies: &[Reply]) -> Result<(), Fault> {
+    let is_gone = replies.contains(&Reply::Gone);
+    let wait = replies.iter().filter_map(Reply::retry_after).max();
+    if !is_gone && wait.is_none() {
+        return Ok(());
+    }
+    if is_gone {
+        tracing::error!(endpoint = name, "a webhook endpoint answered 410, and is stopped");
+    }
+    let update = sqlx::query(sql!(
+        "UPDATE webhook_cursors SET stopped_at = coalesce(stopped_at, CASE WHEN $2 THEN now() END),
+             waits_until = greatest(waits_until, now() + $3 * interval '1 second')
+         WHERE endpoint = $1"
+    ));
+    let update = update.bind(name).bind(is_gone).bind(wait.map(|wait| wait.as_secs_f64()));
+    timely(update.execute(db)).await.map(drop)
+}
+
+pub async fn list(db: &PgPool, paging: &Paging<Label>) -> Result<Page<Webhook>, Fault> {
+    let query = sqlx::query_as(sql!(
+        "SELECT {WEBHOOK} FROM webhook_cursors WHERE {IS_IN_USE} AND ($1::text IS NULL OR endpoint > $1)
+         ORDER BY endpoint LIMIT $2"
+    ));
+    let query = query.bind(&paging.starting_after).bind(paging.rows_to_fetch());
+    Ok(paging.page(timely(query.fetch_all(db)).await?))
+}
+
+pub async fn resume(db: &PgPool, name: &Label) -> Result<Option<Webhook>, Fault> {
+    let update = sqlx::query_as(sql!(
+        "UPDATE webhook_cursors SET stopped_at = NULL, waits_until = NULL WHERE endpoint = $1 RETURNING {WEBHOOK}"
+    ));
+    timely(update.bind(name).fetch_optional(db)).await
+}

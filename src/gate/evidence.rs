@@ -1,0 +1,109 @@
+//! What Redis knows that Postgres has had, by which a rollback is noticed and repaired.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::serde::ts_milliseconds;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::script::script;
+use super::{Gates, Position};
+use crate::domain::{EventId, Shard, TermsChange, Tick, Time, VoucherId};
+use crate::infra::Fault;
+
+script!(WITNESS, "witness");
+script!(EVIDENCE, "evidence");
+
+/// Keeps each script to a few milliseconds.
+const GATES_A_CALL: usize = 200;
+
+/// At this time on Redis's clock, Postgres had had events up to this one.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Witness {
+    pub events: EventId,
+    #[serde(with = "ts_milliseconds")]
+    pub at: Time,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct ShardEvidence {
+    /// A shard's orders are stored in order, so a Postgres that has this one has them all.
+    pub stored_order: Tick,
+    #[serde(default)]
+    pub gates: Vec<GateEvidence>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct GateEvidence {
+    pub voucher: VoucherId,
+    pub position: Position,
+    claim: i64,
+    pub version: i64,
+    fields: BTreeMap<String, String>,
+}
+
+impl GateEvidence {
+    /// The highest that Postgres is known to have issued.
+    pub fn generation(&self) -> i64 {
+        self.position.generation.max(self.claim)
+    }
+
+    /// Those that scripts read.
+    pub fn terms(&self) -> TermsChange {
+        TermsChange::from_scripts(&self.fields)
+    }
+}
+
+impl Gates {
+    /// Notes a count of events, if it is the highest yet, and returns the highest before it.
+    pub async fn witness(&self, events: Option<EventId>) -> Result<Option<Witness>, Fault> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Reply {
+            Seen(Witness),
+            None,
+        }
+
+        Ok(match self.call(&WITNESS, Shard::of(0), &json!({"events": events})).run().await? {
+            Reply::Seen(witness) => Some(witness),
+            Reply::None => None,
+        })
+    }
+
+    /// Every voucher that has a gate, in any state, whether Postgres knows it or not.
+    pub async fn vouchers(&self) -> Result<BTreeSet<VoucherId>, Fault> {
+        let (pattern, mut found) = (self.keys.gate_pattern(), BTreeSet::new());
+        for primary in self.redis.primaries().await? {
+            let mut cursor = Some(0);
+            while let Some(from) = cursor {
+                let mut scan = redis::cmd("SCAN");
+                scan.arg(from).arg("MATCH").arg(&pattern).arg("COUNT").arg(5000);
+                let (next, keys): (u64, Vec<String>) = primary.send(&scan).await?;
+                let voucher = |key: &String| key.rsplit(':').next()?.parse::<VoucherId>().ok();
+                found.extend(keys.iter().filter_map(voucher));
+                cursor = (next != 0).then_some(next);
+            }
+        }
+        Ok(found)
+    }
+
+    /// From now on, an announcement that was on its way is refused.
+    pub async fn evidence(
+        &self,
+        shard: Shard,
+        vouchers: &BTreeSet<VoucherId>,
+    ) -> Result<ShardEvidence, Fault> {
+        let read = async |vouchers: &[VoucherId]| {
+            let call = self.call(&EVIDENCE, shard, &json!({"vouchers": vouchers}));
+            let call = vouchers.iter().fold(call, |call, &voucher| call.gate(voucher));
+            call.run_replicated::<ShardEvidence>(|_| true).await
+        };
+        let own: Vec<_> = vouchers.iter().copied().filter(|id| id.shard() == shard).collect();
+        let mut chunks = own.chunks(GATES_A_CALL);
+        let mut evidence = read(chunks.next().unwrap_or_default()).await?;
+        for chunk in chunks {
+            evidence.gates.extend(read(chunk).await?.gates);
+        }
+        Ok(evidence)
+    }
+}

@@ -1,0 +1,109 @@
+//! The comparison of a new life of Postgres with Redis. If nothing was lost, it reads no buyer and
+//! changes no order.
+
+use chrono::TimeDelta;
+use futures_util::future::try_join_all;
+
+use super::turn::Turn;
+use super::{ids, orders, repairs, standing};
+use crate::domain::{OrderId, RepairKind, Shard, Tick};
+use crate::gate::{EntryId, GateEvidence, Gates, Stores, Witness};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, sql};
+use crate::voucher::heal::restore;
+
+/// Longer than it can take from counting Postgres's events to noting that in Redis.
+const WITNESS_DELAY: TimeDelta = TimeDelta::seconds(10);
+
+pub struct Evidence {
+    pub witness: Option<Witness>,
+    /// The latest of each shard.
+    stored_orders: Vec<OrderId>,
+    pub gates: Vec<GateEvidence>,
+}
+
+impl Evidence {
+    async fn gather(gates: &Gates) -> Result<Self, Fault> {
+        let vouchers = gates.vouchers().await?;
+        let shards =
+            try_join_all(Shard::all().map(|shard| gates.evidence(shard, &vouchers))).await?;
+        let witness = gates.witness(None).await?;
+        let mut all = Self { witness, stored_orders: Vec::new(), gates: Vec::new() };
+        for (shard, found) in Shard::all().zip(shards) {
+            if found.stored_order != Tick::default() {
+                all.stored_orders.push(OrderId::new(found.stored_order, shard));
+            }
+            all.gates.extend(found.gates);
+        }
+        Ok(all)
+    }
+
+    /// Goes only by what Redis has and Postgres lacks. What Redis lacks may be its own loss.
+    async fn shows_rollback(&self, turn: &Turn<'_>, gates: &Gates) -> Result<bool, Fault> {
+        let mut transaction = turn.begin().await?;
+        let events = standing(&mut *transaction).await?.events;
+        let query = sqlx::query_scalar(sql!(
+            "SELECT was_rolled_back OR cardinality($1::bigint[]) > (SELECT count(*) FROM orders WHERE id = ANY($1))
+             FROM rollback_check"
+        ));
+        let is_plain = self.witness.is_some_and(|witness| witness.events > events)
+            || timely(query.bind(&self.stored_orders).fetch_one(&mut *transaction)).await?
+            || timely(restore::is_any_ahead(&mut transaction, &self.gates)).await?;
+        timely(transaction.commit()).await?;
+
+        // Postgres has all that the witness saw, so only what has ended since can be missing.
+        let since =
+            self.witness.map_or(EntryId::START, |seen| EntryId::at(seen.at - WITNESS_DELAY));
+        Ok(is_plain || orders::has_forgotten_an_ending(turn, gates, since).await?)
+    }
+}
+
+pub async fn run(stores: &Stores) -> Result<(), Fault> {
+    let turn = Turn::take(&stores.db).await?;
+    let outcome = compare(&turn, &stores.gates).await;
+    turn.give_up().await;
+    outcome
+}
+
+async fn compare(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
+    let evidence = Evidence::gather(gates).await?;
+    if evidence.shows_rollback(turn, gates).await? {
+        tracing::error!("Postgres has gone back in time; restoring what Redis knows");
+        repair(turn, gates, &evidence.gates).await?;
+    }
+
+    let mut transaction = turn.begin().await?;
+    timely(ids::skip_those_that_may_be_used(&mut transaction, &evidence)).await?;
+    let finish =
+        sql!("UPDATE rollback_check SET checked_life = postgres_life(), was_rolled_back = false");
+    timely(sqlx::query(finish).execute(&mut *transaction)).await?;
+    timely(transaction.commit()).await?;
+    tracing::info!("Postgres has been compared with Redis, and is in use");
+    Ok(())
+}
+
+/// Ending comes before restoring, since the restored orders may hold the same units.
+async fn repair(turn: &Turn<'_>, gates: &Gates, found: &[GateEvidence]) -> Result<(), Fault> {
+    let mut transaction = turn.begin().await?;
+    let remember = sqlx::query(sql!("UPDATE rollback_check SET was_rolled_back = true"));
+    timely(remember.execute(&mut *transaction)).await?;
+    timely(transaction.commit()).await?;
+
+    for gate in found {
+        let mut transaction = turn.begin().await?;
+        if timely(restore::voucher(&mut transaction, gates, gate)).await? {
+            let made = [(gate.voucher, None)];
+            repairs::note(&mut transaction, RepairKind::RestoredVoucher, made).await?;
+        }
+        timely(transaction.commit()).await?;
+    }
+    orders::end_released(turn, gates).await?;
+    for gate in found {
+        orders::end_unheld(turn, gates, gate).await?;
+        let mut transaction = turn.begin().await?;
+        timely(restore::terms(&mut transaction, gate)).await?;
+        timely(transaction.commit()).await?;
+        orders::restore_held(turn, gates, gate).await?;
+    }
+    orders::lift_deadlines(turn).await
+}

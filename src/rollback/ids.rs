@@ -1,0 +1,50 @@
+//! Sequences go back with the data, so ids jump past all that a lost history can have used.
+//!
+//! They jump to a number that follows the clock, faster than ids are ever issued. A fixed step would
+//! give the same ids again when one backup is restored twice. Order ids come from Redis's clock.
+
+use sqlx::PgConnection;
+
+use super::check::Evidence;
+use crate::domain::Tick;
+use crate::infra::sql;
+
+const EPOCH_MS: i64 = Tick::EPOCH_MS;
+const VOUCHERS_A_MS: i64 = 2;
+const EVENTS_A_MS: i64 = 1000;
+
+pub async fn skip_those_that_may_be_used(
+    db: &mut PgConnection,
+    evidence: &Evidence,
+) -> sqlx::Result<()> {
+    let query = sqlx::query_as(sql!(
+        "SELECT checked_life IS NULL, was_rolled_back, (extract(epoch FROM now()) * 1000)::bigint - {EPOCH_MS}
+         FROM rollback_check"
+    ));
+    let (is_first_life, was_rolled_back, ms): (bool, bool, i64) = query.fetch_one(&mut *db).await?;
+    if is_first_life && !was_rolled_back {
+        return Ok(());
+    }
+
+    // Redis hears of events only after readers may have, so it cannot prove that none was lost.
+    let events = sqlx::query(sql!(
+        "WITH gap AS (
+             INSERT INTO event_gaps SELECT last_event, greatest(last_event + 1, $1) FROM event_log FOR UPDATE
+             RETURNING through
+         )
+         UPDATE event_log SET last_event = through FROM gap"
+    ));
+    let witnessed = evidence.witness.map_or(0, |witness| witness.events.0);
+    events.bind(witnessed.max(ms * EVENTS_A_MS)).execute(&mut *db).await?;
+
+    // It has every voucher before anyone is told its id. People type these, so they stay short if
+    // they can.
+    if was_rolled_back || evidence.witness.is_none() {
+        let vouchers = sqlx::query(sql!(
+            "SELECT setval('vouchers_id_seq', greatest(last_value, (SELECT max(id) FROM vouchers), $1))
+             FROM vouchers_id_seq"
+        ));
+        vouchers.bind(ms * VOUCHERS_A_MS).execute(db).await?;
+    }
+    Ok(())
+}
