@@ -188,7 +188,7 @@ pub fn is_refusal(fault: &Fault) -> bool {
     let words = error.to_string();
     error.kind() == redis::ErrorKind::AuthenticationFailed
         || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"))
-        || ["DB index is out of range", "SELECT is not allowed", "No such master"]
+        || ["DB index is out of range", "is not allowed in cluster mode", "No such master"]
             .iter()
             .any(|cause| words.contains(cause))
         || node::is_bad_certificate(error)

@@ -170,8 +170,14 @@ impl Caller {
             ["resend"] => words(gates.resend(shard, b"\xff a line", Some(VOUCHER)).await?),
             ["layout"] => gates.inspect(shard, &[]).await?.layout.to_string(),
             ["finish"] => words(gates.shut_out_older_releases(shard).await?),
-            ["seen", generation, seq] => words(self.seen = position(generation, seq)),
-            ["limit", orders] => words(self.backlog_limit = number(orders) as u64),
+            ["seen", generation, seq] => {
+                self.seen = position(generation, seq);
+                String::new()
+            }
+            ["limit", orders] => {
+                self.backlog_limit = number(orders) as u64;
+                String::new()
+            }
             ["redis", command, key, rest @ ..] => {
                 let key = gates.keys.counters(shard).replace("ledger", key);
                 words(gates.redis.send::<()>(&key, redis::cmd(command).arg(&key).arg(rest)).await?)
