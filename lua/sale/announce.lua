@@ -4,13 +4,15 @@
 --
 -- Keys   outbox
 -- Args   checks and perhaps through (both from arrive.lua), last, issued (of the latest stored line),
---        last_order (the tick of the latest stored order), channel, message
+--        last_order (the tick of the latest stored order), channel, message,
+--        and if there were orders, life (of the Postgres that has them)
 -- Reply  'announced' | 'postgres_changed' (so they may have been stored on a server that is gone)
 
 local call, clock, shard = require('call'), require('clock'), require('shard')
 local args, digits = call.args, call.digits
 
-if args.checks ~= shard.checks then
+local is_elsewhere = args.life and args.life ~= shard.life and clock.now < shard.life_until
+if args.checks ~= shard.checks or is_elsewhere then
   return call.reply('postgres_changed')
 end
 

@@ -12,7 +12,7 @@ local call, shard, outbox = require('call'), require('shard'), require('outbox')
 local early, through = {}, nil
 for i, span in ipairs(call.args.spans) do
   -- Otherwise it is a copy of what is stored, or all that is left of what Redis has lost.
-  if outbox.has_any(span.first, span.last) then
+  if outbox.has_any(span.last, span.last) then
     if outbox.has_any(outbox.after(through), '(' .. span.first) then
       early[#early + 1] = i - 1
       -- The messages of earlier rounds that are still in the queue show the same loss.

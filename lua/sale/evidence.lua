@@ -3,10 +3,13 @@
 -- stored who began to store it earlier, since that may have been on a server that is gone.
 --
 -- Keys   for each voucher: gate, buyers
--- Args   vouchers
+-- Args   life (of the Postgres that is being checked), vouchers
 -- Reply  the table at the end; a gate that has never been open is left out
 
 local call, shard, gates = require('call'), require('shard'), require('gates')
+
+-- Far longer than another instance can stay with a server that has been replaced.
+local OLD_SERVER_MS = 10000
 
 local found = {}
 for _, voucher in ipairs(call.args.vouchers) do
@@ -19,5 +22,8 @@ for _, voucher in ipairs(call.args.vouchers) do
   end
 end
 
-redis.call('HINCRBY', call.key('ledger'), 'checks', 1)
-return call.reply({ stored_order = call.digits(shard.stored_order), gates = call.list(found) })
+redis.call('HSET', call.key('ledger'), 'checks', shard.checks + 1,
+  'life', call.args.life, 'life_until', call.digits(require('clock').now + OLD_SERVER_MS))
+return call.reply({
+  stored_order = call.digits(shard.stored_order), paid_order = shard.paid_order, gates = call.list(found),
+})

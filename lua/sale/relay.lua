@@ -11,9 +11,11 @@ local call, clock, shard, outbox = require('call'), require('clock'), require('s
 local MAX_ENTRIES, MAX_BYTES, STALLED_MS = 512, 128 * 1024, 2000
 local args, turn = call.args, call.key('relay')
 
--- A confirmation from an earlier round says nothing of what has to be sent again.
-if args.confirmed and args.confirmed.round == shard.round then
-  shard.sent, shard.moved = args.confirmed.last, clock.now
+-- A confirmation from an earlier round says nothing of what has to be sent again, and nor does
+-- one of entries that Redis has lost, whose ids it may have used again.
+local confirmed = args.confirmed
+if confirmed and confirmed.round == shard.round and outbox.has_any(confirmed.last, confirmed.last) then
+  shard.sent, shard.moved = confirmed.last, clock.now
   redis.call('HSET', call.key('ledger'), 'sent', shard.sent, 'moved', call.digits(clock.now))
 end
 

@@ -6,12 +6,13 @@ use chrono::serde::ts_milliseconds;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::script::script;
+use super::script::{Done, script};
 use super::{Gates, Position};
-use crate::domain::{EventId, Shard, TermsChange, Tick, Time, VoucherId};
+use crate::domain::{EventId, OrderId, Shard, TermsChange, Tick, Time, VoucherId};
 use crate::infra::Fault;
 
 script!(WITNESS, "witness");
+script!(REMEMBER, "remember");
 script!(EVIDENCE, "evidence");
 
 /// Keeps each script to a few milliseconds.
@@ -29,6 +30,7 @@ pub struct Witness {
 pub struct ShardEvidence {
     /// A shard's orders are stored in order, so a Postgres that has this one has them all.
     pub stored_order: Tick,
+    pub paid_order: Option<OrderId>,
     #[serde(default)]
     pub gates: Vec<GateEvidence>,
 }
@@ -70,6 +72,17 @@ impl Gates {
         })
     }
 
+    pub async fn remember_payment(&self, order: OrderId) -> Result<(), Fault> {
+        self.call(&REMEMBER, order.shard(), &json!({"paid_order": order}))
+            .run::<Done>()
+            .await
+            .map(drop)
+    }
+
+    pub async fn forget_latest_orders(&self, shard: Shard) -> Result<(), Fault> {
+        self.call(&REMEMBER, shard, &json!({})).run::<Done>().await.map(drop)
+    }
+
     /// Every voucher that has a gate, in any state, whether Postgres knows it or not.
     pub async fn vouchers(&self) -> Result<BTreeSet<VoucherId>, Fault> {
         let (pattern, mut found) = (self.keys.gate_pattern(), BTreeSet::new());
@@ -87,14 +100,15 @@ impl Gates {
         Ok(found)
     }
 
-    /// From now on, an announcement that was on its way is refused.
+    /// From now on, an announcement that was on its way is refused, as is one from another `life`.
     pub async fn evidence(
         &self,
         shard: Shard,
+        life: &str,
         vouchers: &BTreeSet<VoucherId>,
     ) -> Result<ShardEvidence, Fault> {
         let read = async |vouchers: &[VoucherId]| {
-            let call = self.call(&EVIDENCE, shard, &json!({"vouchers": vouchers}));
+            let call = self.call(&EVIDENCE, shard, &json!({"life": life, "vouchers": vouchers}));
             let call = vouchers.iter().fold(call, |call, &voucher| call.gate(voucher));
             call.run_replicated::<ShardEvidence>(|_| true).await
         };

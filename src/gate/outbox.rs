@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::script::script;
@@ -41,11 +41,13 @@ pub struct Arrival {
 }
 
 /// How far a batch of stored lines has brought its shard.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Reached {
     pub last: Tick,
     pub issued: u64,
     pub last_order: Tick,
+    /// That of the Postgres that has the orders, if there were any.
+    pub life: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -98,11 +100,11 @@ impl Gates {
         &self,
         shard: Shard,
         Arrival { through, checks, .. }: &Arrival,
-        Reached { last, issued, last_order }: Reached,
+        Reached { last, issued, last_order, life }: Reached,
     ) -> Result<Announcement, Fault> {
         let args = json!({
             "through": through, "checks": checks, "last": last, "issued": issued, "last_order": last_order,
-            "channel": self.keys.stored_channel(), "message": OrderId::new(last, shard),
+            "life": life, "channel": self.keys.stored_channel(), "message": OrderId::new(last, shard),
         });
         self.call(&ANNOUNCE, shard, &args).outbox().run().await
     }

@@ -105,7 +105,10 @@ pub async fn pay_order(
         body.finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount }))?;
     app.checkout.await_stored(id).await?;
     match pay::pay(&app.stores.db, id, &payment_id, amount).await? {
-        Paying::Applied(order) => Ok(Json(*order)),
+        Paying::Applied(order) => {
+            app.checkout.remember_payment(order.id).await;
+            Ok(Json(*order))
+        }
         Paying::RefundDue(Payment { reason, .. }) => Err(Code::RefundDue.because(format!(
             "the payment was not applied ({}), and is recorded as a refund due",
             reason.unwrap_or_default()

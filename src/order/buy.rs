@@ -169,6 +169,11 @@ impl Checkout {
         Ok(outcome)
     }
 
+    /// So that losing it shows, however soon Postgres fails. It is made either way.
+    pub async fn remember_payment(&self, id: OrderId) {
+        let _ = timeout(Duration::from_millis(250), self.stores.gates.remember_payment(id)).await;
+    }
+
     /// Waits for a queued order to be stored, and gives it back as it was if that takes too long.
     pub async fn wait_until_stored(&self, order: Order, patience: Duration) -> Order {
         if order.status != OrderStatus::Queued || patience.is_zero() {

@@ -19,20 +19,23 @@ pub struct Evidence {
     pub witness: Option<Witness>,
     /// The latest of each shard.
     stored_orders: Vec<OrderId>,
+    paid_orders: Vec<OrderId>,
     pub gates: Vec<GateEvidence>,
 }
 
 impl Evidence {
-    async fn gather(gates: &Gates) -> Result<Self, Fault> {
+    async fn gather(gates: &Gates, life: &str) -> Result<Self, Fault> {
         let vouchers = gates.vouchers().await?;
         let shards =
-            try_join_all(Shard::all().map(|shard| gates.evidence(shard, &vouchers))).await?;
+            try_join_all(Shard::all().map(|shard| gates.evidence(shard, life, &vouchers))).await?;
         let witness = gates.witness(None).await?;
-        let mut all = Self { witness, stored_orders: Vec::new(), gates: Vec::new() };
+        let mut all =
+            Self { witness, stored_orders: Vec::new(), paid_orders: Vec::new(), gates: Vec::new() };
         for (shard, found) in Shard::all().zip(shards) {
             if found.stored_order != Tick::default() {
                 all.stored_orders.push(OrderId::new(found.stored_order, shard));
             }
+            all.paid_orders.extend(found.paid_order);
             all.gates.extend(found.gates);
         }
         Ok(all)
@@ -44,10 +47,17 @@ impl Evidence {
         let events = standing(&mut *transaction).await?.events;
         let query = sqlx::query_scalar(sql!(
             "SELECT was_rolled_back OR cardinality($1::bigint[]) > (SELECT count(*) FROM orders WHERE id = ANY($1))
+                 OR EXISTS (SELECT FROM orders WHERE id = ANY($2) AND paid_at IS NULL)
              FROM rollback_check"
         ));
         let is_plain = self.witness.is_some_and(|witness| witness.events > events)
-            || timely(query.bind(&self.stored_orders).fetch_one(&mut *transaction)).await?
+            || timely(
+                query
+                    .bind(&self.stored_orders)
+                    .bind(&self.paid_orders)
+                    .fetch_one(&mut *transaction),
+            )
+            .await?
             || timely(restore::is_any_ahead(&mut transaction, &self.gates)).await?;
         timely(transaction.commit()).await?;
 
@@ -66,10 +76,11 @@ pub async fn run(stores: &Stores) -> Result<(), Fault> {
 }
 
 async fn compare(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
-    let evidence = Evidence::gather(gates).await?;
+    let evidence = turn.kept_during(Evidence::gather(gates, &turn.life)).await?;
     if evidence.shows_rollback(turn, gates).await? {
         tracing::error!("Postgres has gone back in time; restoring what Redis knows");
         repair(turn, gates, &evidence.gates).await?;
+        try_join_all(Shard::all().map(|shard| gates.forget_latest_orders(shard))).await?;
     }
 
     let mut transaction = turn.begin().await?;

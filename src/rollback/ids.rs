@@ -18,11 +18,15 @@ pub async fn skip_those_that_may_be_used(
     evidence: &Evidence,
 ) -> sqlx::Result<()> {
     let query = sqlx::query_as(sql!(
-        "SELECT checked_life IS NULL, was_rolled_back, (extract(epoch FROM now()) * 1000)::bigint - {EPOCH_MS}
+        "SELECT checked_life IS NULL, was_rolled_back, (extract(epoch FROM now()) * 1000)::bigint - {EPOCH_MS},
+             EXISTS (SELECT FROM vouchers)
          FROM rollback_check"
     ));
-    let (is_first_life, was_rolled_back, ms): (bool, bool, i64) = query.fetch_one(&mut *db).await?;
-    if is_first_life && !was_rolled_back {
+    let (is_first_life, was_rolled_back, ms, has_vouchers): (bool, bool, i64, bool) =
+        query.fetch_one(&mut *db).await?;
+    // A database of format 1 that Redis knows nothing of may be a backup.
+    let is_new_or_upgraded = is_first_life && !(has_vouchers && evidence.gates.is_empty());
+    if is_new_or_upgraded && !was_rolled_back {
         return Ok(());
     }
 

@@ -1,5 +1,7 @@
 //! One instance at a time checks Postgres. Every step can be repeated, so another can take over.
 
+use std::time::Duration;
+
 use sqlx::{PgPool, PgTransaction};
 
 use crate::infra::postgres::timely;
@@ -9,7 +11,7 @@ pub struct Turn<'a> {
     db: &'a PgPool,
     name: String,
     /// What was learnt in one life of Postgres says nothing of the next.
-    life: String,
+    pub life: String,
 }
 
 impl<'a> Turn<'a> {
@@ -37,6 +39,20 @@ impl<'a> Turn<'a> {
     }
 
     /// Spares the next try, this instance's own included, the wait for the turn to run out.
+    /// For work that may take longer than a turn, and begins no transaction.
+    pub async fn kept_during<T>(
+        &self,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+                return outcome;
+            }
+            timely(self.begin().await?.commit()).await?;
+        }
+    }
+
     pub async fn give_up(self) {
         let update =
             sql!("UPDATE rollback_check SET checker_until = '-infinity' WHERE checker = $1");

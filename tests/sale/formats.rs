@@ -88,6 +88,16 @@ async fn format_1_opens_whole() {
 }
 
 #[tokio::test]
+async fn a_backup_of_format_1_that_redis_knows_nothing_of_uses_no_id_again() {
+    let mut app = with_format_1().await;
+    app.ask_redis::<()>(&["FLUSHALL"]).await;
+    app.start_instances().await;
+    assert!(app.voucher(1).await.0 > 1_000_000);
+    assert!(app.count("SELECT last_event FROM event_log").await > 1_000_000);
+    app.finish_healed().await;
+}
+
+#[tokio::test]
 async fn a_newer_schema_or_redis_layout_is_refused_and_kept() {
     let mut app = with_format_1().await;
     app.sql("UPDATE schema_format SET version = version + 1000").await.unwrap();

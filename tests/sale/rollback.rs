@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use seckill::domain::VoucherId;
+use seckill::domain::{Shard, VoucherId};
 
 use crate::commands::text;
 use crate::support::*;
@@ -317,5 +317,27 @@ async fn an_order_that_cannot_be_restored_is_parked_and_holds_up_no_other() {
     let replay = format!("POST /admin/parked/{}/replay", parked.as_str().unwrap());
     app.as_operator(0, &replay).answer().await.is(200);
     assert_eq!(app.assert_stored(voucher, &answers).await, 2);
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn the_last_moments_payment_is_missed_and_a_later_restart_is_no_rollback() {
+    let mut app = start().await;
+    let (voucher, ledger) = (app.voucher(5).await, app.stores.gates.keys.counters(Shard::of(0)));
+    let won = app.order(voucher, "ann").await;
+    take_copy(&mut app).await;
+    app.pay(&won.id(), "lost").await.is(200);
+    app.kill_instances();
+    app.ask_redis::<()>(&["HDEL", &ledger, "events"]).await;
+    promote_copy(&mut app).await;
+    app.start_instances().await;
+    app.settle().await;
+    assert_eq!(repairs(&app).await, [(won.id(), "unpaid_order".to_owned())].into());
+
+    assert!(app.run(&["repair", "resolve", "--all"]).await.status.success());
+    app.servers().0.process.stop().await;
+    app.servers().0.process.start().await.unwrap();
+    app.order(voucher, "bob").await;
+    assert!(repairs(&app).await.is_empty());
     app.finish_healed().await;
 }

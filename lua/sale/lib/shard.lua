@@ -10,6 +10,8 @@
 --   sent, round  the last outbox entry that RabbitMQ has confirmed, and how often sending has gone back
 --   moved        when an entry was last confirmed or stored
 --   stored_order the tick of the latest order that Postgres has had
+--   paid_order   the latest order whose payment Postgres has had
+--   life         the life of Postgres that was last checked, which counts until `life_until`
 --   checks       how often Postgres has had to be checked for a rollback
 --   events       in the first shard: how many events Postgres has had, and in `events_at`, when
 
@@ -22,7 +24,7 @@ local OLDEST_LAYOUT, NEWEST_LAYOUT = 1, 2
 local shard = call.read_hash(call.key('ledger'))
 for _, field in ipairs({
   'format', 'last', 'issued', 'stored', 'stored_tick', 'busy_since', 'probed',
-  'round', 'moved', 'stored_order', 'checks',
+  'round', 'moved', 'stored_order', 'checks', 'life_until',
 }) do
   shard[field] = tonumber(shard[field]) or 0
 end

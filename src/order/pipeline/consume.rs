@@ -123,12 +123,12 @@ impl Consumer {
                 Err(reason) => parked::park(&self.stores.db, self.shard, raw, &reason).await?,
             }
         }
-        let last_order = record(&self.stores.db, self.shard, token, &lines).await?;
+        let recorded = record(&self.stores.db, self.shard, token, &lines).await?;
 
         let latest = lines.iter().map(|line| (line.entry.last, line.entry.issued)).max();
         let (last, issued) = latest.unwrap_or_default();
-        let last_order = last_order.map(OrderId::tick).unwrap_or_default();
-        let reached = Reached { last, issued, last_order };
+        let last_order = recorded.latest.map(OrderId::tick).unwrap_or_default();
+        let reached = Reached { last, issued, last_order, life: recorded.life };
         match self.stores.gates.announce(self.shard, &arrival, reached).await? {
             Announcement::Announced => {}
             Announcement::PostgresChanged => return Err(Fault::PostgresChanged),

@@ -34,14 +34,27 @@ struct Tally {
 
 type Tallies = HashMap<VoucherId, Tally>;
 
-/// Returns the latest of the orders that Postgres now has.
+#[derive(Default)]
+pub struct Recorded {
+    /// The latest of the orders that Postgres now has.
+    pub latest: Option<OrderId>,
+    /// That of the first server that stored any.
+    pub life: Option<String>,
+}
+
+impl Recorded {
+    fn add(&mut self, later: Self) {
+        (self.latest, self.life) = (self.latest.max(later.latest), self.life.take().or(later.life));
+    }
+}
+
 pub async fn record(
     db: &PgPool,
     shard: Shard,
     token: u64,
     mut lines: &[Line<'_>],
-) -> Result<Option<OrderId>, Fault> {
-    let mut latest = None;
+) -> Result<Recorded, Fault> {
+    let mut all = Recorded::default();
     while !lines.is_empty() {
         let mut orders = 0;
         let fills_transaction = |line: &Line<'_>| {
@@ -50,13 +63,13 @@ pub async fn record(
         };
         let length = lines.iter().position(fills_transaction).map_or(lines.len(), |last| last + 1);
         let (batch, rest) = lines.split_at(length);
-        latest = latest.max(match timely(transact(db, shard, token, batch)).await {
+        all.add(match timely(transact(db, shard, token, batch)).await {
             Err(fault) if refused_data(&fault) => record_singly(db, shard, token, batch).await?,
             done => done?,
         });
         lines = rest;
     }
-    Ok(latest)
+    Ok(all)
 }
 
 /// Finds the order that Postgres refuses for a reason that no check foresaw.
@@ -65,19 +78,19 @@ async fn record_singly(
     shard: Shard,
     token: u64,
     lines: &[Line<'_>],
-) -> Result<Option<OrderId>, Fault> {
-    let mut latest = None;
+) -> Result<Recorded, Fault> {
+    let mut all = Recorded::default();
     for &Line { raw, ref entry } in lines {
         for entry in entry.split() {
             match timely(transact(db, shard, token, &[Line { raw, entry }])).await {
                 Err(fault) if refused_data(&fault) => {
                     park(db, shard, raw, &fault.to_string()).await?
                 }
-                done => latest = latest.max(done?),
+                done => all.add(done?),
             }
         }
     }
-    Ok(latest)
+    Ok(all)
 }
 
 async fn transact(
@@ -85,9 +98,9 @@ async fn transact(
     shard: Shard,
     token: u64,
     lines: &[Line<'_>],
-) -> Result<Option<OrderId>, Fault> {
+) -> Result<Recorded, Fault> {
     if lines.iter().all(|line| line.entry.wins.is_none()) {
-        return Ok(None);
+        return Ok(Recorded::default());
     }
     let mut transaction = begin_fenced(db, shard, token).await?;
     let mut tallies = lock_vouchers(&mut transaction, lines).await?;
@@ -109,10 +122,10 @@ async fn transact(
             tallies.entry(win.of.voucher).and_modify(|tally| tally.needs_rebuild = true);
         }
     }
-    save(&mut transaction, &tallies).await?;
+    let life = save(&mut transaction, &tallies).await?;
     transaction.commit().await?;
     METRICS.rejected_orders.inc_by(refused.len() as u64);
-    Ok(known.into_keys().max())
+    Ok(Recorded { latest: known.into_keys().max(), life })
 }
 
 /// Picks out an entry's new orders. The error is the reason for parking it.
@@ -232,16 +245,16 @@ async fn insert(
     Ok(inserted.fetch_all(db).await?.into_iter().collect())
 }
 
-async fn save(db: &mut PgConnection, tallies: &Tallies) -> Result<(), Fault> {
+/// Returns the life of this Postgres.
+async fn save(db: &mut PgConnection, tallies: &Tallies) -> Result<Option<String>, Fault> {
     let (ids, seqs, doubts): (Vec<_>, Vec<_>, Vec<_>) =
         tallies.values().map(|tally| (tally.id, tally.stored_seq, tally.needs_rebuild)).collect();
-    let query = sqlx::query(sql!(
+    let query = sqlx::query_scalar(sql!(
         "UPDATE vouchers
          SET stored_seq = ($2::bigint[])[array_position($1::bigint[], id)],
              needs_rebuild = ($3::boolean[])[array_position($1, id)],
              archived = archived AND NOT $3[array_position($1, id)]
-         WHERE id = ANY($1)"
+         WHERE id = ANY($1) RETURNING (SELECT postgres_life())"
     ));
-    query.bind(ids).bind(seqs).bind(doubts).execute(db).await?;
-    Ok(())
+    Ok(query.bind(ids).bind(seqs).bind(doubts).fetch_all(db).await?.pop())
 }

@@ -154,12 +154,19 @@ impl Caller {
                 self.arrival = Some(arrival);
                 if early.is_empty() { String::new() } else { format!("early {}", early.join(" ")) }
             }
-            ["stored"] => {
+            ["stored", life @ ..] => {
                 let last = gates.inspect(shard, &[]).await?.accepted_through;
-                let reached = Reached { last, issued: u64::MAX >> 12, last_order: self.last_tick };
+                let reached = Reached {
+                    last,
+                    issued: u64::MAX >> 12,
+                    last_order: self.last_tick,
+                    life: life.first().map(ToString::to_string),
+                };
                 words(gates.announce(shard, self.arrival.as_ref().unwrap(), reached).await?)
             }
-            ["check"] => words(gates.evidence(shard, &gates.vouchers().await?).await?.gates.len()),
+            ["check"] => {
+                words(gates.evidence(shard, "new", &gates.vouchers().await?).await?.gates.len())
+            }
             ["ended"] => {
                 let (orders, _) = gates.released_after(shard, EntryId::START).await?.unwrap();
                 let describe =

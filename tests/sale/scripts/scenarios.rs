@@ -193,7 +193,11 @@ scenarios! {
         arrive 1
         check                   => 1
         stored                  => postgres_changed
-        relay a!                => [ann]"
+        relay a!                => [ann]
+        arrive 1
+        stored old              => postgres_changed
+        stored new              => announced
+        relay a!                => empty"
 
     a_flush_goes_behind_the_orders_once: "
         open 1 0 1              => opened
