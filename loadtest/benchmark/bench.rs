@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures_util::future::{join_all, try_join_all};
-use seckill::domain::VoucherId;
+use seckill::domain::{Claims, VoucherId};
 use seckill::gate::{Gates, Keys, Stores};
 use seckill::infra::redis::Redis;
 use seckill::infra::unique_name;
@@ -48,6 +48,9 @@ pub struct Load {
     pub seconds: u64,
     /// How long each connection rests between requests.
     pub pause_ms: u64,
+    /// `%d` stands for the voucher.
+    pub route: &'static str,
+    pub body: &'static str,
 }
 
 #[derive(serde::Deserialize)]
@@ -112,19 +115,33 @@ impl Bench {
     /// More users than a run can get through, with ids of 36 bytes in no order.
     pub fn new_users(&self) -> anyhow::Result<()> {
         let signer = Signer::new(&self.stack.credentials.jwt_secret, "sub")?;
+        let claims = Claims::from_iter([("tier".into(), json!("gold"))]);
         let mut file = BufWriter::new(fs::File::create(&self.tokens)?);
         for _ in 0..self.users {
             writeln!(
                 file,
                 "{}",
-                signer.sign(&format!("usr_{}", unique_name()), Duration::from_secs(7200))?
+                signer.sign_with(
+                    &format!("usr_{}", unique_name()),
+                    Duration::from_secs(7200),
+                    claims.clone()
+                )?
             )?;
         }
         Ok(file.into_inner()?.sync_all()?)
     }
 
     pub async fn vouchers(&self, count: i64, stock: i64) -> anyhow::Result<Range<i64>> {
-        let terms = json!({"title": "Benchmark", "stock": stock, "price": 8000, "currency": "CNY", "pay_within_seconds": 86_400});
+        self.vouchers_with(count, json!({"stock": stock})).await
+    }
+
+    pub async fn vouchers_with(
+        &self,
+        count: i64,
+        mut terms: serde_json::Value,
+    ) -> anyhow::Result<Range<i64>> {
+        (terms["title"], terms["pay_within_seconds"]) = (json!("Benchmark"), json!(86_400));
+        (terms["price"], terms["currency"]) = (json!(8000), json!("CNY"));
         let mut last = 0;
         for _ in 0..count {
             last = self.stack.create_voucher(&unique_name(), &terms).await?.id.0;
@@ -149,6 +166,8 @@ impl Bench {
             connections: 256,
             seconds,
             pause_ms: 0,
+            route: "POST /api/v1/vouchers/%d/orders",
+            body: "",
         }
     }
 
@@ -166,6 +185,7 @@ impl Bench {
             [load.vouchers.start, load.vouchers.end - load.vouchers.start]
                 .map(|number| number.to_string()),
         );
+        wrk.env("ROUTE", load.route).env("BODY", load.body);
         let output =
             wrk.env("PAUSE_MS", load.pause_ms.to_string()).kill_on_drop(true).output().await?;
         let summary = str::from_utf8(&output.stdout)?.lines().last().context("wrk said nothing")?;
@@ -200,7 +220,7 @@ impl Bench {
         })
         .await?;
         let taken = sqlx::query_scalar(
-            "SELECT sum(taken)::bigint FROM vouchers WHERE id >= $1 AND id < $2",
+            "SELECT sum(taken / max_quantity)::bigint FROM vouchers WHERE id >= $1 AND id < $2",
         );
         Ok(taken.bind(vouchers.start).bind(vouchers.end).fetch_one(&self.stores.db).await?)
     }

@@ -47,6 +47,8 @@ enum Work {
     Rush,
     /// Everyone wins, on one voucher
     Wins,
+    /// The same with a quantity, an expected price, a campaign and eligibility
+    Rules,
     /// The same on 1,000 vouchers; then latency at half the rate of one. It needs `wins`
     Spread,
     /// The textbook design, in whichever of those two are chosen

@@ -1,6 +1,5 @@
 //! What is measured. Each figure is printed as it is taken, and their medians at the end.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -15,7 +14,7 @@ use crate::{Options, Work};
 const UNITS: i64 = 1000;
 
 /// Each ratio, as the two figures that it is made of.
-const RATIOS: [(&str, &str); 9] = [
+const RATIOS: [(&str, &str); 10] = [
     ("rush, seckill: answers/s", "rush, ceiling: answers/s"),
     ("rush, seckill: p99 ms", "rush, ceiling: p99 ms"),
     ("rush, seckill: answers/s", "rush, textbook: answers/s"),
@@ -24,6 +23,7 @@ const RATIOS: [(&str, &str); 9] = [
     ("wins, seckill: stored/s", "wins, textbook: stored/s"),
     ("wins, seckill: stored/s", "wins, the other build: stored/s"),
     ("wins, 1,000 vouchers: stored/s", "wins, seckill: stored/s"),
+    ("wins, all the rules: stored/s", "wins, seckill: stored/s"),
     ("at 1,000,000 orders: stored/s", "at 100,000 orders: stored/s"),
 ];
 
@@ -63,6 +63,9 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         }
         for (name, build) in builds.into_iter().filter(|_| wants(Work::Wins)) {
             session.wins(name, build, 1).await?;
+        }
+        if wants(Work::Rules) {
+            session.wins_with_rules().await?;
         }
         if wants(Work::Spread) {
             session.wins("1,000 vouchers", product, 1000).await?;
@@ -149,9 +152,10 @@ impl Session<'_> {
 
     /// Returns the orders that the vouchers now have, and how many were stored each second, from
     /// the first request to the last commit.
-    async fn sell(&self, vouchers: &Range<i64>) -> anyhow::Result<(i64, f64)> {
+    async fn sell(&self, load: Load) -> anyhow::Result<(i64, f64)> {
+        let vouchers = &load.vouchers.clone();
         let before = self.bench.until_stored(vouchers).await?;
-        let run = self.bench.wrk(self.bench.load(vouchers, self.seconds)).await?;
+        let run = self.bench.wrk(load).await?;
         let after = self.bench.until_stored(vouchers).await?;
         ensure!(
             run.refusals == 0.0 && (after - before) as f64 >= run.answers,
@@ -164,10 +168,23 @@ impl Session<'_> {
         self.bench.serve(build).await?;
         let vouchers = self.bench.vouchers(vouchers, PLENTY).await?;
         let cpu = self.bench.cpu();
-        let (orders, rate) = self.sell(&vouchers).await?;
+        let (orders, rate) = self.sell(self.bench.load(&vouchers, self.seconds)).await?;
         self.note(&format!("wins, {name}: stored/s"), rate);
         self.note_cpu(&format!("wins, {name}"), cpu, orders as f64);
         self.bench.close(&vouchers).await
+    }
+
+    async fn wins_with_rules(&mut self) -> anyhow::Result<()> {
+        self.bench.serve(self.product).await?;
+        let campaign = self.bench.stack.create_campaign(4).await?.id;
+        let terms = serde_json::json!({"stock": PLENTY, "max_quantity": 2, "campaign_id": campaign, "requires": {"tier": ["gold"]}});
+        let (voucher, cpu) = (self.bench.vouchers_with(1, terms).await?, self.bench.cpu());
+        let body = r#"{"quantity": 2, "expected_price": 8000}"#;
+        let (orders, rate) =
+            self.sell(Load { body, ..self.bench.load(&voucher, self.seconds) }).await?;
+        self.note("wins, all the rules: stored/s", rate);
+        self.note_cpu("wins, all the rules", cpu, orders as f64);
+        self.bench.close(&voucher).await
     }
 
     async fn textbook_wins(&mut self) -> anyhow::Result<()> {
@@ -303,7 +320,7 @@ impl Session<'_> {
         let (empty, mut orders, mut runs_at_full_size) = (redis_bytes(&self.bench).await?, 0, 0);
         while runs_at_full_size < 3 {
             self.bench.new_users()?;
-            let (after, rate) = self.sell(&voucher).await?;
+            let (after, rate) = self.sell(self.bench.load(&voucher, self.seconds)).await?;
             if orders < 150_000 {
                 self.note("at 100,000 orders: stored/s", rate);
             } else if orders >= 950_000 {

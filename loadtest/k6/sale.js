@@ -20,12 +20,15 @@ export function setting(name, fallback) {
 
 const API = `${__ENV.SECKILL_URL}/api/v1`;
 const OPERATOR = { headers: { Authorization: `Bearer ${__ENV.SECKILL_ADMIN_KEY}` } };
+const PRICE = 100;
 const INSTANCES = setting("INSTANCES", 2);
 
 const outcomes = {
   won: new Counter("won"),
   already_held: new Counter("already_held"),
   sold_out: new Counter("sold_out"),
+  campaign_limit: new Counter("campaign_limit"),
+  not_eligible: new Counter("not_eligible"),
   rate_limited: new Counter("rate_limited"),
   server_errors: new Counter("server_errors"),
   unexpected: new Counter("unexpected"),
@@ -38,7 +41,7 @@ const oversold = new Counter("oversold");
 const duplicates = new Counter("duplicates");
 const failedAudits = new Counter("failed_audits");
 
-http.setResponseCallback(http.expectedStatuses({ min: 200, max: 202 }, 409, 429));
+http.setResponseCallback(http.expectedStatuses({ min: 200, max: 202 }, 403, 409, 429));
 
 /**
  * A run passes if exactly `orders` are won and stored.
@@ -64,30 +67,37 @@ export function optionsFor(scenario, orders, more = {}) {
   };
 }
 
-/** @type {(stock: number) => Sale} */
-export function openSale(stock) {
+/** @type {(what: string, body: object) => string} */
+export function create(what, body) {
+  const created = http.post(`${API}/admin/${what}`, JSON.stringify(body), OPERATOR);
+  if (created.status !== 201) fail(`could not create it: ${created.status} ${created.body}`);
+  return created.json("id");
+}
+
+/** @type {(stock: number, rules?: object) => Sale} */
+export function openSale(stock, rules = {}) {
   const terms = {
     title: "Load test",
     stock,
-    price: 100,
+    price: PRICE,
     currency: "CNY",
     pay_within_seconds: null,
+    ...rules,
   };
-  const created = http.post(`${API}/admin/vouchers`, JSON.stringify(terms), OPERATOR);
-  if (created.status !== 201)
-    fail(`could not create the voucher: ${created.status} ${created.body}`);
+  const voucher = create("vouchers", terms);
 
   // Thresholds need their tags before the run, so instances go by number rather than name.
   const names = new Set();
   for (let tries = 0; tries < INSTANCES * 20 && names.size < INSTANCES; tries++) {
     names.add(http.get(`${__ENV.SECKILL_URL}/readyz`).headers["Seckill-Instance"]);
   }
-  return { voucher: created.json("id"), stock, instances: [...names].sort() };
+  return { voucher, stock, instances: [...names].sort() };
 }
 
-/** @type {(user: string) => string} */
-function tokenFor(user) {
+/** @type {(user: string, more: object) => string} */
+function tokenFor(user, more) {
   const claims = {
+    ...more,
     [__ENV.SECKILL_JWT_USER_CLAIM ?? "sub"]: user,
     exp: Math.floor(Date.now() / 1000) + 3600,
   };
@@ -102,14 +112,17 @@ function outcomeOf({ status, body }) {
   if (status === 201 || status === 202) return "won";
   if (status === 200) return "already_held";
   if (status === 409 && body.includes('"sold_out"')) return "sold_out";
+  if (status === 409 && body.includes('"campaign_limit"')) return "campaign_limit";
+  if (status === 403 && body.includes('"not_eligible"')) return "not_eligible";
   if (status === 429) return "rate_limited";
   return status >= 500 ? "server_errors" : "unexpected";
 }
 
-/** @type {(sale: Sale, user: string) => void} */
-export function buy(sale, user) {
-  const params = { headers: { Authorization: `Bearer ${tokenFor(user)}` } };
-  const response = http.post(`${API}/vouchers/${sale.voucher}/orders`, null, params);
+/** @type {(sale: Sale, user: string, quantity?: number, claims?: object) => void} */
+export function buy(sale, user, quantity = 1, claims = {}) {
+  const params = { headers: { Authorization: `Bearer ${tokenFor(user, claims)}` } };
+  const wish = JSON.stringify({ quantity, expected_price: PRICE });
+  const response = http.post(`${API}/vouchers/${sale.voucher}/orders`, wish, params);
   const outcome = outcomeOf(response);
   outcomes[outcome].add(1);
   const instance = sale.instances.indexOf(response.headers["Seckill-Instance"]) + 1;
@@ -136,7 +149,7 @@ export function closeSale(sale) {
     audit = read();
   }
   stored.add(audit.live_orders);
-  oversold.add(Math.max(audit.live_orders - sale.stock, 0));
+  oversold.add(Math.max(audit.live_units - sale.stock, 0));
   duplicates.add(audit.live_orders - audit.buyers);
   failedAudits.add(audit.ok ? 0 : 1);
 }

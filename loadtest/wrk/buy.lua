@@ -1,22 +1,25 @@
 -- Every request is the next user in a file of tokens, buying the next of the given vouchers.
 --
 --   wrk --threads 1 --script buy.lua URL -- TOKENS_FILE FIRST_VOUCHER VOUCHER_COUNT
+--
+-- ROUTE and BODY replace the request, in which %d is the voucher.
 
-local tokens, starts, sent = {}, {}, 0
+local tokens, starts, sent, ending = {}, {}, 0, nil
 
 function init(args)
+  local route, body = os.getenv('ROUTE') or 'POST /api/v1/vouchers/%d/orders', os.getenv('BODY') or ''
+  ending = '\r\nContent-Length: ' .. #body .. '\r\n\r\n' .. body
   for token in io.lines(args[1]) do
     tokens[#tokens + 1] = token
   end
   for id = args[2], args[2] + args[3] - 1 do
-    starts[#starts + 1] = ('POST /api/v1/vouchers/%d/orders HTTP/1.1\r\nHost: shop\r\n'):format(id)
-      .. 'Content-Length: 0\r\nAuthorization: Bearer '
+    starts[#starts + 1] = route:format(id) .. ' HTTP/1.1\r\nHost: shop\r\nAuthorization: Bearer '
   end
 end
 
 function request()
   sent = sent + 1
-  return starts[sent % #starts + 1] .. tokens[sent % #tokens + 1] .. '\r\n\r\n'
+  return starts[sent % #starts + 1] .. tokens[sent % #tokens + 1] .. ending
 end
 
 -- With PAUSE_MS, each connection rests for about that long between requests.

@@ -1,15 +1,15 @@
 #!lua
--- Stops a voucher's sale, and sends a marker down the queue behind every order it has accepted.
+-- Stops a gate's sale, and sends a marker down the queue behind every order it has accepted.
 --
 -- Keys   outbox, gate, buyers
--- Args   voucher, wrong_generation (0 for none), rebuild (a new id)
+-- Args   gate, rebuild (a new id), wrong_generation (0 for none; absent for any)
 -- Reply  'closed' | 'already_closed' | 'rebuilt_since'
 
 local call, clock, gates = require('call'), require('clock'), require('gates')
 local REMIND_AFTER_MS = 3000
 
-local gate = gates.read(call.args.voucher)
-if gate.state == 'open' and gate.generation ~= call.args.wrong_generation then
+local gate = gates.read(call.args.gate)
+if gate.state == 'open' and gate.generation ~= (call.args.wrong_generation or gate.generation) then
   return call.reply('rebuilt_since')
 end
 if gate.state ~= 'closed' then

@@ -2,8 +2,8 @@
 -- Reads what a shard has learnt from Postgres. From now on it takes nobody's word that an order is
 -- stored who began to store it earlier, since that may have been on a server that is gone.
 --
--- Keys   for each voucher: gate, buyers
--- Args   life (of the Postgres that is being checked), vouchers
+-- Keys   for each gate: gate, buyers
+-- Args   life (of the Postgres that is being checked), gates
 -- Reply  the table at the end; a gate that has never been open is left out
 
 local call, shard, gates = require('call'), require('shard'), require('gates')
@@ -12,11 +12,11 @@ local call, shard, gates = require('call'), require('shard'), require('gates')
 local OLD_SERVER_MS = 10000
 
 local found = {}
-for _, voucher in ipairs(call.args.vouchers) do
-  local gate = gates.read(voucher)
+for _, id in ipairs(call.args.gates) do
+  local gate = gates.read(id)
   if gate.generation > 0 then
     found[#found + 1] = {
-      voucher = voucher, position = { generation = gate.generation, seq = gate.seq }, claim = gate.claim,
+      id = id, position = { generation = gate.generation, seq = gate.seq }, claim = gate.claim,
       version = gate.version, fields = call.read_hash(gate.key),
     }
   end

@@ -2,13 +2,13 @@
 -- Reads some of a gate's buyers, together with what it takes to judge them.
 --
 -- Keys   gate, buyers
--- Args   voucher, closed_too, and either users, or scan = {cursor, count} to go through them all
+-- Args   gate, closed_too, and either users, or scan = {cursor, count} to go through them all
 -- Reply  'no_gate' | {found = the table at the end}; a user who holds nothing is left out
 
 local call = require('call')
 local args = call.args
 
-local gate = require('gates').read(args.voucher)
+local gate = require('gates').read(args.gate)
 if gate.state ~= 'open' and not (args.closed_too and gate.is_whole) then
   return call.reply('no_gate')
 end

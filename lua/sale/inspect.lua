@@ -1,19 +1,19 @@
 #!lua flags=no-writes
 -- Reads a shard's counters and some of its gates at one instant.
 --
--- Keys   outbox, and for each voucher: gate, buyers
--- Args   vouchers
+-- Keys   outbox, and for each gate: gate, buyers
+-- Args   gates
 -- Reply  the table at the end
 
 local call, shard, gates, outbox = require('call'), require('shard'), require('gates'), require('outbox')
 
 local found = {}
-for i, voucher in ipairs(call.args.vouchers) do
-  local gate = gates.read(voucher)
+for i, id in ipairs(call.args.gates) do
+  local gate = gates.read(id)
   found[i] = {
     state = gate.state, position = { generation = gate.generation, seq = gate.seq },
-    taken = gate.taken or 0, last_order = gate.last or '0',
-    version = gate.version, stock = tonumber(gate.stock) or 0,
+    taken = gate.taken or 0, extra_sold = gate.extra_sold, last_order = gate.last or '0',
+    version = gate.version, stock = tonumber(gate.stock) or 0, has_edition = gate.edition ~= nil,
   }
 end
 

@@ -1,17 +1,17 @@
 #!lua
--- Adds a chunk of buyers to a closed gate, which nobody reads meanwhile. A rebuild's first call
+-- Adds a chunk of orders to a closed gate, which nobody reads meanwhile. A rebuild's first call
 -- claims the gate for its generation, and shuts out any earlier rebuild that is still running.
 --
 -- Keys   gate, buyers
--- Args   voucher, rebuild (its id), generation (0 only checks the id), buyers = [{user, holding}]
--- Reply  'loaded' | 'superseded'
+-- Args   gate, rebuild (its id), generation (0 only checks the id), orders = [{user, holding}]
+-- Reply  {loaded = how many buyers it added} | 'superseded'
 
 local call = require('call')
 local args = call.args
 
-local gate = require('gates').read(args.voucher)
+local gate = require('gates').read(args.gate)
 if gate.ticket ~= args.rebuild then return call.reply('superseded') end
-if args.generation == 0 then return call.reply('loaded') end
+if args.generation == 0 then return call.reply({ loaded = 0 }) end
 if args.generation < gate.claim then return call.reply('superseded') end
 
 if args.generation > gate.claim then
@@ -20,11 +20,11 @@ if args.generation > gate.claim then
   redis.call('HSET', gate.key, 'claim', args.generation)
 end
 
-local fields = {}
-for i, buyer in ipairs(args.buyers) do
-  fields[2 * i - 1], fields[2 * i] = buyer.user, buyer.holding
+-- Only in a campaign does a buyer have several.
+local is_campaign, fields, entries = not tonumber(gate.id), {}, {}
+for i, order in ipairs(args.orders) do
+  local others = is_campaign and (entries[order.user] or redis.call('HGET', gate.buyers, order.user))
+  entries[order.user] = others and others .. ' ' .. order.holding or order.holding
+  fields[2 * i - 1], fields[2 * i] = order.user, entries[order.user]
 end
-if #fields > 0 then
-  redis.call('HSET', gate.buyers, unpack(fields))
-end
-return call.reply('loaded')
+return call.reply({ loaded = #fields > 0 and redis.call('HSET', gate.buyers, unpack(fields)) or 0 })

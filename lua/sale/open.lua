@@ -2,22 +2,23 @@
 -- Opens a gate in a new generation.
 --
 -- Keys   gate, buyers
--- Args   voucher, generation, buyers (how many were loaded), highest_tick (in Postgres), terms
+-- Args   gate, generation, buyers (how many were loaded), taken, highest_tick (in Postgres), terms
 -- Reply  'opened' | 'superseded' (by another rebuild) | 'incomplete' (buyers have gone missing)
 
 local call, shard, gates = require('call'), require('shard'), require('gates')
 local args = call.args
 
-local gate = gates.read(args.voucher)
-local is_new_voucher = args.generation == 1 and redis.call('EXISTS', gate.key) == 0
-if not is_new_voucher and gate.claim ~= args.generation then
+local gate = gates.read(args.gate)
+local is_new = args.generation == 1 and redis.call('EXISTS', gate.key) == 0
+if not is_new and gate.claim ~= args.generation then
   return call.reply('superseded')
 end
 if redis.call('HLEN', gate.buyers) ~= args.buyers then
   return call.reply('incomplete')
 end
 
-redis.call('HSET', gate.key, 'generation', args.generation, 'seq', 0, 'taken', args.buyers, 'last', 0)
+redis.call('HSET', gate.key, 'generation', args.generation, 'seq', 0, 'last', 0,
+  'taken', args.taken, 'extra_held', args.taken - args.buyers, 'extra_sold', 0)
 redis.call('HDEL', gate.key, 'ticket', 'marker', 'marked', 'claim')
 gates.set_terms_if_newer(gate, args.terms)
 shard.last = math.max(shard.last, tonumber(args.highest_tick))

@@ -1,99 +1,100 @@
 #!lua
 -- Decides a batch of buyers for the vouchers of one shard. Writes only if somebody wins.
 --
--- Keys   outbox, and for each voucher: gate, buyers
+-- Keys   outbox, and for each voucher and its campaign: gate, buyers
 -- Args   void_after (a time), last_tick (the caller's), salt, backlog_limit,
---        sales = [{voucher, seen = {generation, seq}, users, buying}]
---        The first `buying` users buy, and the rest only look
--- Reply  {void = {now}} | {decided = {now, stored_through, sales}}, and for each sale:
---          {open = {position, price, currency, starts_in_ms, answers}} | {behind = position} | 'no_gate'
---        and for each user:
---          {won = tick} | {holds = holding} | 'nothing' | one of the words of `refusal`
+--        sales = [{voucher, seen = {generation, seq}, rules = {campaign, requires}, users, buying, wishes}]
+--        The first `buying` users buy, and the rest only look. If any wants more than the default,
+--        each buyer has a wish: {quantity, expected_price, is_barred (by `requires`)}
+-- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales}}
+--        and for each sale: {open = the table in `sell`} | {behind = position} | 'no_gate'
+--        and for each user: {won = tick} | {holds = holding} | 'nothing' | a refusal
 
 local call, clock, shard = require('call'), require('clock'), require('shard')
-local gates, outbox = require('gates'), require('outbox')
-local args, now, digits = call.args, clock.now, call.digits
+local gates, selling = require('gates'), require('selling')
+local args, now = call.args, clock.now
 -- cjson would write a longer number with an exponent.
 local LARGEST_IN_JSON = 1e14 - 1
+local ONE_UNIT, NONE = { quantity = 1 }, {}
 
 -- A call that was held up on its way must not buy for someone who has long had an answer.
 if now > args.void_after then
   return call.reply({ void = { now = now } })
 end
 
+-- The caller has to name a campaign's keys, and to hold each token against `requires`.
+local found, other_rules = {}, {}
+for i, asked in ipairs(args.sales) do
+  local gate = gates.read(asked.voucher)
+  local rules = { campaign = gate.campaign or '', requires = gate.requires or '' }
+  local are_known = rules.campaign == asked.rules.campaign and rules.requires == asked.rules.requires
+  if gate.state == 'open' and not are_known then
+    other_rules[#other_rules + 1] = { voucher = gate.id, rules = rules }
+  end
+  found[i] = gate
+end
+if #other_rules > 0 then
+  return call.reply({ other_rules = other_rules })
+end
+
 -- The caller's tick covers a Redis that lost its counters and whose clock is behind.
 shard.last = math.max(shard.last, tonumber(args.last_tick), clock.tick + args.salt % (clock.TICKS_PER_MS / 2))
 
-local function refusal(gate)
-  if gate.ends ~= '' and now >= tonumber(gate.ends) then return 'ended' end
-  if gate.paused == '1' then return 'paused' end
-  if now < tonumber(gate.starts) then return 'not_started' end
-  if gate.taken >= tonumber(gate.stock) then return 'sold_out' end
+-- Why this buyer gets nothing from a sale that is open.
+local function refusal(sale, user, wish)
+  local remaining = sale.stock - sale.gate.taken
+  if remaining <= 0 then return 'sold_out' end
+  if wish.is_barred then return 'not_eligible' end
+  if wish.quantity > sale.max_quantity then return { too_many = sale.max_quantity } end
+  if wish.expected_price and wish.expected_price ~= sale.price then return 'price_changed' end
+  local allowed = selling.allowed(sale, user)
+  if wish.quantity > allowed then return { campaign_limit = allowed } end
+  if wish.quantity > remaining then return { not_enough_stock = remaining } end
   if shard.backlog() >= args.backlog_limit then return 'backlog' end
 end
 
--- Nothing is written until every voucher has been read, so an error leaves no half-made order.
-local lines, writes = {}, {}
+local function sell(sale, asked)
+  local gate, wishes, obstacle = sale.gate, asked.wishes or NONE, selling.obstacle(sale)
+  local answers = redis.call('HMGET', gate.buyers, unpack(asked.users))
+  local won_now, names_an_order = {}, false
 
-local function sell(gate, users, buying)
-  local answers = redis.call('HMGET', gate.buyers, unpack(users))
-  local winners, holdings, won_now = {}, {}, {}
-  local refused = refusal(gate)
-
-  for i, user in ipairs(users) do
-    local holding = answers[i] or won_now[user]
+  for i, user in ipairs(asked.users) do
+    local holding, wish = answers[i] or won_now[user], wishes[i] or ONE_UNIT
     if holding then
-      answers[i] = { holds = holding }
-    elseif i > buying then
-      answers[i] = 'nothing'
-    elseif refused then
-      answers[i] = refused
+      answers[i], names_an_order = { holds = holding }, true
     else
-      shard.last, shard.issued = shard.last + 1, shard.issued + 1
-      gate.seq, gate.taken = gate.seq + 1, gate.taken + 1
-      local tick = digits(shard.last)
-      answers[i], won_now[user] = { won = tick }, tick .. ':' .. gate.price
-      winners[#winners + 1] = user
-      holdings[#holdings + 1] = user
-      holdings[#holdings + 1] = won_now[user]
-      refused = refusal(gate)
+      answers[i] = i > asked.buying and 'nothing' or obstacle or refusal(sale, user, wish)
+    end
+    if not answers[i] then
+      local tick
+      tick, won_now[user] = selling.win(sale, user, wish.quantity)
+      answers[i], names_an_order = { won = tick }, true
     end
   end
-
-  local price, currency = tonumber(gate.price), gate.currency ~= '' and gate.currency or nil
-  if #winners > 0 then
-    lines[#lines + 1] = outbox.line({ wins = {
-      voucher = gate.voucher, generation = gate.generation, last_seq = gate.seq, users = winners,
-      price = price, currency = currency, pay_within = tonumber(gate.pay_within),
-    } })
-    writes[gate.buyers] = holdings
-    writes[gate.key] = { 'seq', gate.seq, 'taken', gate.taken, 'last', digits(shard.last) }
-  end
+  selling.close(sale)
 
   return {
-    position = { generation = gate.generation, seq = gate.seq }, price = price, currency = currency,
+    position = { generation = gate.generation, seq = gate.seq }, price = sale.price, currency = sale.currency,
     starts_in_ms = math.min(math.max(gate.starts - now, 0), LARGEST_IN_JSON), answers = answers,
+    edition = names_an_order and gate.edition or nil,
+    earlier = names_an_order and gate.earlier and cjson.decode(gate.earlier) or nil,
   }
 end
 
 local sales = {}
-for i, sale in ipairs(args.sales) do
-  local gate, seen = gates.read(sale.voucher), sale.seen
+for i, asked in ipairs(args.sales) do
+  local gate, seen = found[i], asked.seen
   local is_behind = gate.generation < seen.generation
     or (gate.generation == seen.generation and gate.seq < seen.seq)
-  if gate.state ~= 'open' then
+  local sale = selling.open(gate)
+  if not sale then
     sales[i] = 'no_gate'
   elseif is_behind then
     sales[i] = { behind = { generation = gate.generation, seq = gate.seq } }
   else
-    sales[i] = { open = sell(gate, sale.users, sale.buying) }
+    sales[i] = { open = sell(sale, asked) }
   end
 end
 
-if #lines > 0 then
-  outbox.send(lines)
-  for key, fields in pairs(writes) do
-    redis.call('HSET', key, unpack(fields))
-  end
-end
-return call.reply({ decided = { now = now, stored_through = digits(shard.stored_tick), sales = sales } })
+selling.commit()
+return call.reply({ decided = { now = now, stored_through = call.digits(shard.stored_tick), sales = sales } })

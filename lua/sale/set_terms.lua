@@ -3,12 +3,12 @@
 -- to empty a full Redis, so that must work too.
 --
 -- Keys   gate, buyers
--- Args   voucher, terms
+-- Args   gate, terms
 -- Reply  'done'
 
 local call, gates = require('call'), require('gates')
 
-local gate = gates.read(call.args.voucher)
+local gate = gates.read(call.args.gate)
 if gate.state ~= 'missing' then
   gates.set_terms_if_newer(gate, call.args.terms)
 end

@@ -36,13 +36,23 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn describe(audit: &Audit) -> String {
-    let header =
-        ["VOUCHER", "STOCK", "REMAINING", "ORDERS", "BUYERS", "QUEUED", "REJECTED", "VERDICT"];
+    let header = [
+        "VOUCHER",
+        "STOCK",
+        "REMAINING",
+        "UNITS",
+        "ORDERS",
+        "BUYERS",
+        "QUEUED",
+        "REJECTED",
+        "VERDICT",
+    ];
     let rows = audit.vouchers.iter().map(|voucher| {
         [
             voucher.voucher_id.to_string(),
             voucher.stock.to_string(),
             voucher.remaining.map_or("-".into(), |units| units.to_string()),
+            voucher.live_units.to_string(),
             voucher.live_orders.to_string(),
             voucher.buyers.to_string(),
             voucher.queued.to_string(),

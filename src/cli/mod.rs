@@ -1,6 +1,8 @@
 //! The commands. Each is a thin layer over the library.
 
 mod audit;
+mod campaign;
+mod claims;
 #[cfg(feature = "tools")]
 mod dev;
 mod doctor;
@@ -42,8 +44,10 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Bring the database's schema up to date, or finish an upgrade
     Migrate(migrate::Args),
-    /// Create, list, pause and restock vouchers on a running service
+    /// Create, list, pause, restock and buy vouchers on a running service
     Voucher(voucher::Args),
+    /// Create, list, limit and pause campaigns on a running service
+    Campaign(campaign::Args),
     /// List and resolve what was put right after Postgres went back in time
     Repair(repair::Args),
     /// List webhook endpoints, and resume one that has stopped
@@ -92,6 +96,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(*args, on_signal()?).await?,
         Command::Migrate(args) => migrate::run(args).await?,
         Command::Voucher(args) => voucher::run(args).await?,
+        Command::Campaign(args) => campaign::run(args).await?,
         Command::Repair(args) => repair::run(args).await?,
         Command::Webhook(args) => webhook::run(args).await?,
         Command::Completions { shell } => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::claims::{self, Claim};
 use crate::domain::UserId;
 use crate::service::settings::secret;
 use crate::token::Signer;
@@ -17,6 +18,10 @@ pub struct Args {
     /// Print this many, one a line, for USER-1 to USER-N
     #[arg(long, value_name = "N")]
     count: Option<u32>,
+
+    /// A further claim, such as tier=gold or app_metadata.new_user=true. Repeat a name for a list
+    #[arg(long = "claim", value_name = "NAME=VALUE")]
+    claims: Vec<Claim>,
 
     /// How long a token is valid
     #[arg(long, default_value_t = 86_400, value_name = "SECONDS")]
@@ -34,6 +39,8 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let signer = Signer::new(args.jwt_secret.expose_secret(), &args.jwt_user_claim)?;
     let mut out = BufWriter::new(std::io::stdout().lock());
+    let (claims, lifetime) =
+        (claims::of_token(&args.claims)?, Duration::from_secs(args.expires_in.into()));
     for number in 1..=args.count.unwrap_or(1) {
         let user = if args.count.is_some() {
             format!("{}-{number}", args.user)
@@ -41,7 +48,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             args.user.clone()
         };
         user.parse::<UserId>().map_err(|invalid| anyhow!("the user's id {invalid}"))?;
-        writeln!(out, "{}", signer.sign(&user, Duration::from_secs(args.expires_in.into()))?)?;
+        writeln!(out, "{}", signer.sign_with(&user, lifetime, claims.clone())?)?;
     }
     Ok(out.flush()?)
 }

@@ -3,8 +3,9 @@
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
+use super::claims::{self, Claim};
 use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
-use crate::domain::{Page, Time, Voucher, VoucherId, parse_time};
+use crate::domain::{CampaignId, Page, Time, Voucher, VoucherId, parse_time};
 use crate::infra::unique_name;
 
 #[derive(clap::Args)]
@@ -48,6 +49,14 @@ enum Action {
         #[arg(long, value_name = "UNITS")]
         total: u32,
     },
+    /// Buy for a user, within stock and limits
+    Buy {
+        id: VoucherId,
+        /// As their token would name them
+        user: String,
+        #[arg(long, default_value_t = 1, value_name = "UNITS")]
+        quantity: u32,
+    },
 }
 
 #[derive(clap::Args, serde::Serialize)]
@@ -83,6 +92,18 @@ struct New {
     #[arg(long, value_name = "SECONDS")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pay_within_seconds: Option<u32>,
+    /// The most units in one order [default: 1]
+    #[arg(long, value_name = "UNITS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_quantity: Option<u32>,
+    /// The campaign that it joins
+    #[arg(long, value_name = "ID")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    campaign_id: Option<CampaignId>,
+    /// What a buyer's token must say, such as tier=gold. Repeat a name to allow several values
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "by_name")]
+    requires: Vec<Claim>,
     /// Sell nothing until it is resumed
     #[arg(long)]
     paused: bool,
@@ -90,6 +111,10 @@ struct New {
     #[arg(long, default_value_t = unique_name(), hide_default_value = true, value_name = "KEY")]
     #[serde(skip)]
     idempotency_key: String,
+}
+
+fn by_name<S: serde::Serializer>(claims: &[Claim], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(claims::grouped(claims))
 }
 
 fn minor_units(text: &str) -> Result<u64, &'static str> {
@@ -107,6 +132,15 @@ pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
     let answer = send(request(&action, &service)?, if_unknown).await?;
     match action {
         Action::List { .. } => service.print(answer, |page| describe(&page)),
+        Action::Buy { .. } => service.print(answer, |order: Value| {
+            let text = |field| order[field].as_str().unwrap_or_default();
+            format!(
+                "Order {} is {}, with quantity {}.",
+                text("id"),
+                text("status"),
+                order["quantity"]
+            )
+        }),
         _ => service.print(answer, |one| describe(&Page { data: vec![one], has_more: false })),
     }
 }
@@ -129,12 +163,16 @@ fn request(action: &Action, service: &Service) -> anyhow::Result<RequestBuilder>
         Action::Pause { id } => change(id, json!({"paused": true})),
         Action::Resume { id } => change(id, json!({"paused": false})),
         Action::Restock { id, total } => change(id, json!({"stock": total})),
+        Action::Buy { id, user, quantity } => {
+            let buy = service.operate(Method::POST, &["vouchers", &id.to_string(), "orders"])?;
+            Ok(buy.header("Prefer", "wait=5").json(&json!({"user_id": user, "quantity": quantity})))
+        }
     }
 }
 
 fn describe(page: &Page<Voucher>) -> String {
     let Some(last) = page.data.last() else { return "There are no vouchers.".into() };
-    let row = |Voucher { id, terms, remaining, state }: &Voucher| {
+    let row = |Voucher { id, terms, remaining, state, .. }: &Voucher| {
         let currency = terms.currency.as_ref().map(ToString::to_string).unwrap_or_default();
         [
             id.to_string(),

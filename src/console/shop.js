@@ -51,10 +51,11 @@ function offer(voucher, token, now) {
     `/vouchers/${voucher.id}/orders`,
     { Authorization: `Bearer ${token}` },
   ];
+  const { price } = voucher;
   let orderId = "mine";
 
   const buy = async () => {
-    const order = await api(orders, { method: "POST", headers });
+    const order = await api(orders, { method: "POST", headers, body: { expected_price: price } });
     orderId = order.id;
     fill(mine, ...receipt(order));
   };

@@ -19,7 +19,7 @@ pub struct Event {
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum Subject {
-    Order(Order),
+    Order(Box<Order>),
     Payment(Payment),
 }
 

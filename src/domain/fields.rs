@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use super::{Amount, FieldError, Invalid, Paging, Reason, Time, parse_time};
+use super::{Amount, FieldError, Invalid, Paging, Reason, Time, UserId, parse_time};
 
 #[derive(Default)]
 pub struct Fields {
@@ -79,6 +79,15 @@ pub fn string(value: &Value) -> Result<&str, Invalid> {
 /// Surrounding space is never meant.
 pub fn text<T: FromStr<Err = Invalid>>(value: &Value) -> Result<T, Invalid> {
     string(value)?.trim().parse()
+}
+
+/// Exactly as a token would name them, where an id may be a number.
+pub fn user(value: &Value) -> Result<UserId, Invalid> {
+    if value.is_i64() || value.is_u64() {
+        value.to_string().parse()
+    } else {
+        string(value)?.parse()
+    }
 }
 
 /// For a field that may be cleared, which a form does by leaving it blank.

@@ -47,6 +47,11 @@ numeric_id! {
 }
 
 numeric_id! {
+    /// A campaign's id. Treat it as an opaque string.
+    CampaignId
+}
+
+numeric_id! {
     /// An order's id, unique across all vouchers. Treat it as an opaque string.
     OrderId
 }
@@ -78,6 +83,13 @@ numeric_id! {
 }
 
 impl VoucherId {
+    pub fn shard(self) -> Shard {
+        Shard::of(self.0)
+    }
+}
+
+impl CampaignId {
+    /// All of its vouchers are in this shard.
     pub fn shard(self) -> Shard {
         Shard::of(self.0)
     }

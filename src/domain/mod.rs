@@ -1,7 +1,11 @@
 //! What the product talks about, and the rules that need no I/O.
 
+mod campaign;
+mod edition;
+mod eligibility;
 mod event;
 pub mod fields;
+mod for_script;
 mod id;
 mod input;
 mod money;
@@ -13,11 +17,17 @@ mod terms;
 mod text;
 mod voucher;
 
+pub use campaign::{Campaign, CampaignChange, CampaignRules, Totals};
+pub use edition::Edition;
+pub use eligibility::{Claims, Requirements};
 pub use event::{Delivery, DeliveryStatus, Event, Subject, Webhook};
-pub use id::{DeliveryId, EventId, OrderId, ParkedId, RepairId, Shard, Tick, VoucherId};
+pub use for_script::ForScript;
+pub use id::{
+    CampaignId, DeliveryId, EventId, OrderId, ParkedId, RepairId, Shard, Tick, VoucherId,
+};
 pub use input::{FieldError, Invalid, Reason, parse_time};
 pub use money::{Amount, Currency};
-pub use order::{Order, OrderStatus, RedemptionCode};
+pub use order::{Order, OrderStatus, QueuedOrder, RedemptionCode, Wish};
 pub use page::{Page, Paging};
 pub use payment::{Payment, PaymentStatus};
 pub use repair::{Repair, RepairKind};

@@ -7,7 +7,9 @@ use utoipa::ToSchema;
 use super::{Invalid, Reason, serde_as_string};
 
 /// Money in the currency's minor unit: 8000 is 80.00 CNY.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, sqlx::Type, ToSchema,
+)]
 #[serde(try_from = "i64")]
 #[sqlx(transparent)]
 #[schema(value_type = u64)]
@@ -15,10 +17,15 @@ pub struct Amount(i64);
 
 impl Amount {
     /// Lua's JSON encoder keeps 14 digits.
-    const MAX: i64 = 10_000_000_000_000;
+    pub const MAX: i64 = 10_000_000_000_000;
 
     pub fn is_free(self) -> bool {
         self.0 == 0
+    }
+
+    /// `None` if that is more than an amount can be.
+    pub fn times(self, units: i64) -> Option<Self> {
+        self.0.checked_mul(units)?.try_into().ok()
     }
 
     pub fn minor_units(self) -> i64 {

@@ -3,7 +3,11 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Amount, Currency, Invalid, OrderId, Reason, Time, UserId, VoucherId, with_columns};
+use super::fields::{Fields, amount, integer};
+use super::{
+    Amount, CampaignId, Currency, Edition, Invalid, Label, OrderId, Reason, Time, UserId,
+    VoucherId, with_columns,
+};
 
 with_columns! {
     #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
@@ -15,8 +19,11 @@ with_columns! {
         pub status: OrderStatus,
         /// Rises with each change. A queued order has version 0.
         pub version: i32,
-        /// The price at which the order was won.
+        /// Of one unit, when the order was won.
         pub price: Amount,
+        pub quantity: i64,
+        /// What the buyer pays.
+        pub total: Amount,
         pub currency: Option<Currency>,
         #[schema(value_type = String, format = DateTime)]
         pub created_at: Time,
@@ -30,25 +37,71 @@ with_columns! {
         pub redemption_code: Option<RedemptionCode>,
         #[schema(value_type = Option<String>, format = DateTime)]
         pub redeemed_at: Option<Time>,
+        /// This and the terms after it are the voucher's, as they were when the order was won.
+        #[schema(value_type = String)]
+        pub title: Label,
+        #[schema(value_type = Option<String>)]
+        pub shop_id: Option<Label>,
+        /// Of one unit.
+        pub face_value: Option<Amount>,
+        pub campaign_id: Option<CampaignId>,
     }
 }
 
-impl Order {
-    pub fn queued(
-        id: OrderId,
-        voucher_id: VoucherId,
-        user_id: UserId,
-        price: Amount,
-        currency: Option<Currency>,
-    ) -> Self {
-        let created_at = id.tick().time();
+/// What a buyer asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Wish {
+    /// Up to the voucher's `max_quantity`. The buyer gets all of them or none.
+    #[schema(required = false, default = 1, minimum = 1, maximum = 1_000_000_000)]
+    pub quantity: i64,
+    /// The price of one unit that the buyer saw. Any other is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub expected_price: Option<Amount>,
+}
+
+impl Default for Wish {
+    fn default() -> Self {
+        Self { quantity: 1, expected_price: None }
+    }
+}
+
+impl Wish {
+    pub fn read(fields: &mut Fields) -> Self {
         Self {
+            quantity: fields.optional("quantity", integer(1..=1_000_000_000)).unwrap_or(1),
+            expected_price: fields.optional("expected_price", amount),
+        }
+    }
+}
+
+/// An order as Redis knows it.
+#[derive(Clone, Debug)]
+pub struct QueuedOrder {
+    pub id: OrderId,
+    pub voucher_id: VoucherId,
+    pub user_id: UserId,
+    pub price: Amount,
+    pub quantity: i64,
+    pub currency: Option<Currency>,
+}
+
+impl QueuedOrder {
+    pub fn with(self, edition: Edition) -> Order {
+        let Self { id, voucher_id, user_id, price, quantity, currency } = self;
+        let Edition { title, shop_id, face_value, campaign_id } = edition;
+        let created_at = id.tick().time();
+        Order {
             id,
             voucher_id,
             user_id,
             status: OrderStatus::Queued,
             version: 0,
             price,
+            quantity,
+            // Terms whose total could overflow are refused.
+            total: price.times(quantity).unwrap_or(price),
             currency,
             created_at,
             updated_at: created_at,
@@ -57,6 +110,10 @@ impl Order {
             paid_at: None,
             redemption_code: None,
             redeemed_at: None,
+            title,
+            shop_id,
+            face_value,
+            campaign_id,
         }
     }
 }
@@ -93,7 +150,7 @@ pub enum OrderStatus {
 }
 
 impl OrderStatus {
-    /// A live order holds a unit of stock, and is its buyer's one order for the voucher.
+    /// A live order holds its units of stock, and is its buyer's one order for the voucher.
     pub fn is_live(self) -> bool {
         matches!(self, Self::Queued | Self::Unpaid | Self::Paid | Self::Redeemed)
     }

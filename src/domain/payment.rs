@@ -53,6 +53,6 @@ impl Order {
         if !self.status.may_become(OrderStatus::Paid) && !has_lost_its_payment {
             return Some(format!("order_{}", self.status));
         }
-        (amount != self.price).then(|| "wrong_amount".to_owned())
+        (amount != self.total).then(|| "wrong_amount".to_owned())
     }
 }

@@ -10,7 +10,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::fields::{Fields, amount, boolean, integer, nullable, text, text_or_blank, time};
-use super::{Amount, Currency, Description, FieldError, Label, Reason, Time, with_columns};
+use super::for_script::ForScript;
+use super::{
+    Amount, CampaignId, Currency, Description, FieldError, Label, Reason, Requirements, Time,
+    with_columns,
+};
 
 /// Each term has
 /// - `read`: how it is taken from a request;
@@ -154,6 +158,24 @@ terms! {
         given: (nullable = false),
         in_scripts: "paused",
     }
+    /// The most units that one order may have.
+    max_quantity: i64 {
+        read: integer(1..=1_000_000),
+        default: |_| Some(1),
+        given: (nullable = false, minimum = 1, maximum = 1_000_000),
+        in_scripts: "max_quantity",
+    }
+    /// It is set when the voucher is created, and cannot change.
+    campaign_id: Option<CampaignId> {
+        read: text_or_blank,
+        default: |_| Some(None),
+        in_scripts: "campaign",
+    }
+    requires: Option<Requirements> {
+        read: Requirements::read,
+        default: |_| Some(None),
+        in_scripts: "requires",
+    }
 }
 
 impl Terms {
@@ -176,72 +198,26 @@ impl Terms {
                 format!("must be after starts_at, which is {}", new.starts_at.to_rfc3339());
             errors.push(Reason::OutOfRange.because(detail).at("ends_at"));
         }
+        if new.campaign_id != self.campaign_id {
+            let detail = "cannot change: a voucher joins a campaign when it is created";
+            errors.push(Reason::Immutable.because(detail).at("campaign_id"));
+        }
+        if new.price.times(new.max_quantity).is_none() {
+            let detail = format!("times the price must be at most {}", Amount::MAX);
+            errors.push(Reason::OutOfRange.because(detail).at("max_quantity"));
+        }
         if errors.is_empty() { Ok(new) } else { Err(errors) }
     }
 }
 
-/// A term as a Redis hash holds it.
-trait ForScript: Sized {
-    fn for_script(&self) -> String;
-    fn from_script(text: &str) -> Option<Self>;
-}
-
-impl<T: ForScript> ForScript for Option<T> {
-    fn for_script(&self) -> String {
-        self.as_ref().map(T::for_script).unwrap_or_default()
-    }
-
-    fn from_script(text: &str) -> Option<Self> {
-        if text.is_empty() { Some(None) } else { T::from_script(text).map(Some) }
-    }
-}
-
-impl ForScript for i64 {
-    fn for_script(&self) -> String {
-        self.to_string()
-    }
-
-    fn from_script(text: &str) -> Option<Self> {
-        text.parse().ok()
-    }
-}
-
-impl ForScript for bool {
-    fn for_script(&self) -> String {
-        u8::from(*self).to_string()
-    }
-
-    fn from_script(text: &str) -> Option<Self> {
-        Some(text == "1")
-    }
-}
-
-impl ForScript for Amount {
-    fn for_script(&self) -> String {
-        self.minor_units().to_string()
-    }
-
-    fn from_script(text: &str) -> Option<Self> {
-        i64::from_script(text)?.try_into().ok()
-    }
-}
-
-impl ForScript for Currency {
-    fn for_script(&self) -> String {
-        self.to_string()
-    }
-
-    fn from_script(text: &str) -> Option<Self> {
-        text.parse().ok()
-    }
-}
-
-impl ForScript for Time {
-    fn for_script(&self) -> String {
-        self.timestamp_millis().to_string()
-    }
-
-    fn from_script(text: &str) -> Option<Self> {
-        Self::from_timestamp_millis(i64::from_script(text)?)
+impl TermsChange {
+    /// The first term that an instance of format 1 would sell without.
+    pub fn unknown_to_format_1(&self) -> Option<&'static str> {
+        let uses = [
+            ("max_quantity", self.max_quantity > Some(1)),
+            ("campaign_id", matches!(self.campaign_id, Some(Some(_)))),
+            ("requires", matches!(self.requires, Some(Some(_)))),
+        ];
+        uses.into_iter().find_map(|(term, is_used)| is_used.then_some(term))
     }
 }

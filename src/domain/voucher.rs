@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Terms, Time, VoucherId};
+use super::{Amount, CampaignRules, Terms, Time, VoucherId};
 
 /// A voucher as anyone may see it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -9,17 +9,25 @@ pub struct Voucher {
     pub id: VoucherId,
     #[serde(flatten)]
     pub terms: Terms,
+    /// The rules of its campaign, if it is in one.
+    pub campaign: Option<CampaignRules>,
     /// Units still to be had. May lag by a second.
     pub remaining: i64,
     pub state: VoucherState,
 }
 
 impl Voucher {
-    pub fn new(id: VoucherId, terms: Terms, taken: i64, now: Time) -> Self {
+    pub fn new(
+        id: VoucherId,
+        terms: Terms,
+        campaign: Option<CampaignRules>,
+        taken: i64,
+        now: Time,
+    ) -> Self {
         let remaining = (terms.stock - taken).max(0);
         let state = if terms.ends_at.is_some_and(|end| now >= end) {
             VoucherState::Ended
-        } else if terms.paused {
+        } else if terms.paused || campaign.is_some_and(|campaign| campaign.paused) {
             VoucherState::Paused
         } else if now < terms.starts_at {
             VoucherState::Scheduled
@@ -28,7 +36,7 @@ impl Voucher {
         } else {
             VoucherState::OnSale
         };
-        Self { id, terms, remaining, state }
+        Self { id, terms, campaign, remaining, state }
     }
 }
 
@@ -45,11 +53,29 @@ pub enum VoucherState {
 }
 
 /// Why a buyer who holds no order gets none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Refusal {
     Ended,
     Paused,
-    NotStarted { starts_in_ms: u64 },
+    NotStarted {
+        starts_in_ms: u64,
+    },
     SoldOut,
+    NotEligible {
+        claim: String,
+    },
+    TooMany {
+        max_quantity: i64,
+    },
+    PriceChanged {
+        price: Amount,
+    },
+    NotEnoughStock {
+        remaining: i64,
+    },
+    /// `allowed` more units would still be within it.
+    CampaignLimit {
+        allowed: i64,
+    },
 }

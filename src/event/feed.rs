@@ -76,7 +76,7 @@ pub(super) async fn read_on(
         let data = match kind.strip_prefix("order.").and_then(|status| status.parse().ok()) {
             Some(status) => orders
                 .get(&OrderId(subject))
-                .map(|order| Subject::Order(order.clone().as_it_was(status, timestamp))),
+                .map(|order| Subject::Order(order.clone().as_it_was(status, timestamp).into())),
             None => pay::by_serial(db, subject)
                 .await?
                 .map(|payment| Subject::Payment(payment.as_it_was_recorded())),

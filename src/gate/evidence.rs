@@ -7,8 +7,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::script::{Done, script};
-use super::{Gates, Position};
-use crate::domain::{EventId, OrderId, Shard, TermsChange, Tick, Time, VoucherId};
+use super::terms::campaign_rules;
+use super::{GateId, Gates, Position};
+use crate::domain::{
+    CampaignRules, Edition, EventId, ForScript, OrderId, Shard, TermsChange, Tick, Time,
+};
 use crate::infra::Fault;
 
 script!(WITNESS, "witness");
@@ -37,7 +40,7 @@ pub struct ShardEvidence {
 
 #[derive(Debug, Deserialize)]
 pub struct GateEvidence {
-    pub voucher: VoucherId,
+    pub id: GateId,
     pub position: Position,
     claim: i64,
     pub version: i64,
@@ -50,9 +53,19 @@ impl GateEvidence {
         self.position.generation.max(self.claim)
     }
 
-    /// Those that scripts read.
+    /// Those that scripts read, and those that orders keep.
     pub fn terms(&self) -> TermsChange {
-        TermsChange::from_scripts(&self.fields)
+        let terms = TermsChange::from_scripts(&self.fields);
+        let is_current = self.fields.get("edition_of") == self.fields.get("version");
+        let edition = self.fields.get("edition").filter(|_| is_current);
+        match edition.and_then(|text| Edition::from_script(text)) {
+            Some(edition) => edition.added_to(terms),
+            None => terms,
+        }
+    }
+
+    pub fn campaign_rules(&self) -> Option<CampaignRules> {
+        campaign_rules(&self.fields)
     }
 }
 
@@ -73,18 +86,16 @@ impl Gates {
     }
 
     pub async fn remember_payment(&self, order: OrderId) -> Result<(), Fault> {
-        self.call(&REMEMBER, order.shard(), &json!({"paid_order": order}))
-            .run::<Done>()
-            .await
-            .map(drop)
+        let args = json!({"paid_order": order});
+        self.call(&REMEMBER, order.shard(), &args).run::<Done>().await.map(drop)
     }
 
     pub async fn forget_latest_orders(&self, shard: Shard) -> Result<(), Fault> {
         self.call(&REMEMBER, shard, &json!({})).run::<Done>().await.map(drop)
     }
 
-    /// Every voucher that has a gate, in any state, whether Postgres knows it or not.
-    pub async fn vouchers(&self) -> Result<BTreeSet<VoucherId>, Fault> {
+    /// Every gate, in any state, whether Postgres knows of it or not.
+    pub async fn all(&self) -> Result<BTreeSet<GateId>, Fault> {
         let (pattern, mut found) = (self.keys.gate_pattern(), BTreeSet::new());
         for primary in self.redis.primaries().await? {
             let mut cursor = Some(0);
@@ -92,8 +103,8 @@ impl Gates {
                 let mut scan = redis::cmd("SCAN");
                 scan.arg(from).arg("MATCH").arg(&pattern).arg("COUNT").arg(5000);
                 let (next, keys): (u64, Vec<String>) = primary.send(&scan).await?;
-                let voucher = |key: &String| key.rsplit(':').next()?.parse::<VoucherId>().ok();
-                found.extend(keys.iter().filter_map(voucher));
+                let id = |key: &String| key.rsplit(':').next()?.parse::<GateId>().ok();
+                found.extend(keys.iter().filter_map(id));
                 cursor = (next != 0).then_some(next);
             }
         }
@@ -105,14 +116,15 @@ impl Gates {
         &self,
         shard: Shard,
         life: &str,
-        vouchers: &BTreeSet<VoucherId>,
+        all: &BTreeSet<GateId>,
     ) -> Result<ShardEvidence, Fault> {
-        let read = async |vouchers: &[VoucherId]| {
-            let call = self.call(&EVIDENCE, shard, &json!({"life": life, "vouchers": vouchers}));
-            let call = vouchers.iter().fold(call, |call, &voucher| call.gate(voucher));
+        let read = async |ids: &[GateId]| {
+            let call = self
+                .call(&EVIDENCE, shard, &json!({"life": life, "gates": ids}))
+                .gates(ids.iter().copied());
             call.run_replicated::<ShardEvidence>(|_| true).await
         };
-        let own: Vec<_> = vouchers.iter().copied().filter(|id| id.shard() == shard).collect();
+        let own: Vec<_> = all.iter().copied().filter(|id| id.shard() == shard).collect();
         let mut chunks = own.chunks(GATES_A_CALL);
         let mut evidence = read(chunks.next().unwrap_or_default()).await?;
         for chunk in chunks {

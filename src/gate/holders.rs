@@ -1,4 +1,4 @@
-//! Reading who holds a voucher's units.
+//! Reading who holds a gate's units.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -6,24 +6,27 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::Gates;
 use super::script::script;
-use crate::domain::{Amount, Tick, VoucherId};
+use super::{GateId, Gates};
+use crate::domain::{Amount, ForScript, Tick};
 use crate::infra::Fault;
 
 script!(HOLDERS, "holders");
 
-/// What a buyer's entry says: which order they hold, and at what price.
+/// An order that a buyer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holding {
     pub tick: Tick,
     pub price: Amount,
+    pub units: i64,
 }
 
 impl Holding {
     pub(super) fn read(entry: &str) -> Option<Self> {
-        let (tick, price) = entry.split_once(':')?;
-        Some(Self { tick: tick.parse().ok()?, price: price.parse::<i64>().ok()?.try_into().ok()? })
+        let (tick, rest) = entry.split_once(':')?;
+        let (price, units) = rest.split_once(':').unwrap_or((rest, "1"));
+        let (price, units) = (Amount::from_script(price)?, units.parse().ok()?);
+        (units > 0).then_some(Self { tick: tick.parse().ok()?, price, units })
     }
 
     pub(super) fn if_readable<'de, D: Deserializer<'de>>(
@@ -35,7 +38,8 @@ impl Holding {
 
 impl fmt::Display for Holding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.tick, self.price.minor_units())
+        write!(f, "{}:{}", self.tick, self.price.minor_units())?;
+        if self.units > 1 { write!(f, ":{}", self.units) } else { Ok(()) }
     }
 }
 
@@ -68,13 +72,17 @@ pub struct Holders {
 }
 
 impl Holders {
-    /// Each user with their entry, which is `None` if it cannot be read.
+    /// Each holding with its user. It is `None` if it cannot be read.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<Holding>)> {
-        self.entries.iter().map(|(user, entry)| (user.as_str(), Holding::read(entry)))
+        self.entries.iter().flat_map(|(user, entry)| {
+            entry.split(' ').map(|holding| (user.as_str(), Holding::read(holding)))
+        })
     }
 
-    pub fn of(&self, user: &str) -> Option<Holding> {
-        Holding::read(self.entries.get(user)?)
+    /// What the user holds by this order.
+    pub fn of(&self, user: &str, tick: Tick) -> Option<Holding> {
+        let mut holdings = self.entries.get(user)?.split(' ').filter_map(Holding::read);
+        holdings.find(|holding| holding.tick == tick)
     }
 
     /// Whether this order may have been on its way to Postgres.
@@ -98,28 +106,28 @@ impl Gates {
     pub async fn holders_among(
         &self,
         of: OfGates,
-        voucher: VoucherId,
+        gate: GateId,
         users: &[&str],
     ) -> Result<Option<Holders>, Fault> {
-        self.holders(of, voucher, json!({"users": users})).await
+        self.holders(of, gate, json!({"users": users})).await
     }
 
     /// About `count` more of a pass that meets everyone who holds a unit throughout it.
     pub async fn scan_holders(
         &self,
         of: OfGates,
-        voucher: VoucherId,
+        gate: GateId,
         cursor: &ScanCursor,
         count: usize,
     ) -> Result<Option<Holders>, Fault> {
         let scan = json!({"cursor": cursor, "count": count});
-        self.holders(of, voucher, json!({"scan": scan})).await
+        self.holders(of, gate, json!({"scan": scan})).await
     }
 
     async fn holders(
         &self,
         of: OfGates,
-        voucher: VoucherId,
+        gate: GateId,
         mut args: Value,
     ) -> Result<Option<Holders>, Fault> {
         #[derive(Deserialize)]
@@ -129,8 +137,8 @@ impl Gates {
             NoGate,
         }
 
-        (args["voucher"], args["closed_too"]) = (json!(voucher), json!(of == OfGates::Whole));
-        Ok(match self.call(&HOLDERS, voucher.shard(), &args).gate(voucher).run().await? {
+        (args["gate"], args["closed_too"]) = (json!(gate), json!(of == OfGates::Whole));
+        Ok(match self.call(&HOLDERS, gate.shard(), &args).gate(gate).run().await? {
             Reply::Found(holders) => Some(holders),
             Reply::NoGate => None,
         })

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::script::script;
-use super::{Gates, Position};
+use super::{GateId, Gates, Position};
 use crate::domain::{Shard, Tick, Time, VoucherId};
 use crate::infra::{Fault, Server};
 
@@ -26,9 +26,12 @@ pub struct Gate {
     pub state: State,
     pub position: Position,
     pub taken: i64,
+    /// How many more units this generation has sold than its position counts.
+    pub extra_sold: i64,
     pub last_order: Tick,
     pub version: i64,
     pub stock: i64,
+    pub has_edition: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -58,13 +61,17 @@ impl Inspection {
 impl Gates {
     /// Reads a shard, and the gates of some of its vouchers, at one instant.
     pub async fn inspect(&self, shard: Shard, vouchers: &[VoucherId]) -> Result<Inspection, Fault> {
-        let call = self.call(&INSPECT, shard, &json!({"vouchers": vouchers})).outbox();
-        vouchers.iter().fold(call, |call, &voucher| call.gate(voucher)).run().await
+        self.inspect_gates(shard, &Vec::from_iter(vouchers.iter().copied().map(GateId::from))).await
+    }
+
+    pub async fn inspect_gates(&self, shard: Shard, ids: &[GateId]) -> Result<Inspection, Fault> {
+        let call = self.call(&INSPECT, shard, &json!({"gates": ids})).outbox();
+        call.gates(ids.iter().copied()).run().await
     }
 
     /// Does what every win waits for, with no win.
     pub async fn await_replicas(&self, shard: Shard) -> Result<(), Fault> {
-        let call = self.call(&INSPECT, shard, &json!({"vouchers": []})).outbox();
+        let call = self.call(&INSPECT, shard, &json!({"gates": []})).outbox();
         call.run_replicated::<Inspection>(|_| true).await.map(drop)
     }
 

@@ -4,6 +4,7 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::GateId;
 use crate::domain::{Shard, VoucherId};
 
 /// Keeps deployments apart that share a Redis or a RabbitMQ.
@@ -60,8 +61,9 @@ impl Keys {
         self.in_shard(shard, format_args!("pulse"))
     }
 
-    pub fn gate(&self, voucher: VoucherId) -> String {
-        self.in_shard(voucher.shard(), format_args!("gate:{voucher}"))
+    pub fn gate(&self, id: impl Into<GateId>) -> String {
+        let id = id.into();
+        self.in_shard(id.shard(), format_args!("gate:{id}"))
     }
 
     /// Matches the keys of all gates.
@@ -69,8 +71,9 @@ impl Keys {
         format!("{}:{{*}}:gate:*", self.0)
     }
 
-    pub fn buyers(&self, voucher: VoucherId) -> String {
-        self.in_shard(voucher.shard(), format_args!("buyers:{voucher}"))
+    pub fn buyers(&self, id: impl Into<GateId>) -> String {
+        let id = id.into();
+        self.in_shard(id.shard(), format_args!("buyers:{id}"))
     }
 
     pub fn cached_terms(&self, voucher: VoucherId) -> String {

@@ -5,6 +5,7 @@
 
 mod evidence;
 mod holders;
+mod id;
 mod inspect;
 mod keys;
 mod layout;
@@ -23,13 +24,16 @@ use serde::{Deserialize, Serialize};
 
 pub use self::evidence::{GateEvidence, ShardEvidence, Witness};
 pub use self::holders::{Holders, Holding, OfGates, ScanCursor};
+pub use self::id::GateId;
 pub use self::inspect::{Gate, Inspection, State};
 pub use self::keys::{Keys, Namespace};
 pub use self::layout::LAYOUT;
 pub use self::outbox::{Announcement, Arrival, Flush, Reached, Resent, Turn};
 pub use self::rebuild::{Closing, Dropping, Filling, Loading, Opening, RebuildId};
-pub use self::release::{DeadOrder, Release, Released};
-pub use self::reserve::{Answer, Decided, OpenSale, Reservation, Reserved, Sale, SaleAnswers};
+pub use self::release::{DeadOrder, Release, Released, Returning};
+pub use self::reserve::{
+    Answer, Decided, OpenSale, Request, Reservation, Reserved, Rules, Sale, SaleAnswers,
+};
 pub use self::show::Shown;
 pub use self::span::{EntryId, Span};
 pub use self::stores::Stores;
@@ -37,7 +41,7 @@ pub use self::terms::{Cut, GateTerms};
 pub use self::traffic::{Counts, Second};
 use crate::infra::redis::Redis;
 
-/// The gates of all vouchers, and the shards that they are in.
+/// The gates of all vouchers and campaigns, and the shards that they are in.
 #[derive(Clone)]
 pub struct Gates {
     pub redis: Redis,

@@ -136,7 +136,7 @@ impl Gates {
     ) -> Result<Resent, Fault> {
         let args = json!({"voucher": voucher, "rebuild": RebuildId::random()});
         let call = self.call(&RESEND, shard, &args);
-        let call = voucher.into_iter().fold(call.outbox(), |call, voucher| call.gate(voucher));
+        let call = call.outbox().gates(voucher);
         call.bytes(line).run_replicated(|_| true).await
     }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::script::script;
-use super::{GateTerms, Gates, Holding, Position};
-use crate::domain::{Tick, UserId, VoucherId};
+use super::{GateId, GateTerms, Gates, Holding, Position};
+use crate::domain::{Tick, UserId};
 use crate::infra::{Fault, unique_name};
 
 script!(CLOSE, "close");
@@ -35,7 +35,8 @@ pub enum Closing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loading {
-    Loaded,
+    /// How many buyers it added.
+    Loaded(i64),
     /// The gate no longer waits for this rebuild.
     Superseded,
 }
@@ -43,13 +44,20 @@ pub enum Loading {
 /// What a gate opens with.
 #[derive(Serialize)]
 pub struct Filling {
-    pub voucher: VoucherId,
+    pub gate: GateId,
     pub generation: i64,
     /// How many were loaded.
-    pub buyers: usize,
+    pub buyers: i64,
+    pub taken: i64,
     /// Of any order in Postgres.
     pub highest_tick: Tick,
     pub terms: GateTerms,
+}
+
+impl Filling {
+    pub fn empty(gate: GateId, generation: i64, terms: GateTerms) -> Self {
+        Self { gate, generation, buyers: 0, taken: 0, highest_tick: Tick::default(), terms }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -70,42 +78,48 @@ pub enum Dropping {
 
 impl Gates {
     /// Stops the sale and asks for a rebuild. A `wrong_generation` of 0 spares any open gate.
-    pub async fn close(&self, voucher: VoucherId, wrong_generation: i64) -> Result<Closing, Fault> {
+    pub async fn close(&self, gate: GateId, wrong_generation: i64) -> Result<Closing, Fault> {
         let rebuild = RebuildId::random();
-        let args =
-            json!({"voucher": voucher, "wrong_generation": wrong_generation, "rebuild": rebuild});
-        self.call(&CLOSE, voucher.shard(), &args).outbox().gate(voucher).run().await
+        let args = json!({"gate": gate, "wrong_generation": wrong_generation, "rebuild": rebuild});
+        self.call(&CLOSE, gate.shard(), &args).outbox().gate(gate).run().await
+    }
+
+    /// Asks for a rebuild, whichever generation the gate is open in.
+    pub async fn close_anyway(&self, gate: GateId) -> Result<Closing, Fault> {
+        let args = json!({"gate": gate, "rebuild": RebuildId::random()});
+        self.call(&CLOSE, gate.shard(), &args).outbox().gate(gate).run().await
     }
 
     /// Whether the gate is closed, and waits for this rebuild.
-    pub async fn awaits(&self, voucher: VoucherId, rebuild: &RebuildId) -> Result<bool, Fault> {
-        Ok(self.load(voucher, rebuild, 0, &[]).await? == Loading::Loaded)
+    pub async fn awaits(&self, gate: GateId, rebuild: &RebuildId) -> Result<bool, Fault> {
+        Ok(self.load(gate, rebuild, 0, &[]).await? != Loading::Superseded)
     }
 
     pub async fn load(
         &self,
-        voucher: VoucherId,
+        gate: GateId,
         rebuild: &RebuildId,
         generation: i64,
-        buyers: &[(&UserId, Holding)],
+        orders: &[(&UserId, Holding)],
     ) -> Result<Loading, Fault> {
         let entry =
             |(user, holding): &(_, Holding)| json!({"user": user, "holding": holding.to_string()});
-        let buyers: Vec<_> = buyers.iter().map(entry).collect();
-        let args = json!({"voucher": voucher, "rebuild": rebuild, "generation": generation, "buyers": buyers});
-        self.call(&LOAD, voucher.shard(), &args).gate(voucher).run().await
+        let orders: Vec<_> = orders.iter().map(entry).collect();
+        let args =
+            json!({"gate": gate, "rebuild": rebuild, "generation": generation, "orders": orders});
+        self.call(&LOAD, gate.shard(), &args).gate(gate).run().await
     }
 
     /// Only whoever made Postgres issue the generation may call this, and only once.
     pub async fn open(&self, filling: &Filling) -> Result<Opening, Fault> {
-        let call = self.call(&OPEN, filling.voucher.shard(), filling).gate(filling.voucher);
+        let call = self.call(&OPEN, filling.gate.shard(), filling).gate(filling.gate);
         call.run_replicated(|opening| *opening == Opening::Opened).await
     }
 
     /// Removes a gate, unless it has got further than Postgres has `stored`.
-    pub async fn drop_gate(&self, voucher: VoucherId, stored: Position) -> Result<Dropping, Fault> {
-        let args = json!({"voucher": voucher, "stored": stored});
-        let call = self.call(&DROP, voucher.shard(), &args).gate(voucher);
+    pub async fn drop_gate(&self, gate: GateId, stored: Position) -> Result<Dropping, Fault> {
+        let args = json!({"gate": gate, "stored": stored});
+        let call = self.call(&DROP, gate.shard(), &args).gate(gate);
         call.run_replicated(|dropping| *dropping == Dropping::Dropped).await
     }
 }

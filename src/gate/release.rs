@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::script::script;
-use super::{EntryId, Gates, Holding};
-use crate::domain::{Amount, OrderId, OrderStatus, Shard, UserId, VoucherId};
+use super::{EntryId, GateId, Gates, Holding};
+use crate::domain::{CampaignId, OrderId, OrderStatus, Shard, UserId, VoucherId};
 use crate::infra::Fault;
 
 script!(RELEASE, "release");
@@ -26,26 +26,36 @@ pub struct DeadOrder<'a> {
     pub status: OrderStatus,
 }
 
+/// Where units go back to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, sqlx::FromRow)]
+pub struct Returning {
+    pub voucher_id: VoucherId,
+    pub campaign_id: Option<CampaignId>,
+    /// It has no gate, but its campaign may.
+    pub archived: bool,
+}
+
 /// An order whose unit Redis took back within the last hour.
 #[derive(Debug)]
 pub struct Released {
     pub id: OrderId,
     pub voucher: VoucherId,
     pub user: UserId,
-    pub price: Amount,
+    pub holding: Holding,
     pub status: OrderStatus,
 }
 
 impl Gates {
     pub async fn release(
         &self,
-        voucher: VoucherId,
+        Returning { voucher_id: voucher, campaign_id, archived }: Returning,
         orders: &[DeadOrder<'_>],
     ) -> Result<Release, Fault> {
         let describe = |&DeadOrder { id, user, status }| json!({"user": user, "tick": id.tick(), "status": status});
         let orders: Vec<_> = orders.iter().map(describe).collect();
-        let args = json!({"voucher": voucher, "orders": orders});
-        let call = self.call(&RELEASE, voucher.shard(), &args).gate(voucher);
+        let campaign = campaign_id.map(GateId::from);
+        let args = json!({"voucher": voucher, "is_archived": archived, "campaign": campaign, "orders": orders});
+        let call = self.call(&RELEASE, voucher.shard(), &args).gate(voucher).gates(campaign);
         let call = call.key(self.keys.released(voucher.shard()));
         call.run_replicated(|release| *release == Release::Released).await
     }
@@ -69,8 +79,14 @@ impl Gates {
 fn orders_of(voucher: &str, json: &str) -> Option<Vec<Released>> {
     let voucher: VoucherId = voucher.parse().ok()?;
     let order = |(user, holding, status): (UserId, String, OrderStatus)| {
-        let Holding { tick, price } = Holding::read(&holding).filter(|_| !status.is_live())?;
-        Some(Released { id: OrderId::new(tick, voucher.shard()), voucher, user, price, status })
+        let holding = Holding::read(&holding).filter(|_| !status.is_live())?;
+        Some(Released {
+            id: OrderId::new(holding.tick, voucher.shard()),
+            voucher,
+            user,
+            holding,
+            status,
+        })
     };
     Some(serde_json::from_str::<Vec<_>>(json).ok()?.into_iter().filter_map(order).collect())
 }

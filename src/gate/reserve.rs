@@ -4,7 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::script::script;
 use super::{Gates, Holding, Position};
-use crate::domain::{Amount, Currency, Shard, Tick, UserId, VoucherId};
+use crate::domain::{
+    Amount, CampaignId, Currency, Edition, ForScript, Requirements, Shard, Tick, UserId, VoucherId,
+    Wish,
+};
 use crate::infra::{Fault, Server};
 
 script!(RESERVE, "reserve");
@@ -26,9 +29,51 @@ pub struct Sale<'a> {
     pub voucher: VoucherId,
     /// The furthest that the caller has seen this gate get.
     pub seen: Position,
+    /// As the caller believes them to be.
+    pub rules: &'a Rules,
     pub users: Vec<&'a UserId>,
     /// How many of the users buy. Those after them only look.
     pub buying: usize,
+    /// One for each buyer.
+    #[serde(rename = "wishes", skip_serializing_if = "are_plain")]
+    pub requests: Vec<Request>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub wish: Wish,
+    /// The buyer's token does not meet the requirements.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_barred: bool,
+}
+
+fn are_plain(requests: &[Request]) -> bool {
+    requests.iter().all(|request| *request == Request::default())
+}
+
+/// The terms that a caller must know beforehand, exactly as the gate has them. By default, none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rules {
+    campaign: String,
+    requires: String,
+}
+
+impl Rules {
+    pub fn campaign(&self) -> Option<CampaignId> {
+        self.campaign.parse().ok()
+    }
+
+    /// The outer `None` is for requirements that cannot be read.
+    pub fn requirements(&self) -> Option<Option<Requirements>> {
+        ForScript::from_script(&self.requires)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct OtherRules {
+    pub voucher: VoucherId,
+    pub rules: Rules,
 }
 
 #[derive(Debug, Deserialize)]
@@ -38,6 +83,8 @@ pub enum Reserved {
     Void {
         now: i64,
     },
+    /// Some gates have other rules than the caller believed, so the call did nothing.
+    OtherRules(Vec<OtherRules>),
     Decided(Decided),
 }
 
@@ -66,6 +113,23 @@ pub struct OpenSale {
     pub starts_in_ms: u64,
     /// One for each user.
     pub answers: Vec<Answer>,
+    edition: Option<String>,
+    #[serde(default)]
+    earlier: Vec<EarlierEdition>,
+}
+
+#[derive(Debug, Deserialize)]
+struct EarlierEdition {
+    through: Tick,
+    edition: String,
+}
+
+impl OpenSale {
+    /// That of a queued order. `None` if an older release has set the terms.
+    pub fn edition_at(&self, tick: Tick) -> Option<Edition> {
+        let earlier = self.earlier.iter().find(|earlier| tick <= earlier.through);
+        Edition::from_script(earlier.map(|earlier| &earlier.edition).or(self.edition.as_ref())?)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -81,13 +145,22 @@ pub enum Answer {
     Paused,
     NotStarted,
     SoldOut,
+    NotEligible,
+    /// The voucher's `max_quantity`.
+    TooMany(i64),
+    PriceChanged,
+    /// How many more units the user may have.
+    CampaignLimit(i64),
+    /// How many remain.
+    NotEnoughStock(i64),
     Backlog,
 }
 
 impl Gates {
     pub async fn reserve(&self, shard: Shard, args: &Reservation<'_>) -> Result<Reserved, Fault> {
         let call = self.call(&RESERVE, shard, args).outbox();
-        let call = args.sales.iter().fold(call, |call, sale| call.gate(sale.voucher));
+        let call = call.gates(args.sales.iter().map(|sale| sale.voucher));
+        let call = call.gates(args.sales.iter().filter_map(|sale| sale.rules.campaign()));
         // A primary that has been replaced would deny the orders that its successor accepted.
         let is_about_an_order = |reply: &Reserved| {
             let Reserved::Decided(Decided { sales, .. }) = reply else { return false };

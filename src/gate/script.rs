@@ -6,8 +6,8 @@ use redis::{Script, ScriptInvocation};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Gates;
-use crate::domain::{Shard, VoucherId};
+use super::{GateId, Gates};
+use crate::domain::Shard;
 use crate::infra::{Fault, Server};
 
 macro_rules! source {
@@ -27,11 +27,12 @@ macro_rules! script {
 }
 pub(super) use script;
 
-const LIBRARIES: [(&str, &str); 5] = [
+const LIBRARIES: [(&str, &str); 6] = [
     ("call", source!("lib/call")),
     ("clock", source!("lib/clock")),
     ("gates", source!("lib/gates")),
     ("outbox", source!("lib/outbox")),
+    ("selling", source!("lib/selling")),
     ("shard", source!("lib/shard")),
 ];
 
@@ -91,10 +92,14 @@ impl Call<'_> {
         self.key(key)
     }
 
-    /// A voucher's gate and its buyers.
-    pub fn gate(self, voucher: VoucherId) -> Self {
-        let keys = &self.gates.keys;
-        self.key(keys.gate(voucher)).key(keys.buyers(voucher))
+    /// A gate and its buyers.
+    pub fn gate(self, id: impl Into<GateId>) -> Self {
+        let (keys, id) = (&self.gates.keys, id.into());
+        self.key(keys.gate(id)).key(keys.buyers(id))
+    }
+
+    pub fn gates(self, ids: impl IntoIterator<Item: Into<GateId>>) -> Self {
+        ids.into_iter().fold(self, Self::gate)
     }
 
     pub fn bytes(mut self, bytes: &[u8]) -> Self {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Gates;
 use super::script::{Done, script};
-use crate::domain::{Terms, VoucherId};
+use super::{GateId, Gates};
+use crate::domain::{CampaignId, CampaignRules, Edition, ForScript, Terms, VoucherId};
 use crate::infra::Fault;
 
 script!(SET_TERMS, "set_terms");
@@ -22,8 +22,22 @@ pub struct GateTerms {
 
 impl GateTerms {
     pub fn new(terms: &Terms, version: i64) -> Self {
-        Self { version, values: terms.for_scripts() }
+        let mut values = terms.for_scripts();
+        values.insert("edition", Edition::of(terms).for_script());
+        Self { version, values }
     }
+
+    pub fn of_campaign(rules: CampaignRules, version: i64) -> Self {
+        let (limit, paused) = (rules.max_units_per_user.for_script(), rules.paused.for_script());
+        Self { version, values: [("limit", limit), ("paused", paused)].into() }
+    }
+}
+
+pub(super) fn campaign_rules(fields: &BTreeMap<String, String>) -> Option<CampaignRules> {
+    Some(CampaignRules {
+        max_units_per_user: ForScript::from_script(fields.get("limit")?)?,
+        paused: ForScript::from_script(fields.get("paused")?)?,
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -39,10 +53,16 @@ pub enum Cut {
 
 impl Gates {
     /// Terms that are no newer than the gate's change nothing.
-    pub async fn set_terms(&self, voucher: VoucherId, terms: &GateTerms) -> Result<(), Fault> {
-        let args = json!({"voucher": voucher, "terms": terms});
-        let call = self.call(&SET_TERMS, voucher.shard(), &args).gate(voucher);
+    pub async fn set_terms(&self, gate: GateId, terms: &GateTerms) -> Result<(), Fault> {
+        let args = json!({"gate": gate, "terms": terms});
+        let call = self.call(&SET_TERMS, gate.shard(), &args).gate(gate);
         call.run_replicated(|Done::Done| true).await.map(drop)
+    }
+
+    /// `None` if the campaign has no gate.
+    pub async fn campaign_rules(&self, id: CampaignId) -> Result<Option<CampaignRules>, Fault> {
+        let key = self.keys.gate(id);
+        Ok(campaign_rules(&self.redis.send(&key, redis::cmd("HGETALL").arg(&key)).await?))
     }
 
     /// Lowers the stock of these terms, if that covers the units taken.

@@ -10,7 +10,7 @@ use super::keys::{Key, Scope};
 use super::problem::{Code, Problem};
 use super::{App, session};
 use crate::domain::UserId;
-use crate::token::BadToken;
+use crate::token::{BadToken, Identity};
 
 fn bearer(parts: &Parts) -> Result<&str, Problem> {
     let header = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
@@ -28,12 +28,20 @@ impl FromRequestParts<Arc<App>> for Buyer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        let user = app.tokens.verify(bearer(parts)?).await.map_err(|bad| match bad {
+        Ok(Self(Identity::from_request_parts(parts, app).await?.user))
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Identity {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        let buyer = app.tokens.identify(bearer(parts)?).await.map_err(|bad| match bad {
             BadToken::Expired => Code::TokenExpired.because(bad.to_string()),
             BadToken::Invalid(why) => Code::Unauthorized.because(why),
             BadToken::Unchecked(fault) => fault.into(),
         })?;
-        app.limits.admit(&user).map(|()| Self(user))
+        app.limits.admit(&buyer.user).map(|()| buyer)
     }
 }
 
@@ -56,6 +64,7 @@ operator!(Reader: Read);
 operator!(Cashier: Payments);
 operator!(CashierOrReader: Payments, Read);
 operator!(Till: Redeem);
+operator!(Agent: Buy);
 
 async fn admit(parts: &Parts, app: &App, scopes: &[Scope]) -> Result<(), Problem> {
     let key = operators_key(parts, app).await?;

@@ -5,7 +5,7 @@ use chrono::SecondsFormat;
 use crate::domain::{Order, Time};
 
 const HEADER: &str = "id,voucher_id,user_id,status,version,price,currency,created_at,updated_at,pay_by,\
-    payment_id,paid_at,redemption_code,redeemed_at\r\n";
+    payment_id,paid_at,redemption_code,redeemed_at,shop_id,title,quantity,total,face_value\r\n";
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames, utoipa::ToSchema)]
 #[strum(serialize_all = "snake_case")]
@@ -40,6 +40,11 @@ pub fn rows(orders: &[Order], audience: Option<Audience>) -> std::io::Result<Vec
             order.paid_at.map(time).unwrap_or_default(),
             order.redemption_code.as_ref().map(|code| text(code.as_str())).unwrap_or_default(),
             order.redeemed_at.map(time).unwrap_or_default(),
+            order.shop_id.as_ref().map(|shop| text(shop.as_str())).unwrap_or_default(),
+            text(order.title.as_str()),
+            order.quantity.to_string(),
+            order.total.minor_units().to_string(),
+            order.face_value.map(|value| value.minor_units().to_string()).unwrap_or_default(),
         ])?;
     }
     writer.into_inner().map_err(csv::IntoInnerError::into_error)

@@ -17,6 +17,7 @@ pub enum Scope {
     Payments,
     Redeem,
     Read,
+    Buy,
 }
 
 pub struct Key {
@@ -36,7 +37,7 @@ pub struct ApiKeys(Vec<Key>);
 
 impl ApiKeys {
     pub fn new(access: &Access) -> anyhow::Result<Self> {
-        const FORM: &str = "each of SECKILL_API_KEYS must be name:scope:secret, with the scope admin, payments, redeem or read";
+        const FORM: &str = "each of SECKILL_API_KEYS must be name:scope:secret, with the scope admin, payments, redeem, read or buy";
         let mut keys = Self(Vec::new());
         keys.add("admin", Scope::Admin, access.admin_key.expose_secret())?;
         for item in items(&access.api_keys) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod cached;
+mod campaigns;
 mod csv;
 mod events;
 mod health;
@@ -20,10 +21,12 @@ mod request;
 mod server;
 mod session;
 mod settle;
+mod upgrade;
 mod vouchers;
 mod watch;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use axum::Router;
@@ -59,6 +62,7 @@ pub struct App {
     pub keys: ApiKeys,
     pub limits: Limits,
     pub origins: Vec<HeaderValue>,
+    was_upgraded: AtomicBool,
 }
 
 impl App {
@@ -79,6 +83,7 @@ impl App {
                 settings.max_connections,
             ),
             origins: settings.access.origins()?,
+            was_upgraded: false.into(),
         })
     }
 }
@@ -98,6 +103,9 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(vouchers::create_voucher))
         .routes(routes!(vouchers::audit_voucher))
         .routes(routes!(vouchers::change_voucher))
+        .routes(routes!(orders::buy_for_user))
+        .routes(routes!(campaigns::create_campaign, campaigns::list_campaigns))
+        .routes(routes!(campaigns::get_campaign, campaigns::change_campaign))
         .routes(routes!(watch::voucher_stats))
         .routes(routes!(watch::service_status))
         .routes(routes!(records::list_orders))

@@ -75,6 +75,7 @@ fn problems(method: &str, operation: &mut Value) -> Vec<Code> {
         codes.extend(match (parameter["in"].as_str(), parameter["name"].as_str()) {
             (Some("query"), _) => &[InvalidInput][..],
             (Some("path"), Some("id")) => &[NotFound, VoucherNotFound],
+            (Some("path"), Some("campaign")) => &[NotFound, CampaignNotFound],
             (Some("path"), Some("order")) => &[NotFound, OrderNotFound],
             (Some("path"), Some("payment")) => &[NotFound, PaymentNotFound],
             (Some("path"), Some("delivery")) => &[NotFound, DeliveryNotFound],

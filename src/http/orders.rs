@@ -1,4 +1,4 @@
-//! A buyer's routes.
+//! Buying, and a buyer's own orders.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,14 +10,15 @@ use axum::http::header::LOCATION;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
 
-use super::access::Buyer;
+use super::access::{Agent, Buyer};
 use super::problem::{Problem, no_such_order, no_such_voucher};
 use super::request::{Body, PageParameters, Query};
 use super::{App, Phase, State};
-use crate::domain::{Order, OrderId, OrderStatus, Page, VoucherId};
+use crate::domain::{Order, OrderId, OrderStatus, Page, VoucherId, Wish, fields};
 use crate::infra::Fault;
 use crate::order::read::list::{self, Filter};
 use crate::order::{Purchase, Search};
+use crate::token::Identity;
 
 /// Buy a voucher
 ///
@@ -25,37 +26,85 @@ use crate::order::{Purchase, Search};
 /// timeout, `429` or `503` never means "you lost"; ask again.
 #[utoipa::path(
     post, path = "/api/v1/vouchers/{id}/orders", tag = "buyers", security(("buyer" = [])),
-    params(("id" = VoucherId, Path), Wait),
+    params(("id" = VoucherId, Path), Wait), request_body = Option<Wish>,
     responses(
         (status = 202, description = "Won, and queued", body = Order, headers(("Location" = String))),
         (status = 201, description = "Won, and stored; only with `Prefer: wait`", body = Order, headers(("Location" = String))),
         (status = 200, description = "This user already holds it", body = Order, headers(("Location" = String))),
     ),
-    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "invalid_json", "invalid_input"]))),
+    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "not_eligible", "not_enough_stock", "campaign_limit", "price_changed"]))),
 )]
 pub async fn buy(
     app: State,
-    Buyer(user): Buyer,
+    Identity { user, claims }: Identity,
     voucher: VoucherId,
     wait: Wait,
-    Body(body): Body,
+    Body(mut body): Body,
 ) -> Result<impl IntoResponse, Problem> {
+    let wish = Wish::read(&mut body);
     body.finish()?;
-    let (order, is_new) = match app.checkout.buy(voucher, &user).await? {
+    let purchase = app.checkout.buy(voucher, &user, wish, Some(claims.into())).await?;
+    let (status, order) = answer(&app, purchase, wait).await?;
+    let location = format!("/api/v1/vouchers/{voucher}/orders/{}", order.id);
+    Ok((status, [(LOCATION, location)], Json(order)))
+}
+
+/// Describes what [`buy_for_user`] reads.
+#[derive(utoipa::ToSchema, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+struct WishOfUser {
+    /// As their token would name them.
+    #[schema(min_length = 1, max_length = 255)]
+    user_id: String,
+    #[schema(nullable = false, default = 1, minimum = 1, maximum = 1_000_000_000)]
+    quantity: Option<i64>,
+    #[schema(nullable = false)]
+    expected_price: Option<crate::domain::Amount>,
+}
+
+/// Buy for a user
+///
+/// For support staff, and for a shop's own server. Stock and limits hold; with no token to look at,
+/// eligibility does not.
+#[utoipa::path(
+    post, path = "/api/v1/admin/vouchers/{id}/orders", tag = "operators", security(("key" = ["buy"])),
+    params(("id" = VoucherId, Path), Wait), request_body = WishOfUser,
+    responses(
+        (status = 202, description = "Won, and queued", body = Order, headers(("Location" = String))),
+        (status = 201, description = "Won, and stored; only with `Prefer: wait`", body = Order, headers(("Location" = String))),
+        (status = 200, description = "This user already holds it", body = Order, headers(("Location" = String))),
+    ),
+    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "not_enough_stock", "campaign_limit", "price_changed"]))),
+)]
+pub async fn buy_for_user(
+    app: State,
+    _: Agent,
+    voucher: VoucherId,
+    wait: Wait,
+    Body(mut body): Body,
+) -> Result<impl IntoResponse, Problem> {
+    let (user, wish) = (body.required("user_id", fields::user), Wish::read(&mut body));
+    let user = body.finish_with(user)?;
+    let purchase = app.checkout.buy(voucher, &user, wish, None).await?;
+    let (status, order) = answer(&app, purchase, wait).await?;
+    Ok((status, [(LOCATION, format!("/api/v1/admin/orders/{}", order.id))], Json(order)))
+}
+
+async fn answer(app: &App, purchase: Purchase, wait: Wait) -> Result<(StatusCode, Order), Problem> {
+    let (order, is_new) = match purchase {
         Purchase::Won(order) => (*order, true),
         Purchase::AlreadyHeld(order) => (*order, false),
         Purchase::Refused(refusal) => return Err(refusal.into()),
         Purchase::NoSuchVoucher => return Err(no_such_voucher()),
     };
-    let order = wait.until_stored(&app, order).await;
+    let order = wait.until_stored(app, order).await;
     let status = match order.status {
         OrderStatus::Rejected => return Err(Fault::Rebuilding.into()),
         _ if !is_new => StatusCode::OK,
         OrderStatus::Queued => StatusCode::ACCEPTED,
         _ => StatusCode::CREATED,
     };
-    let location = format!("/api/v1/vouchers/{voucher}/orders/{}", order.id);
-    Ok((status, [(LOCATION, location)], Json(order)))
+    Ok((status, order))
 }
 
 /// Read one of your orders

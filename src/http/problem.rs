@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::{FieldError, OrderStatus, Refusal};
+use crate::domain::{Amount, FieldError, OrderStatus, Reason, Refusal};
 use crate::infra::Fault;
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
@@ -34,8 +34,10 @@ pub enum Code {
     Unauthorized,
     TokenExpired,
     Forbidden,
+    NotEligible,
     NotFound,
     VoucherNotFound,
+    CampaignNotFound,
     OrderNotFound,
     PaymentNotFound,
     DeliveryNotFound,
@@ -48,6 +50,10 @@ pub enum Code {
     NotStarted,
     Ended,
     Paused,
+    NotEnoughStock,
+    CampaignLimit,
+    PriceChanged,
+    UpgradeUnfinished,
     StockBelowTaken,
     RefundDue,
     PaymentIdReused,
@@ -75,16 +81,17 @@ impl Code {
         match self {
             BadRequest | InvalidJson => StatusCode::BAD_REQUEST,
             Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
-            Forbidden => StatusCode::FORBIDDEN,
-            NotFound | VoucherNotFound | OrderNotFound | PaymentNotFound | DeliveryNotFound
-            | MessageNotFound | RepairNotFound | WebhookNotFound => StatusCode::NOT_FOUND,
+            Forbidden | NotEligible => StatusCode::FORBIDDEN,
+            NotFound | VoucherNotFound | CampaignNotFound | OrderNotFound | PaymentNotFound
+            | DeliveryNotFound | MessageNotFound | RepairNotFound | WebhookNotFound => {
+                StatusCode::NOT_FOUND
+            }
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-            SoldOut | NotStarted | Ended | Paused | StockBelowTaken | RefundDue
-            | PaymentIdReused | PaymentApplied | AlreadyRedeemed | OrderUnpaid | OrderPaid
-            | OrderRedeemed | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => {
-                StatusCode::CONFLICT
-            }
+            SoldOut | NotStarted | Ended | Paused | NotEnoughStock | CampaignLimit
+            | PriceChanged | UpgradeUnfinished | StockBelowTaken | RefundDue | PaymentIdReused
+            | PaymentApplied | AlreadyRedeemed | OrderUnpaid | OrderPaid | OrderRedeemed
+            | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => StatusCode::CONFLICT,
             CursorPruned | CursorLost => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
@@ -114,6 +121,9 @@ impl Code {
             code: self,
             detail: detail.into(),
             errors: Vec::new(),
+            remaining: None,
+            price: None,
+            claim: None,
             retry_after_seconds: (self == Self::Unavailable).then_some(1),
             cause: None,
         }
@@ -129,6 +139,15 @@ pub struct Problem {
     detail: Cow<'static, str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     errors: Vec<FieldError>,
+    /// With `not_enough_stock`, the units that are left. With `campaign_limit`, how many more this user may have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remaining: Option<i64>,
+    /// With `price_changed`, the price of one unit now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    price: Option<Amount>,
+    /// With `not_eligible`, the claim that the token does not meet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claim: Option<String>,
     #[serde(skip)]
     retry_after_seconds: Option<u32>,
     #[serde(skip)]
@@ -197,6 +216,26 @@ impl From<Refusal> for Problem {
             Refusal::NotStarted { starts_in_ms } => {
                 Code::NotStarted.because("the sale has not started").retry_after_ms(starts_in_ms)
             }
+            Refusal::NotEligible { claim } => {
+                let detail = format!("this voucher requires another `{claim}` than the token has");
+                Self { claim: Some(claim), ..Code::NotEligible.because(detail) }
+            }
+            Refusal::TooMany { max_quantity } => {
+                let detail = format!("must be at most {max_quantity}, the voucher's max_quantity");
+                Reason::OutOfRange.because(detail).at("quantity").into()
+            }
+            Refusal::PriceChanged { price } => Self {
+                price: Some(price),
+                ..Code::PriceChanged.because("the price is not the expected one")
+            },
+            Refusal::NotEnoughStock { remaining } => {
+                let detail = format!("too few units are left: {remaining}");
+                Self { remaining: Some(remaining), ..Code::NotEnoughStock.because(detail) }
+            }
+            Refusal::CampaignLimit { allowed } => {
+                let detail = format!("the campaign's limit leaves this user {allowed} more");
+                Self { remaining: Some(allowed), ..Code::CampaignLimit.because(detail) }
+            }
         }
     }
 }
@@ -207,6 +246,10 @@ pub fn no_such_route() -> Problem {
 
 pub fn no_such_voucher() -> Problem {
     Code::VoucherNotFound.because("there is no such voucher")
+}
+
+pub fn no_such_campaign() -> Problem {
+    Code::CampaignNotFound.because("there is no such campaign")
 }
 
 pub fn no_such_order() -> Problem {

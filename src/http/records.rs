@@ -33,7 +33,7 @@ struct FilterParameters {
 fn filter(query: &mut Fields) -> Filter {
     Filter {
         voucher: query.optional("voucher_id", fields::text),
-        user: query.optional("user_id", |value| fields::string(value)?.parse()),
+        user: query.optional("user_id", fields::user),
         status: query.optional("status", fields::choice),
         updated_since: query.optional("updated_since", fields::time_in_query),
     }

@@ -14,7 +14,7 @@ use crate::domain::{
     Amount, Label, Order, OrderId, OrderStatus, Page, Payment, PaymentStatus, RedemptionCode,
     VoucherId,
 };
-use crate::order::settle::pay::{self, Paying};
+use crate::order::settle::pay::{self, Paying, Report};
 use crate::order::settle::{self, Move};
 
 /// Cancel your unpaid order
@@ -80,7 +80,11 @@ struct NewPayment {
     /// The payment provider's id for it. It belongs to one order.
     #[schema(value_type = String, min_length = 1, max_length = 255)]
     payment_id: Label,
+    /// The order's `total`.
     amount: Amount,
+    /// If the order has expired, win its user a new one at the same total, and pay that.
+    #[schema(required = false, default = false)]
+    rebuy: bool,
 }
 
 /// Report a payment
@@ -91,7 +95,7 @@ struct NewPayment {
     post, path = "/api/v1/admin/orders/{order}/pay", tag = "payments", security(("key" = ["payments"])),
     params(("order" = OrderId, Path)), request_body = NewPayment,
     responses((status = 200, description = "The order", body = Order)),
-    extensions(("x-problems" = json!(["refund_due", "payment_id_reused"]))),
+    extensions(("x-problems" = json!(["refund_due", "payment_id_reused", "upgrade_unfinished"]))),
 )]
 pub async fn pay_order(
     app: State,
@@ -101,10 +105,11 @@ pub async fn pay_order(
 ) -> Result<Json<Order>, Problem> {
     let given =
         body.required("payment_id", fields::text).zip(body.required("amount", fields::amount));
-    let NewPayment { payment_id, amount } =
-        body.finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount }))?;
-    app.checkout.await_stored(id).await?;
-    match pay::pay(&app.stores.db, id, &payment_id, amount).await? {
+    let rebuy = body.optional("rebuy", fields::boolean).unwrap_or_default();
+    let NewPayment { payment_id, amount, rebuy } = body
+        .finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount, rebuy }))?;
+    app.require_upgrade(rebuy.then_some("rebuy")).await?;
+    match app.checkout.pay(&Report { order: id, payment_id, amount }, rebuy).await? {
         Paying::Applied(order) => {
             app.checkout.remember_payment(order.id).await;
             Ok(Json(*order))
@@ -116,6 +121,7 @@ pub async fn pay_order(
         Paying::IdReused => {
             Err(Code::PaymentIdReused.because("this payment belongs to another order"))
         }
+        Paying::Expired => Err(Code::Unavailable.because("the order has just expired; ask again")),
         Paying::NoSuchOrder => Err(no_such_order()),
     }
 }

@@ -9,7 +9,7 @@ use utoipa::openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema};
 use super::access::{Admin, Reader};
 use super::problem::{Code, Problem, no_such_voucher};
 use super::request::{Body, PageParameters, Query};
-use super::{State, cached};
+use super::{App, State, cached};
 use crate::domain::fields::{self, Fields};
 use crate::domain::{Label, Page, Shard, TermsChange, Time, Voucher, VoucherId};
 use crate::service::audit::{self, VoucherAudit};
@@ -80,7 +80,7 @@ impl utoipa::PartialSchema for NewTerms {
     params(("Idempotency-Key" = Option<String>, Header, min_length = 1, max_length = 255)),
     request_body(content = NewTerms, example = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "currency": "CNY"})),
     responses((status = 201, description = "The voucher", body = Voucher)),
-    extensions(("x-problems" = json!(["idempotency_key_reused"]))),
+    extensions(("x-problems" = json!(["idempotency_key_reused", "upgrade_unfinished"]))),
 )]
 pub async fn create_voucher(
     app: State,
@@ -88,7 +88,8 @@ pub async fn create_voucher(
     headers: HeaderMap,
     Body(body): Body,
 ) -> Result<impl IntoResponse, Problem> {
-    match voucher::create(&app.stores, terms(body)?, idempotency_key(&headers)?).await? {
+    match voucher::create(&app.stores, terms(&app, body).await?, idempotency_key(&headers)?).await?
+    {
         Creation::Created(voucher) => {
             app.catalog.forget();
             let location = format!("/api/v1/vouchers/{}", voucher.id);
@@ -110,7 +111,7 @@ pub async fn create_voucher(
     params(("id" = VoucherId, Path)),
     request_body(content = TermsChange, example = json!({"paused": true})),
     responses((status = 200, description = "The voucher", body = Voucher)),
-    extensions(("x-problems" = json!(["stock_below_taken"]))),
+    extensions(("x-problems" = json!(["stock_below_taken", "upgrade_unfinished"]))),
 )]
 pub async fn change_voucher(
     app: State,
@@ -118,7 +119,7 @@ pub async fn change_voucher(
     id: VoucherId,
     Body(body): Body,
 ) -> Result<Json<Voucher>, Problem> {
-    let change = terms(body)?;
+    let change = terms(&app, body).await?;
     tracing::info!(voucher = %id, change = %serde_json::json!(change), "changing terms");
     let changed = voucher::change(&app.stores, id, change).await?;
     app.catalog.forget();
@@ -144,9 +145,11 @@ pub async fn audit_voucher(
     audit::audit_voucher(&app.stores, id).await?.map(Json).ok_or_else(no_such_voucher)
 }
 
-fn terms(mut body: Fields) -> Result<TermsChange, Problem> {
+async fn terms(app: &App, mut body: Fields) -> Result<TermsChange, Problem> {
     let change = TermsChange::read(&mut body);
-    Ok(body.finish_with(Some(change))?)
+    body.finish()?;
+    app.require_upgrade(change.unknown_to_format_1()).await?;
+    Ok(change)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<Label>, Problem> {

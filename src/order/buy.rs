@@ -1,6 +1,7 @@
 //! What a buyer asks for, answered from Redis and Postgres together. When the truth is unknown
 //! the answer is a [`Fault`], never a guess.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -11,7 +12,9 @@ use super::read::list::live_order;
 use super::read::lookup::Lookup;
 use super::read::traffic::Meter;
 use super::settle::{self, Move, release_now};
-use crate::domain::{Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId};
+use crate::domain::{
+    Claims, Edition, Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId, Wish,
+};
 use crate::gate::{Flush, Release, Stores};
 use crate::infra::batcher::Batcher;
 use crate::infra::{Fault, METRICS, Pace};
@@ -32,7 +35,7 @@ pub enum Search {
 
 /// Where a buyer's request begins.
 pub struct Checkout {
-    stores: Stores,
+    pub(super) stores: Stores,
     catalog: Catalog,
     reservers: Vec<Batcher<Reserver>>,
     lookup: Lookup,
@@ -56,8 +59,17 @@ impl Checkout {
         Self { lookup: Lookup::new(&stores), stores, catalog, reservers, relays }
     }
 
-    pub async fn buy(&self, voucher: VoucherId, user: &UserId) -> Result<Purchase, Fault> {
-        let purchase = self.try_to_buy(voucher, user).await;
+    /// Without the `claims` of a token, eligibility is not asked for.
+    pub async fn buy(
+        &self,
+        voucher: VoucherId,
+        user: &UserId,
+        wish: Wish,
+        claims: Option<Arc<Claims>>,
+    ) -> Result<Purchase, Fault> {
+        let purchase = self
+            .try_to_buy(Ask { voucher, user: user.clone(), intent: Intent::Buy, wish, claims })
+            .await;
         METRICS.purchase(match &purchase {
             Ok(Purchase::Won(_)) => "won",
             Ok(Purchase::AlreadyHeld(_)) => "already_held",
@@ -68,17 +80,17 @@ impl Checkout {
         purchase
     }
 
-    async fn try_to_buy(&self, voucher: VoucherId, user: &UserId) -> Result<Purchase, Fault> {
+    async fn try_to_buy(&self, ask: Ask) -> Result<Purchase, Fault> {
         // The second round follows the release of a dead order that Redis still had.
         // The rare steps are boxed, or every request's future would carry room for them.
         for _ in 0..2 {
-            let order = match self.ask(voucher, user, Intent::Buy).await? {
-                Decision::Won(order) => return Ok(Purchase::Won(order)),
+            let order = match self.ask(ask.clone()).await? {
+                Decision::Won(held) => return Ok(Purchase::Won(self.queued(*held).await?.into())),
                 Decision::Refused(refusal) => return Ok(Purchase::Refused(refusal)),
                 Decision::Held(held) => Box::pin(self.current(*held)).await?,
                 Decision::Backlog => return Err(Fault::Backlog),
                 Decision::NoGate | Decision::Nothing => {
-                    return Ok(match Box::pin(self.without_gate(voucher, user)).await? {
+                    return Ok(match Box::pin(self.without_gate(ask.voucher, &ask.user)).await? {
                         Search::Found(order) => Purchase::AlreadyHeld(order),
                         Search::NoSuchOrder => Purchase::Refused(Refusal::Ended),
                         Search::NoSuchVoucher => Purchase::NoSuchVoucher,
@@ -100,7 +112,7 @@ impl Checkout {
 
     /// The user's live order for a voucher, queued or stored.
     pub async fn mine(&self, voucher: VoucherId, user: &UserId) -> Result<Search, Fault> {
-        match self.ask(voucher, user, Intent::Look).await? {
+        match self.look(voucher, user).await? {
             Decision::Held(held) => Ok(match self.current(*held).await? {
                 order if order.status.is_live() => Search::Found(order.into()),
                 order if order.status == OrderStatus::Rejected => return Err(Fault::Rebuilding),
@@ -125,9 +137,9 @@ impl Checkout {
         if let Ok(Some(order)) = stored {
             return Ok(own(order));
         }
-        match self.ask(voucher, user, Intent::Look).await? {
+        match self.look(voucher, user).await? {
             Decision::Held(held) if held.order.id == id && !held.has_left_queue => {
-                return Ok(Some(held.order));
+                return self.queued(*held).await.map(Some);
             }
             Decision::Held(held) if held.order.id == id => {
                 return self.current(*held).await.map(Some);
@@ -183,22 +195,28 @@ impl Checkout {
         stored.ok().filter(|stored| stored.user_id == order.user_id).unwrap_or(order)
     }
 
-    async fn ask(
-        &self,
-        voucher: VoucherId,
-        user: &UserId,
-        intent: Intent,
-    ) -> Result<Decision, Fault> {
-        self.reservers[voucher.shard().index()]
-            .ask(Ask { voucher, user: user.clone(), intent })
-            .await
+    async fn ask(&self, ask: Ask) -> Result<Decision, Fault> {
+        self.reservers[ask.voucher.shard().index()].ask(ask).await
+    }
+
+    async fn look(&self, voucher: VoucherId, user: &UserId) -> Result<Decision, Fault> {
+        let (intent, wish) = (Intent::Look, Wish::default());
+        self.ask(Ask { voucher, user: user.clone(), intent, wish, claims: None }).await
+    }
+
+    async fn queued(&self, Held { order, edition, .. }: Held) -> Result<Order, Fault> {
+        if let Some(edition) = edition {
+            return Ok(order.with(edition));
+        }
+        let voucher = Box::pin(self.catalog.get(order.voucher_id)).await?;
+        Ok(order.with(Edition::of(&voucher.ok_or(Fault::Rebuilding)?.terms)))
     }
 
     /// An order that has not left the queue is `queued`, even while Postgres is down.
     async fn current(&self, held: Held) -> Result<Order, Fault> {
         match self.lookup.stored(held.order.id).await {
             Ok(Some(order)) if order.user_id == held.order.user_id => Ok(order),
-            Ok(None) | Err(_) if !held.has_left_queue => Ok(held.order),
+            Ok(None) | Err(_) if !held.has_left_queue => self.queued(held).await,
             Ok(_) => Err(Fault::Rebuilding),
             Err(fault) => Err(fault),
         }

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use super::turn::Turn;
 use super::{ids, orders, repairs, standing};
 use crate::domain::{OrderId, RepairKind, Shard, Tick};
-use crate::gate::{EntryId, GateEvidence, Gates, Stores, Witness};
+use crate::gate::{EntryId, GateEvidence, GateId, Gates, Stores, Witness};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 use crate::voucher::heal::restore;
@@ -25,9 +25,9 @@ pub struct Evidence {
 
 impl Evidence {
     async fn gather(gates: &Gates, life: &str) -> Result<Self, Fault> {
-        let vouchers = gates.vouchers().await?;
+        let ids = gates.all().await?;
         let shards =
-            try_join_all(Shard::all().map(|shard| gates.evidence(shard, life, &vouchers))).await?;
+            try_join_all(Shard::all().map(|shard| gates.evidence(shard, life, &ids))).await?;
         let witness = gates.witness(None).await?;
         let mut all =
             Self { witness, stored_orders: Vec::new(), paid_orders: Vec::new(), gates: Vec::new() };
@@ -100,21 +100,31 @@ async fn repair(turn: &Turn<'_>, gates: &Gates, found: &[GateEvidence]) -> Resul
     timely(remember.execute(&mut *transaction)).await?;
     timely(transaction.commit()).await?;
 
+    // A campaign comes before its vouchers, which are in the same shard.
     for gate in found {
         let mut transaction = turn.begin().await?;
-        if timely(restore::voucher(&mut transaction, gates, gate)).await? {
-            let made = [(gate.voucher, None)];
-            repairs::note(&mut transaction, RepairKind::RestoredVoucher, made).await?;
+        match gate.id {
+            GateId::Campaign(id) => timely(restore::campaign(&mut transaction, id, gate)).await?,
+            GateId::Voucher(id) => {
+                if timely(restore::voucher(&mut transaction, gates, id, gate)).await? {
+                    repairs::note(&mut transaction, RepairKind::RestoredVoucher, [(id, None)])
+                        .await?;
+                }
+            }
         }
         timely(transaction.commit()).await?;
     }
+    let vouchers: Vec<_> =
+        found.iter().filter_map(|gate| Some((gate.id.voucher()?, gate))).collect();
     orders::end_released(turn, gates).await?;
-    for gate in found {
-        orders::end_unheld(turn, gates, gate).await?;
+    for &(id, gate) in &vouchers {
+        orders::end_unheld(turn, gates, id, gate).await?;
+    }
+    for &(id, gate) in &vouchers {
         let mut transaction = turn.begin().await?;
-        timely(restore::terms(&mut transaction, gate)).await?;
+        timely(restore::terms(&mut transaction, id, gate)).await?;
         timely(transaction.commit()).await?;
-        orders::restore_held(turn, gates, gate).await?;
+        orders::restore_held(turn, gates, id, gate).await?;
     }
     orders::lift_deadlines(turn).await
 }

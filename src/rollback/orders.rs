@@ -74,10 +74,10 @@ pub async fn end_released(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
         let mut transaction = turn.begin().await?;
         end(&mut transaction, &column(&chunk, |order| (order.id, order.status))).await?;
         let insert = sqlx::query_as(sql!(
-            "INSERT INTO orders (id, voucher_id, user_id, price, status, created_at, currency, generation, seq, updated_at)
+            "INSERT INTO orders (id, voucher_id, user_id, price, status, created_at, quantity, currency, generation, seq, updated_at)
              SELECT dead.*, currency, generation, 0, now()
-             FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::text[], $6::timestamptz[])
-                 AS dead (id, voucher, buyer, price, status, created_at)
+             FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::text[], $6::timestamptz[], $7::bigint[])
+                 AS dead (id, voucher, buyer, price, status, created_at, quantity)
              JOIN vouchers ON vouchers.id = voucher
              ON CONFLICT DO NOTHING RETURNING voucher_id, id"
         ));
@@ -85,9 +85,10 @@ pub async fn end_released(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
             .bind(column(&chunk, |order| order.id))
             .bind(column(&chunk, |order| order.voucher))
             .bind(column(&chunk, |order| order.user.as_str()))
-            .bind(column(&chunk, |order| order.price))
+            .bind(column(&chunk, |order| order.holding.price))
             .bind(column(&chunk, |order| <&str>::from(order.status)))
-            .bind(column(&chunk, |order| order.id.tick().time()));
+            .bind(column(&chunk, |order| order.id.tick().time()))
+            .bind(column(&chunk, |order| order.holding.units));
         let inserted = timely(insert.fetch_all(&mut *transaction)).await?;
         repairs::note(&mut transaction, RepairKind::EndedOrder, inserted).await?;
         timely(transaction.commit()).await?;
@@ -96,7 +97,12 @@ pub async fn end_released(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
 }
 
 /// Ends those that the gate has had and no longer has, longer ago than Redis remembers releases.
-pub async fn end_unheld(turn: &Turn<'_>, gates: &Gates, gate: &GateEvidence) -> Result<(), Fault> {
+pub async fn end_unheld(
+    turn: &Turn<'_>,
+    gates: &Gates,
+    voucher: VoucherId,
+    gate: &GateEvidence,
+) -> Result<(), Fault> {
     let mut after = OrderId::default();
     loop {
         let mut transaction = turn.begin().await?;
@@ -105,18 +111,17 @@ pub async fn end_unheld(turn: &Turn<'_>, gates: &Gates, gate: &GateEvidence) -> 
              WHERE voucher_id = $1 AND id > $2 AND is_live(status) AND (generation, seq) <= ($3, $4)
              ORDER BY id LIMIT {CHUNK}"
         ));
-        let query = query.bind(gate.voucher).bind(after);
+        let query = query.bind(voucher).bind(after);
         let query = query.bind(gate.position.generation).bind(gate.position.seq);
         let live: Vec<(OrderId, UserId)> = timely(query.fetch_all(&mut *transaction)).await?;
 
         let users = column(&live, |(_, user)| user.as_str());
-        let holders = gates.holders_among(OfGates::Whole, gate.voucher, &users).await?;
+        let holders = gates.holders_among(OfGates::Whole, gate.id, &users).await?;
         let (Some(holders), Some((last, _))) = (holders, live.last()) else {
             return timely(transaction.commit()).await;
         };
-        let is_unheld = |(id, user): &&(OrderId, UserId)| {
-            holders.of(user.as_str()).is_none_or(|holding| holding.tick != id.tick())
-        };
+        let is_unheld =
+            |(id, user): &&(OrderId, UserId)| holders.of(user.as_str(), id.tick()).is_none();
         let unheld: Vec<_> =
             live.iter().filter(is_unheld).map(|(id, _)| (*id, OrderStatus::Cancelled)).collect();
         end(&mut transaction, &unheld).await?;
@@ -145,11 +150,12 @@ async fn end(db: &mut PgConnection, endings: &[(OrderId, OrderStatus)]) -> Resul
 pub async fn restore_held(
     turn: &Turn<'_>,
     gates: &Gates,
+    voucher: VoucherId,
     gate: &GateEvidence,
 ) -> Result<(), Fault> {
     let mut cursor = Some(ScanCursor::default());
     while let Some(from) = cursor {
-        let holders = gates.scan_holders(OfGates::Whole, gate.voucher, &from, CHUNK).await?;
+        let holders = gates.scan_holders(OfGates::Whole, gate.id, &from, CHUNK).await?;
         let Some(holders) = holders else { break };
         let held: Vec<(UserId, Holding)> = (holders.iter())
             .filter_map(|(user, holding)| {
@@ -158,13 +164,13 @@ pub async fn restore_held(
             .filter(|(_, holding)| holders.has_left_queue(holding.tick))
             .collect();
 
-        if let Err(refusal) = restore(turn, gate, &held).await? {
-            tracing::warn!(voucher = %gate.voucher, %refusal, "restoring orders one at a time");
+        if let Err(refusal) = restore(turn, voucher, gate, &held).await? {
+            tracing::warn!(%voucher, %refusal, "restoring orders one at a time");
             for one in held.chunks(1) {
-                let Err(refusal) = restore(turn, gate, one).await? else { continue };
+                let Err(refusal) = restore(turn, voucher, gate, one).await? else { continue };
                 let mut transaction = turn.begin().await?;
                 let (line, reason) = (as_line(gate, &one[0]), refusal.to_string());
-                park(&mut *transaction, gate.voucher.shard(), line.as_bytes(), &reason).await?;
+                park(&mut *transaction, voucher.shard(), line.as_bytes(), &reason).await?;
                 timely(transaction.commit()).await?;
             }
         }
@@ -176,27 +182,29 @@ pub async fn restore_held(
 /// The inner error is Postgres's refusal of one of the orders, which must not stop the repair.
 async fn restore(
     turn: &Turn<'_>,
+    voucher: VoucherId,
     gate: &GateEvidence,
     held: &[(UserId, Holding)],
 ) -> Result<Result<(), Fault>, Fault> {
     let insert = sqlx::query_as(sql!(
-        "INSERT INTO orders (id, user_id, price, created_at, voucher_id, currency, generation, seq, updated_at,
-             status, paid_at, redemption_code)
-         SELECT held.*, vouchers.id, currency, $2, 0, now(),
+        "INSERT INTO orders (id, user_id, price, created_at, quantity, voucher_id, currency, generation, seq, updated_at,
+             campaign_version, status, paid_at, redemption_code)
+         SELECT held.*, vouchers.id, currency, $2, 0, now(), 0,
              CASE held.price WHEN 0 THEN 'paid' ELSE 'unpaid' END, CASE held.price WHEN 0 THEN now() END,
              CASE held.price WHEN 0 THEN redemption_code((SELECT key FROM code_key), held.id) END
-         FROM vouchers, unnest($3::bigint[], $4::text[], $5::bigint[], $6::timestamptz[])
-             AS held (id, buyer, price, created_at)
+         FROM vouchers, unnest($3::bigint[], $4::text[], $5::bigint[], $6::timestamptz[], $7::bigint[])
+             AS held (id, buyer, price, created_at, quantity)
          WHERE vouchers.id = $1
          ON CONFLICT (id) DO NOTHING RETURNING voucher_id, id"
     ));
     let insert = insert
-        .bind(gate.voucher)
+        .bind(voucher)
         .bind(gate.position.generation)
-        .bind(column(held, |(_, holding)| OrderId::new(holding.tick, gate.voucher.shard())))
+        .bind(column(held, |(_, holding)| OrderId::new(holding.tick, voucher.shard())))
         .bind(column(held, |(user, _)| user.as_str()))
         .bind(column(held, |(_, holding)| holding.price))
-        .bind(column(held, |(_, holding)| holding.tick.time()));
+        .bind(column(held, |(_, holding)| holding.tick.time()))
+        .bind(column(held, |(_, holding)| holding.units));
 
     let mut transaction = turn.begin().await?;
     let restored = match timely(insert.fetch_all(&mut *transaction)).await {
@@ -210,10 +218,10 @@ async fn restore(
 /// The order as the reserve script would have queued it, less its payment period.
 fn as_line(gate: &GateEvidence, (user, holding): &(UserId, Holding)) -> String {
     let wins = json!({
-        "voucher": gate.voucher, "generation": gate.position.generation, "last_seq": 1, "users": [user],
-        "price": holding.price, "currency": gate.terms().currency,
+        "voucher": gate.id, "generation": gate.position.generation, "last_seq": 1, "users": [user],
+        "quantities": [holding.units], "price": holding.price, "currency": gate.terms().currency,
     });
-    json!({"format": 1, "issued": 0, "last": holding.tick, "wins": wins}).to_string()
+    json!({"format": 2, "issued": 0, "last": holding.tick, "wins": wins}).to_string()
 }
 
 /// Any order that is unpaid now may have been paid in the history that was lost.

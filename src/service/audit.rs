@@ -1,6 +1,7 @@
 //! The promises as a check, for operators and tests alike. It counts the orders themselves rather
 //! than trust a counter, changes nothing, and can run in the middle of a sale.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -8,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
 
-use crate::domain::VoucherId;
-use crate::gate::{State, Stores};
-use crate::infra::postgres::timely;
-use crate::infra::{Fault, Server, sql};
+use crate::domain::{CampaignId, VoucherId};
+use crate::gate::{GateId, State, Stores};
+use crate::infra::postgres::{timely, unhurried};
+use crate::infra::{Fault, sql};
 use crate::rollback;
 use crate::voucher::heal::compare::{Comparison, Finding, compare};
 use crate::voucher::heal::holders::{Pass, Step};
@@ -29,6 +30,7 @@ pub enum Verdict {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct VoucherAudit {
     pub voucher_id: VoucherId,
+    pub campaign_id: Option<CampaignId>,
     /// Whether the verdict is `holds`.
     pub ok: bool,
     pub verdict: Verdict,
@@ -38,6 +40,8 @@ pub struct VoucherAudit {
     pub remaining: Option<i64>,
     /// Unpaid, paid and redeemed orders in Postgres.
     pub live_orders: i64,
+    /// The units of those orders.
+    pub live_units: i64,
     /// Distinct users among the live orders.
     pub buyers: i64,
     /// Orders that are accepted and not yet stored.
@@ -71,14 +75,15 @@ pub async fn audit_all(stores: &Stores, patience: Duration) -> Result<Audit, Fau
     let ids = sqlx::query_scalar(sql!("SELECT id FROM vouchers ORDER BY id")).fetch_all(&stores.db);
     let audits = stream::iter(timely(ids).await?).map(|id| async move {
         let settled = settle(stores, id, deadline).await?;
-        let mut audit = audit_voucher(stores, id).await?;
+        let mut audit = audit_alone(stores, id).await?;
         if let Some(audit) = audit.as_mut().filter(|audit| audit.ok && !settled) {
             audit.note(Verdict::Unknown, "orders or units are still on their way");
         }
         Ok::<_, Fault>(audit)
     });
-    let vouchers: Vec<_> =
+    let mut vouchers: Vec<_> =
         audits.buffered(4).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
+    audit_campaigns(stores, &mut vouchers).await?;
 
     let parked =
         sqlx::query_scalar(sql!("SELECT count(*) FROM parked_messages")).fetch_one(&stores.db);
@@ -155,36 +160,75 @@ async fn settle(stores: &Stores, id: VoucherId, deadline: Instant) -> Result<boo
 }
 
 pub async fn audit_voucher(stores: &Stores, id: VoucherId) -> Result<Option<VoucherAudit>, Fault> {
+    let mut audit = audit_alone(stores, id).await?;
+    audit_campaigns(stores, audit.as_mut_slice()).await?;
+    Ok(audit)
+}
+
+/// What is wrong with a campaign is noted for each of its vouchers.
+async fn audit_campaigns(stores: &Stores, audits: &mut [VoucherAudit]) -> Result<(), Fault> {
+    let ids: BTreeSet<_> = audits.iter().filter_map(|audit| audit.campaign_id).collect();
+    for id in ids {
+        // Each order had to fit, with those before it, within the limit that it was won under.
+        let query = sqlx::query_as(sql!(
+            "SELECT EXISTS (
+                 SELECT FROM (
+                     SELECT campaign_version, sum(quantity) OVER (PARTITION BY user_id ORDER BY id) AS units
+                     FROM orders WHERE voucher_id IN (SELECT id FROM vouchers WHERE campaign_id = $1) AND is_live(status)
+                 ) AS held GROUP BY campaign_version HAVING max(units) > allowance($1, campaign_version)
+             ), EXISTS (SELECT FROM vouchers WHERE campaign_id = $1 AND NOT archived)"
+        ));
+        let (is_over_limit, is_in_redis): (bool, bool) =
+            unhurried(&stores.db, query.bind(id)).await?;
+        let objection = match (is_over_limit, is_in_redis) {
+            (true, _) => Some((Verdict::Broken, "a user holds more than the limit".into())),
+            (false, true) => compare_holders(stores, id.into()).await?,
+            (false, false) => None,
+        };
+        let Some((verdict, problem)) = objection else { continue };
+        for audit in audits.iter_mut().filter(|audit| audit.campaign_id == Some(id)) {
+            audit.note(verdict, format!("in its campaign, {problem}"));
+        }
+    }
+    Ok(())
+}
+
+async fn audit_alone(stores: &Stores, id: VoucherId) -> Result<Option<VoucherAudit>, Fault> {
     let Some(comparison) = compare_one(stores, id).await? else { return Ok(None) };
     let count = recount(stores, id).await?;
     let gate = comparison.after;
     let mut audit = VoucherAudit {
         voucher_id: id,
+        campaign_id: comparison.stored.campaign_id,
         ok: true,
         verdict: Verdict::Holds,
         problems: Vec::new(),
         stock: count.stock,
         remaining: (gate.state == State::Open).then_some(gate.stock - gate.taken),
         live_orders: count.live,
+        live_units: count.units,
         buyers: count.buyers,
         queued: comparison.queued(),
         releasing: comparison.stored.releasing,
         rejected_orders: count.rejected,
     };
 
-    if count.live > count.stock {
-        audit.note(Verdict::Broken, "there are more live orders than stock");
+    if count.units > count.stock {
+        audit.note(Verdict::Broken, "live orders have more units than the stock");
+    }
+    if count.too_large > 0 {
+        audit.note(Verdict::Broken, "an order is for more than its max_quantity");
     }
     if count.buyers < count.live {
         audit.note(Verdict::Broken, "a user holds more than one live order");
     }
-    if count.taken != count.live {
-        audit.note(Verdict::Broken, "the voucher's count of live orders is wrong");
+    if count.taken != count.units {
+        audit.note(Verdict::Broken, "the voucher's count of units taken is wrong");
     }
     if let Some((verdict, problem)) = objection(comparison.finding()) {
         audit.note(verdict, problem);
     } else if !comparison.stored.archived
-        && let Some((verdict, problem)) = compare_holders(stores, id).await?
+        && let Some((verdict, problem)) = compare_holders(stores, id.into()).await?
     {
         audit.note(verdict, problem);
     }
@@ -196,6 +240,8 @@ struct Recount {
     stock: i64,
     taken: i64,
     live: i64,
+    units: i64,
+    too_large: i64,
     buyers: i64,
     rejected: i64,
 }
@@ -204,23 +250,17 @@ async fn recount(stores: &Stores, id: VoucherId) -> Result<Recount, Fault> {
     let query = sqlx::query_as(sql!(
         "SELECT stock, taken, counts.* FROM vouchers, LATERAL (
              SELECT count(*) FILTER (WHERE is_live(status)) AS live,
+                 coalesce(sum(quantity) FILTER (WHERE is_live(status)), 0)::bigint AS units,
+                 count(*) FILTER (WHERE is_live(status) AND quantity > editions.max_quantity) AS too_large,
                  count(DISTINCT user_id) FILTER (WHERE is_live(status)) AS buyers,
                  count(*) FILTER (WHERE status = 'rejected') AS rejected
-             FROM orders WHERE voucher_id = $1
+             FROM orders JOIN editions USING (voucher_id, edition) WHERE voucher_id = $1
          ) AS counts WHERE id = $1"
     ));
-    let count = async {
-        let mut transaction = stores.db.begin().await?;
-        sqlx::query("SET LOCAL statement_timeout = '2min'").execute(&mut *transaction).await?;
-        query.bind(id).fetch_one(&mut *transaction).await
-    };
-    Server::Postgres.within(Duration::from_secs(125), count).await
+    unhurried(&stores.db, query.bind(id)).await
 }
 
-async fn compare_holders(
-    stores: &Stores,
-    id: VoucherId,
-) -> Result<Option<(Verdict, String)>, Fault> {
+async fn compare_holders(stores: &Stores, id: GateId) -> Result<Option<(Verdict, String)>, Fault> {
     let mut pass = Pass::new(id, 2000);
     loop {
         return Ok(match pass.step(stores).await? {

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use self::jwks::Jwks;
-use crate::domain::UserId;
+use crate::domain::{Claims, UserId};
 use crate::infra::Fault;
 
 const CLOCK_SKEW_SECONDS: u64 = 5;
@@ -27,6 +27,12 @@ pub enum BadToken {
     /// The keys to check it with could not be had.
     #[error(transparent)]
     Unchecked(#[from] Fault),
+}
+
+/// Who a token is for, and all that it says of them.
+pub struct Identity {
+    pub user: UserId,
+    pub claims: Claims,
 }
 
 pub struct Verifier {
@@ -96,6 +102,10 @@ impl Verifier {
     }
 
     pub async fn verify(&self, token: &str) -> Result<UserId, BadToken> {
+        Ok(self.identify(token).await?.user)
+    }
+
+    pub async fn identify(&self, token: &str) -> Result<Identity, BadToken> {
         if let Some(provider) = &self.provider {
             let header = jsonwebtoken::decode_header(token)?;
             if let Some(rules) =
@@ -119,7 +129,7 @@ impl Verifier {
         self.user(jsonwebtoken::decode(token, key, rules)?.claims)
     }
 
-    fn user(&self, mut claims: Map<String, Value>) -> Result<UserId, BadToken> {
+    fn user(&self, claims: Claims) -> Result<Identity, BadToken> {
         if self.refuses_anonymous && claims.get("is_anonymous") == Some(&Value::Bool(true)) {
             return Err(BadToken::Invalid(
                 "the token is an anonymous visitor's; sign in first".into(),
@@ -127,13 +137,14 @@ impl Verifier {
         }
         let invalid =
             |why: &str| BadToken::Invalid(format!("the token's `{}` {why}", self.user_claim));
-        let name = match claims.remove(&self.user_claim) {
-            Some(Value::String(name)) => name,
+        let name = match claims.get(&self.user_claim) {
+            Some(Value::String(name)) => name.clone(),
             Some(Value::Number(number)) if !number.is_f64() => number.to_string(),
             Some(_) => return Err(invalid("must be a string or an integer")),
             None => return Err(invalid("is missing")),
         };
-        name.try_into().map(UserId).map_err(|error| invalid(&error.detail))
+        let user = name.try_into().map(UserId).map_err(|error| invalid(&error.detail))?;
+        Ok(Identity { user, claims })
     }
 }
 
@@ -174,8 +185,17 @@ impl Signer {
     }
 
     pub fn sign(&self, user: &str, lifetime: Duration) -> anyhow::Result<String> {
+        self.sign_with(user, lifetime, Claims::new())
+    }
+
+    pub fn sign_with(
+        &self,
+        user: &str,
+        lifetime: Duration,
+        mut claims: Claims,
+    ) -> anyhow::Result<String> {
         let expiry = jsonwebtoken::get_current_timestamp().saturating_add(lifetime.as_secs());
-        let claims = json!({ &self.user_claim: user, "exp": expiry });
+        claims.extend([(self.user_claim.clone(), json!(user)), ("exp".into(), json!(expiry))]);
         Ok(jsonwebtoken::encode(&Header::default(), &claims, &self.key)?)
     }
 }

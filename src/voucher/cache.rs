@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::Row;
 use super::directory::Directory;
 use crate::domain::{Voucher, VoucherId};
 use crate::gate::{Shown, Stores};
@@ -22,16 +21,21 @@ pub(super) async fn read(
     let deadline = Instant::now() + REFILL_DEADLINE;
     while Instant::now() < deadline {
         match stores.gates.show(id, REFILL_DEADLINE).await? {
-            Shown::Cached { now, taken, terms } => {
-                return Ok(terms.map(|terms| Voucher::new(id, *terms, taken, now)));
+            Shown::Cached { now, taken, terms: Some(terms) } => {
+                let campaign = match terms.campaign_id {
+                    Some(campaign) => stores.gates.campaign_rules(campaign).await?,
+                    None => None,
+                };
+                let is_whole = campaign.is_some() == terms.campaign_id.is_some();
+                return Ok(is_whole.then(|| Voucher::new(id, *terms, campaign, taken, now)));
             }
             Shown::Refill { now, taken } => {
-                let Some(Row { version, terms, .. }) = directory.find(id).await? else { break };
-                stores.gates.cache(id, &terms, version).await?;
-                return Ok(Some(Voucher::new(id, terms, taken, now)));
+                let Some(row) = directory.find(id).await? else { break };
+                stores.gates.cache(id, &row.terms, row.version).await?;
+                return Ok(Some(row.show(taken, now)));
             }
             Shown::Wait => sleep(Duration::from_millis(10)).await,
-            Shown::NoGate => break,
+            Shown::Cached { terms: None, .. } | Shown::NoGate => break,
         }
     }
     Ok(None)

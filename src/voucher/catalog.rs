@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::directory::Directory;
 use super::{ROW, Row, cache, heal};
-use crate::domain::{Label, Page, Paging, Shard, Voucher, VoucherId};
+use crate::domain::{ForScript, Label, Page, Paging, Shard, Voucher, VoucherId};
 use crate::gate::{State, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::recent::Recent;
@@ -68,7 +68,10 @@ impl Catalog {
     }
 
     async fn read_without_redis(&self, id: VoucherId) -> Result<Option<Voucher>, Fault> {
-        let show = |row: Row| Voucher::new(id, row.terms, row.taken, chrono::Utc::now());
+        let show = |row: Row| {
+            let taken = row.taken;
+            row.show(taken, chrono::Utc::now())
+        };
         Ok(self.directory.find(id).await?.map(show))
     }
 
@@ -107,7 +110,11 @@ impl Catalog {
         }
         if !row.is_new && row.terms.ends_at.is_none_or(|end| end > chrono::Utc::now()) {
             let stores = self.stores.clone();
-            let ask = || async move { heal::close_missing(&stores, id).await };
+            let ask = || async move {
+                heal::close_missing(&stores, id.into()).await?;
+                let Some(campaign) = row.terms.campaign_id else { return Ok(()) };
+                heal::close_missing(&stores, campaign.into()).await
+            };
             self.rebuilds_asked_for.get(id, ask).await?;
         }
         Ok(Standing::Active)
@@ -126,12 +133,14 @@ impl Catalog {
         };
         let show = |(index, row): (usize, &Row)| {
             let gate = gates.get(index).filter(|gate| gate.state == State::Open);
-            Voucher::new(row.id, row.terms.clone(), gate.map_or(row.taken, |gate| gate.taken), now)
+            row.clone().show(gate.map_or(row.taken, |gate| gate.taken), now)
         };
         rows.into_iter().enumerate().map(show).collect()
     }
 }
 
 fn bytes(voucher: &Voucher) -> u32 {
-    1024 + voucher.terms.description.as_ref().map_or(0, |text| text.as_str().len() as u32)
+    let rules = voucher.terms.requires.for_script().len() as u32;
+    1024 + 4 * rules
+        + voucher.terms.description.as_ref().map_or(0, |text| text.as_str().len() as u32)
 }

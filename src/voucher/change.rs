@@ -7,7 +7,7 @@
 
 use sqlx::types::Json;
 
-use super::{ROW, Row, TERMS};
+use super::{ROW, Row, TERMS, campaign};
 use crate::domain::{FieldError, TermsChange, Voucher, VoucherId};
 use crate::gate::{Cut, Stores};
 use crate::infra::postgres::timely;
@@ -26,7 +26,7 @@ pub async fn change(
 ) -> Result<Result<Voucher, Rejection>, Fault> {
     match timely(commit(stores, id, change)).await? {
         Ok(row) => {
-            stores.gates.set_terms(id, &row.gate_terms()).await?;
+            stores.gates.set_terms(id.into(), &row.gate_terms()).await?;
             row.once_open(stores).await.map(Ok)
         }
         Err(rejection) => Ok(Err(rejection)),
@@ -48,6 +48,11 @@ async fn commit(
         Err(errors) => return Ok(Err(Rejection::Invalid(errors))),
     };
 
+    if terms.shop_id != old.terms.shop_id
+        && let Some(misfit) = campaign::misfit(&mut *transaction, &terms).await?
+    {
+        return Ok(Err(Rejection::Invalid(vec![misfit])));
+    }
     if terms.stock < old.taken {
         return Ok(Err(Rejection::StockBelowTaken { taken: old.taken }));
     }
@@ -79,5 +84,5 @@ pub(super) async fn reassert(stores: &Stores, id: VoucherId, in_redis: i64) -> R
     );
     let row: Row =
         timely(sqlx::query_as(overrule).bind(id).bind(in_redis).fetch_one(&stores.db)).await?;
-    stores.gates.set_terms(id, &row.gate_terms()).await
+    stores.gates.set_terms(id.into(), &row.gate_terms()).await
 }

@@ -6,14 +6,14 @@
 
 use sqlx::types::Json;
 
-use super::{ROW, Row, TERMS};
-use crate::domain::{FieldError, Label, Shard, Terms, TermsChange, Tick, Voucher};
+use super::{ROW, Row, TERMS, campaign};
+use crate::domain::{FieldError, Label, Shard, Terms, TermsChange, Voucher};
 use crate::gate::Stores;
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
 pub enum Creation {
-    Created(Voucher),
+    Created(Box<Voucher>),
     Invalid(Vec<FieldError>),
     /// The idempotency key belongs to a different request.
     KeyReused,
@@ -33,10 +33,13 @@ pub async fn create(
         Ok(terms) => terms,
         Err(errors) => return Ok(Creation::Invalid(errors)),
     };
+    if let Some(misfit) = campaign::misfit(&stores.db, &terms).await? {
+        return Ok(Creation::Invalid(vec![misfit]));
+    }
 
     let insert = sqlx::query_as::<_, Row>(sql!(
-        "INSERT INTO vouchers ({TERMS}, idempotency_key, request)
-         SELECT {TERMS}, $2, $3 FROM jsonb_populate_record(NULL::vouchers, $1)
+        "INSERT INTO vouchers (id, {TERMS}, idempotency_key, request) OVERRIDING SYSTEM VALUE
+         SELECT next_voucher_id(campaign_id), {TERMS}, $2, $3 FROM jsonb_populate_record(NULL::vouchers, $1)
          ON CONFLICT (idempotency_key) DO NOTHING RETURNING {ROW}"
     ));
     let insert = insert
@@ -47,8 +50,8 @@ pub async fn create(
         return repeat(stores, &request, idempotency_key.as_ref()).await?.ok_or(Fault::Locked);
     };
 
-    stores.gates.open(&row.filling(0, Tick::default())).await?;
-    row.once_open(stores).await.map(Creation::Created)
+    stores.gates.open(&row.filling()).await?;
+    row.once_open(stores).await.map(Box::new).map(Creation::Created)
 }
 
 async fn repeat(
@@ -69,7 +72,7 @@ async fn repeat(
     let find = sqlx::query_as(find).bind(key).bind(Json(request));
     Ok(match timely(find.fetch_optional(&stores.db)).await? {
         Some(Earlier { row, is_same: true }) => {
-            Some(Creation::Created(row.once_open(stores).await?))
+            Some(Creation::Created(row.once_open(stores).await?.into()))
         }
         Some(_) => Some(Creation::KeyReused),
         None => None,

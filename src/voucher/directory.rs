@@ -4,7 +4,7 @@
 //!
 //! - old ones, which either exist or never will: a Bloom filter knows, and its mistakes are
 //!   remembered for a while;
-//! - recent ones and the next few thousand, which Postgres is asked about in shared queries;
+//! - recent ones and the next million, which Postgres is asked about in shared queries;
 //! - those far ahead, which cannot have been issued in the second since it was last asked.
 //!
 //! None of this depends on Redis, so no loss of data there can hide a voucher.
@@ -25,8 +25,8 @@ use crate::infra::batcher::{Batcher, Handler};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, Pace, sql};
 
-/// More vouchers than can be created while a horizon holds.
-const MARGIN: i64 = 2000;
+/// More ids than can be issued while a horizon holds. A campaign's voucher takes up to 16.
+const MARGIN: i64 = 1_000_000;
 const HORIZON_HOLDS: Duration = Duration::from_secs(1);
 const FILTER_LASTS: Duration = Duration::from_secs(60);
 

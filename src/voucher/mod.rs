@@ -1,6 +1,7 @@
 //! A voucher lives in Postgres, and has a gate in Redis that can be rebuilt from there.
 
 mod cache;
+pub mod campaign;
 mod catalog;
 mod change;
 mod create;
@@ -9,18 +10,21 @@ pub mod heal;
 
 use std::time::Duration;
 
+use sqlx::types::Json;
+
 pub use self::catalog::{Catalog, Standing};
 pub use self::change::{Rejection, change};
 pub use self::create::{Creation, create};
-use crate::domain::{Terms, Tick, Voucher, VoucherId};
-use crate::gate::{Filling, GateTerms, State, Stores};
+use crate::domain::{CampaignRules, Terms, Time, Voucher, VoucherId};
+use crate::gate::{Filling, GateId, GateTerms, State, Stores};
 use crate::infra::Fault;
 
 const TERMS: &str = Terms::COLUMNS;
 /// The columns of a [`Row`].
 const ROW: &str = const_format::formatcp!(
     "id, {TERMS}, version, taken, generation, archived,
-     abs(extract(epoch FROM now() - created_at)) < 1 AS is_new"
+     abs(extract(epoch FROM now() - created_at)) < 1 AS is_new,
+     (SELECT to_jsonb(campaigns) FROM campaigns WHERE campaigns.id = campaign_id) AS campaign"
 );
 
 /// A voucher's row in Postgres.
@@ -35,6 +39,7 @@ struct Row {
     archived: bool,
     /// Its creator may still be opening its gate.
     is_new: bool,
+    campaign: Option<Json<CampaignRules>>,
 }
 
 impl Row {
@@ -42,23 +47,30 @@ impl Row {
         GateTerms::new(&self.terms, self.version)
     }
 
-    fn filling(&self, buyers: usize, highest_tick: Tick) -> Filling {
-        let (voucher, generation) = (self.id, self.generation);
-        Filling { voucher, generation, buyers, highest_tick, terms: self.gate_terms() }
+    /// That of a gate with no buyers.
+    fn filling(&self) -> Filling {
+        Filling::empty(self.id.into(), self.generation, self.gate_terms())
+    }
+
+    fn show(self, taken: i64, now: Time) -> Voucher {
+        Voucher::new(self.id, self.terms, self.campaign.map(|rules| rules.0), taken, now)
     }
 
     /// Shows the voucher once every instance can sell it, as the answer to an operator promises.
     async fn once_open(self, stores: &Stores) -> Result<Voucher, Fault> {
+        let campaign = self.terms.campaign_id.map(GateId::from);
+        let ids: Vec<_> = [self.id.into()].into_iter().chain(campaign).collect();
         let wait = async {
             loop {
-                let shard = stores.gates.inspect(self.id.shard(), &[self.id]).await?;
+                let shard = stores.gates.inspect_gates(self.id.shard(), &ids).await?;
+                let are_open = shard.gates.iter().all(|gate| gate.state == State::Open);
                 let taken = match shard.gates.first() {
                     _ if self.archived => Some(self.taken),
-                    Some(gate) if gate.state == State::Open => Some(gate.taken),
+                    Some(gate) if are_open => Some(gate.taken),
                     _ => None,
                 };
                 if let Some(taken) = taken {
-                    return Ok(Voucher::new(self.id, self.terms, taken, shard.now));
+                    return Ok(self.show(taken, shard.now));
                 }
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }

@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod buying;
+mod campaigns;
 mod commands;
 mod console;
 mod control;
@@ -21,8 +22,10 @@ mod outages;
 mod parked;
 mod postgres;
 mod rabbitmq;
+mod rebuying;
 mod recording;
 mod rollback;
+mod rules;
 mod scripts;
 mod servers;
 mod settling;

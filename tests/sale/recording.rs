@@ -50,7 +50,7 @@ async fn messages_that_can_never_be_stored_are_parked_and_block_nothing() {
     let bad = [
         b"\xff\x00 not JSON".to_vec(),
         b"[".repeat(100_000),
-        altered("/format", json!(2)),
+        altered("/format", json!(3)),
         altered("/last", json!("9223372036854775807")),
         altered("/wins/users", json!(["nul\0"])),
         altered("/wins/voucher", json!((voucher.0 + 16).to_string())),

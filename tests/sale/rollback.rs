@@ -341,3 +341,20 @@ async fn the_last_moments_payment_is_missed_and_a_later_restart_is_no_rollback()
     assert!(repairs(&app).await.is_empty());
     app.finish_healed().await;
 }
+
+#[tokio::test]
+async fn a_lost_campaign_comes_back_with_its_vouchers_terms_and_quantities() {
+    let mut app = start().await;
+    take_copy(&mut app).await;
+    let campaign = app.campaign(3).await;
+    let rules = json!({"campaign_id": campaign, "max_quantity": 3, "title": "Tea"});
+    let (first, second) = (app.voucher_with(rules.clone()).await, app.voucher_with(rules).await);
+    let won = app.wish(first, "ann", json!({"quantity": 2})).await.is(201);
+    promote_copy(&mut app).await;
+
+    assert_has(&order(&app, &won).await, &json!({"quantity": 2, "total": 16_000, "title": "Tea"}));
+    app.change(second, json!({"paused": false})).await.is(200);
+    app.wish(second, "ann", json!({"quantity": 2})).await.problem(409, "campaign_limit");
+    assert_ne!(app.campaign(1).await, campaign);
+    app.finish_healed().await;
+}

@@ -78,10 +78,16 @@ async fn instances_are_replaced_one_at_a_time_under_load() {
         assert!(refusal_to_finish(&app).await.contains("an older release is still running"));
         let mixed = app.voucher(1).await;
         let won = app.buy(1, mixed, "cy").header("Prefer", "wait=10").answer().await.is(201);
-        assert_eq!(app.buy(0, mixed, "cy").answer().await.is(200).body, won.body);
+        app.buy(0, mixed, "cy").answer().await.is(200).has(won.body.clone());
         app.pay(&won.id(), "meanwhile").await.is(200);
         app.operate(&won.id(), "refund").await.is(200);
         app.until_remaining(mixed, 1).await;
+        app.change(mixed, json!({"max_quantity": 2})).await.problem(409, "upgrade_unfinished");
+        let campaign = app.as_operator(0, "POST /admin/campaigns").json(&json!({"name": "Early"}));
+        campaign.answer().await.problem(409, "upgrade_unfinished");
+        let retitle = app.as_operator(1, &format!("PATCH /admin/vouchers/{mixed}"));
+        retitle.json(&json!({"title": "Tea"})).answer().await.is(200);
+        app.order(mixed, "dee").await.has(json!({"title": "Tea"}));
 
         replace(&mut app, 1).await;
         until_more_have_bought().await;
@@ -98,7 +104,11 @@ async fn instances_are_replaced_one_at_a_time_under_load() {
     answers.iter().for_each(|answer| assert!(answer.has_order(), "{}", answer.text));
     assert_eq!(app.assert_stored(voucher, &answers).await, answers.len());
     assert_eq!(app.buy(1, old_voucher, "bob").answer().await.is(200).id(), unpaid.id());
-    app.pay(&unpaid.id(), "after").await.is(200);
+    app.change(old_voucher, json!({"max_quantity": 2, "title": "Tea"})).await.is(200);
+    app.pay(&unpaid.id(), "after")
+        .await
+        .is(200)
+        .has(json!({"title": "Hotpot", "quantity": 1, "total": 8000}));
     assert_eq!(app.pay(&paid.id(), "before").await.is(200).body["redemption_code"], code);
     app.redeem(code.as_str().unwrap(), "till").await.is(200);
     assert!(

@@ -5,13 +5,18 @@ local call, shard = require('call'), require('shard')
 
 -- Each line carries the oldest format that can express it, so that every release that could store
 -- it does. This number has nothing to do with the layout's.
-local PLAIN_FORMAT = 1
+local function format_of(content)
+  local wins, marker = content.wins, content.rebuild
+  local is_new = wins and (wins.quantities or wins.campaign_version)
+    or marker and not tonumber(marker.voucher)
+  return is_new and 2 or 1
+end
 
 local outbox = {}
 
 -- Each line says how far the shard had got, which the consumer reports back once it has stored it.
 function outbox.line(content)
-  content.format, content.issued, content.last = PLAIN_FORMAT, shard.issued, call.digits(shard.last)
+  content.format, content.issued, content.last = format_of(content), shard.issued, call.digits(shard.last)
   return cjson.encode(content)
 end
 

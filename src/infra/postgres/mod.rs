@@ -8,8 +8,9 @@ pub mod schema;
 
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{PgPool, PgTransaction};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
+use sqlx::query::QueryAs;
+use sqlx::{Executor, FromRow, PgPool, PgTransaction, Postgres};
 use tokio::sync::{Notify, watch};
 
 pub use self::address::PostgresUrl;
@@ -44,6 +45,23 @@ pub fn timely<T, E: Into<Fault>>(
     }
 }
 
+/// For one row that sums up millions of others, which may take two minutes.
+pub async fn unhurried<Row>(
+    db: &PgPool,
+    query: QueryAs<'_, Postgres, Row, PgArguments>,
+) -> Result<Row, Fault>
+where
+    Row: Send + Unpin + for<'row> FromRow<'row, PgRow>,
+{
+    let work = async {
+        let mut transaction = db.begin().await?;
+        let settings = "SET LOCAL statement_timeout = '2min'; SET LOCAL enable_seqscan = on";
+        transaction.execute(settings).await?;
+        query.fetch_one(&mut *transaction).await
+    };
+    Server::Postgres.within(Duration::from_secs(125), Box::pin(work)).await
+}
+
 /// Begins a transaction on behalf of a holder of the shard's lock, unless a later holder has
 /// already written. The fence's row stays locked, so no later holder can overtake it.
 pub async fn begin_fenced(
@@ -68,6 +86,11 @@ pub async fn begin_fenced(
 /// Whether Postgres refused the data itself, so that trying again cannot help.
 pub fn refused_data(fault: &Fault) -> bool {
     matches!(fault, Fault::Postgres(error) if has_class(error, &["22", "23"]))
+}
+
+pub fn is_refused_by(constraint: &str, fault: &Fault) -> bool {
+    let Fault::Postgres(error) = fault else { return false };
+    error.as_database_error().is_some_and(|error| error.constraint() == Some(constraint))
 }
 
 /// PgBouncer gives these the same code as its outages.

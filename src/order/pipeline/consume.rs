@@ -135,10 +135,10 @@ impl Consumer {
         }
         for line in &lines {
             let Some(marker) = &line.entry.rebuild else { continue };
-            match rebuild::run(&self.stores, marker.voucher, &marker.id, token).await {
+            match rebuild::run(&self.stores, marker.gate, &marker.id, token).await {
                 Err(fenced @ Fault::Fenced { .. }) => return Err(fenced),
                 // The background check sends the marker again. Other vouchers' orders must not wait for that.
-                Err(fault) => tracing::warn!(voucher = %marker.voucher, %fault, "rebuild failed"),
+                Err(fault) => tracing::warn!(gate = %marker.gate, %fault, "rebuild failed"),
                 Ok(()) => {}
             }
         }

@@ -4,10 +4,10 @@
 use serde::Deserialize;
 
 use crate::domain::{Amount, Currency, OrderId, Shard, Terms, Tick, UserId, VoucherId};
-use crate::gate::RebuildId;
+use crate::gate::{GateId, RebuildId};
 
-/// Of a line, which `lua/sale/lib/outbox.lua` gives it. The layout of Redis has a number of its own.
-const FORMAT: u32 = 1;
+/// The newest of a line, which `lua/sale/lib/outbox.lua` gives it. The layout of Redis has a number of its own.
+const FORMAT: u32 = 2;
 
 #[derive(Debug, Deserialize)]
 pub struct Entry {
@@ -29,11 +29,18 @@ pub struct Wins {
     pub currency: Option<Currency>,
     pub pay_within: Option<i64>,
     pub users: Vec<UserId>,
+    /// One for each user, unless all have one unit.
+    #[serde(default)]
+    quantities: Vec<i64>,
+    /// Of the terms, and of the campaign's rules, under which they were won.
+    pub version: Option<i64>,
+    pub campaign_version: Option<i64>,
 }
 
 #[derive(Debug, Deserialize)]
 pub struct Marker {
-    pub voucher: VoucherId,
+    #[serde(rename = "voucher")]
+    pub gate: GateId,
     #[serde(rename = "ticket")]
     pub id: RebuildId,
 }
@@ -43,6 +50,7 @@ pub struct Win<'a> {
     pub id: OrderId,
     pub seq: i64,
     pub user: &'a UserId,
+    pub quantity: i64,
     pub of: &'a Wins,
 }
 
@@ -56,18 +64,24 @@ impl Entry {
 
         let unreadable = |error: serde_json::Error| format!("it is not an outbox entry: {error}");
         let Envelope { format } = serde_json::from_slice(line).map_err(unreadable)?;
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(format!("it has format {format}, and this release reads format {FORMAT}"));
         }
         let entry: Self = serde_json::from_slice(line).map_err(unreadable)?;
 
-        let won = entry.wins.as_ref().map(|wins| wins.voucher);
-        let marked = entry.rebuild.as_ref().map(|marker| marker.voucher);
-        if won.into_iter().chain(marked).any(|voucher| voucher.shard() != shard) {
+        let won = entry.wins.as_ref().map(|wins| wins.voucher.into());
+        let marked = entry.rebuild.as_ref().map(|marker| marker.gate);
+        if won.into_iter().chain(marked).any(|gate| gate.shard() != shard) {
             return Err("its voucher belongs to another shard".into());
         }
         let fits = |wins: &Wins| {
             wins.users.len() as i64 <= wins.last_seq.min(entry.last.0)
+                && [0, wins.users.len()].contains(&wins.quantities.len())
+                && wins
+                    .quantities
+                    .iter()
+                    .all(|&units| units > 0 && wins.price.times(units).is_some())
+                && wins.quantities.iter().all(|&units| units <= i64::from(i32::MAX))
                 && wins
                     .pay_within
                     .is_none_or(|seconds| Terms::PAY_WITHIN_SECONDS.contains(&seconds))
@@ -80,9 +94,10 @@ impl Entry {
 
     /// The same orders, an entry for each.
     pub fn split(&self) -> Vec<Self> {
-        let alone = |Win { id, seq, user, of }: Win<'_>| {
+        let alone = |Win { id, seq, user, quantity, of }: Win<'_>| {
             let (users, currency) = (vec![user.clone()], of.currency.clone());
-            let wins = Some(Wins { last_seq: seq, users, currency, ..*of });
+            let wins =
+                Some(Wins { last_seq: seq, users, quantities: vec![quantity], currency, ..*of });
             Self { issued: self.issued, last: id.tick(), wins, rebuild: None }
         };
         self.wins().map(alone).collect()
@@ -90,9 +105,11 @@ impl Entry {
 
     pub fn wins(&self) -> impl Iterator<Item = Win<'_>> {
         self.wins.iter().flat_map(|of| {
-            of.users.iter().zip((0..of.users.len() as i64).rev()).map(|(user, back)| {
+            of.users.iter().enumerate().map(|(place, user)| {
+                let back = (of.users.len() - 1 - place) as i64;
+                let quantity = of.quantities.get(place).copied().unwrap_or(1);
                 let id = OrderId::new(Tick(self.last.0 - back), of.voucher.shard());
-                Win { id, seq: of.last_seq - back, user, of }
+                Win { id, seq: of.last_seq - back, user, quantity, of }
             })
         })
     }

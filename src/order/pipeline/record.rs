@@ -11,7 +11,7 @@ use sqlx::{PgConnection, PgPool};
 use super::message::{Entry, Win};
 use super::parked::park;
 use crate::domain::{OrderId, OrderStatus, Shard, UserId, VoucherId};
-use crate::infra::postgres::{begin_fenced, refused_data, timely};
+use crate::infra::postgres::{begin_fenced, is_refused_by, refused_data, timely};
 use crate::infra::{Fault, METRICS, sql};
 
 /// Far fewer than Postgres stores within a transaction's deadline.
@@ -28,8 +28,18 @@ struct Tally {
     room: i64,
     generation: i64,
     stored_seq: i64,
+    extra_sold: i64,
+    edition: i64,
+    is_in_campaign: bool,
     needs_rebuild: bool,
     archived: bool,
+}
+
+/// Whether Postgres has already said that the orders break their voucher's rules.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rules {
+    Untried,
+    Broken,
 }
 
 type Tallies = HashMap<VoucherId, Tally>;
@@ -63,7 +73,7 @@ pub async fn record(
         };
         let length = lines.iter().position(fills_transaction).map_or(lines.len(), |last| last + 1);
         let (batch, rest) = lines.split_at(length);
-        all.add(match timely(transact(db, shard, token, batch)).await {
+        all.add(match timely(transact(db, shard, token, batch, Rules::Untried)).await {
             Err(fault) if refused_data(&fault) => record_singly(db, shard, token, batch).await?,
             done => done?,
         });
@@ -72,7 +82,7 @@ pub async fn record(
     Ok(all)
 }
 
-/// Finds the order that Postgres refuses for a reason that no check foresaw.
+/// Finds the order that Postgres refuses: by a rule, or for a reason that no check foresaw.
 async fn record_singly(
     db: &PgPool,
     shard: Shard,
@@ -82,7 +92,12 @@ async fn record_singly(
     let mut all = Recorded::default();
     for &Line { raw, ref entry } in lines {
         for entry in entry.split() {
-            match timely(transact(db, shard, token, &[Line { raw, entry }])).await {
+            let alone = [Line { raw, entry }];
+            let mut outcome = timely(transact(db, shard, token, &alone, Rules::Untried)).await;
+            if outcome.as_ref().is_err_and(|fault| is_refused_by("within_the_rules", fault)) {
+                outcome = timely(transact(db, shard, token, &alone, Rules::Broken)).await;
+            }
+            match outcome {
                 Err(fault) if refused_data(&fault) => {
                     park(db, shard, raw, &fault.to_string()).await?
                 }
@@ -98,6 +113,7 @@ async fn transact(
     shard: Shard,
     token: u64,
     lines: &[Line<'_>],
+    rules: Rules,
 ) -> Result<Recorded, Fault> {
     if lines.iter().all(|line| line.entry.wins.is_none()) {
         return Ok(Recorded::default());
@@ -114,10 +130,13 @@ async fn transact(
     }
 
     METRICS.batch("record", fresh.len());
-    let refused = store_live(&mut transaction, fresh, &mut tallies).await?;
+    let refused = match rules {
+        Rules::Untried => store_live(&mut transaction, fresh, &mut tallies).await?,
+        Rules::Broken => fresh,
+    };
     if !refused.is_empty() {
-        tracing::error!(%shard, orders = refused.len(), "orders rejected: their units are taken");
-        insert(&mut transaction, &refused, |_| OrderStatus::Rejected).await?;
+        tracing::error!(%shard, orders = refused.len(), "orders rejected: they break a limit");
+        insert(&mut transaction, &refused, &tallies, |_| OrderStatus::Rejected).await?;
         for win in &refused {
             tallies.entry(win.of.voucher).and_modify(|tally| tally.needs_rebuild = true);
         }
@@ -152,6 +171,7 @@ fn sift<'a>(
         tally.needs_rebuild |= tally.archived;
         if is_current {
             tally.stored_seq = tally.stored_seq.max(win.seq);
+            tally.extra_sold += win.quantity - 1;
         }
         known.insert(win.id, (tally.id, win.user.clone()));
         fresh.push(win);
@@ -171,17 +191,19 @@ async fn store_live<'a>(
     let mut refused = Vec::new();
     loop {
         let take_room = |win: &mut Win<'_>| {
-            let tally = tallies.get_mut(&win.of.voucher).filter(|tally| tally.room > 0);
-            tally.map(|tally| tally.room -= 1).is_some()
+            let tally = tallies.get_mut(&win.of.voucher).filter(|tally| tally.room >= win.quantity);
+            tally.map(|tally| tally.room -= win.quantity).is_some()
         };
         let fitting: Vec<_> = waiting.extract_if(.., take_room).collect();
         if fitting.is_empty() {
             refused.append(&mut waiting);
             return Ok(refused);
         }
-        let inserted = insert(db, &fitting, status).await?;
+        let inserted = insert(db, &fitting, tallies, status).await?;
         for second_order in fitting.into_iter().filter(|win| !inserted.contains(&win.id)) {
-            tallies.entry(second_order.of.voucher).and_modify(|tally| tally.room += 1);
+            tallies
+                .entry(second_order.of.voucher)
+                .and_modify(|tally| tally.room += second_order.quantity);
             refused.push(second_order);
         }
     }
@@ -191,7 +213,8 @@ async fn lock_vouchers(db: &mut PgConnection, lines: &[Line<'_>]) -> Result<Tall
     let ids: Vec<_> =
         lines.iter().filter_map(|line| Some(line.entry.wins.as_ref()?.voucher)).collect();
     let query = sqlx::query_as(sql!(
-        "SELECT id, stock - taken AS room, generation, stored_seq, needs_rebuild, archived
+        "SELECT id, stock - taken AS room, generation, stored_seq, extra_sold, edition,
+             campaign_id IS NOT NULL AS is_in_campaign, needs_rebuild, archived
          FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
     ));
     let tallies: Vec<Tally> = query.bind(ids).fetch_all(db).await?;
@@ -213,21 +236,33 @@ async fn known_orders(
 async fn insert(
     db: &mut PgConnection,
     wins: &[Win<'_>],
+    tallies: &Tallies,
     status: impl Fn(&Win<'_>) -> OrderStatus,
 ) -> Result<HashSet<OrderId>, Fault> {
     fn column<'a, T>(wins: &[Win<'a>], value: impl Fn(&Win<'a>) -> T) -> Vec<T> {
         wins.iter().map(value).collect()
     }
+    // Nearly always the latest. A trigger finds it for a line that does not name its terms.
+    let terms = |win: &Win<'_>| {
+        let tally = tallies.get(&win.of.voucher)?;
+        let version =
+            win.of.version.filter(|_| win.of.campaign_version.is_some() == tally.is_in_campaign)?;
+        Some((version, (version >= tally.edition).then_some(tally.edition)))
+    };
     let query = sqlx::query_scalar(
         sql!("INSERT INTO orders (id, voucher_id, user_id, generation, seq, price, currency, created_at,
-             status, redemption_code, updated_at, paid_at, pay_by)
+             status, redemption_code, updated_at, paid_at, pay_by, quantity, campaign_version, edition)
          SELECT id, voucher, buyer, generation, seq, price, currency, created_at, status,
              CASE status WHEN 'paid' THEN redemption_code((SELECT key FROM code_key), id) END, now(),
              CASE status WHEN 'paid' THEN now() END,
-             CASE status WHEN 'unpaid' THEN now() + pay_within * interval '1 second' END
+             CASE status WHEN 'unpaid' THEN now() + pay_within * interval '1 second' END,
+             quantity, campaign_version,
+             coalesce(latest, (SELECT max(edition) FROM editions WHERE voucher_id = voucher AND edition <= version))
          FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
-             $7::text[], $8::timestamptz[], $9::text[], $10::bigint[])
-             AS win (id, voucher, buyer, generation, seq, price, currency, created_at, status, pay_within)
+             $7::text[], $8::timestamptz[], $9::text[], $10::bigint[], $11::bigint[], $12::bigint[],
+             $13::bigint[], $14::bigint[])
+             AS win (id, voucher, buyer, generation, seq, price, currency, created_at, status, pay_within,
+                 quantity, campaign_version, version, latest)
          ON CONFLICT (user_id, voucher_id) WHERE is_live(status) DO NOTHING
          RETURNING id"),
     );
@@ -241,20 +276,26 @@ async fn insert(
         .bind(column(wins, |win| win.of.currency.as_ref()))
         .bind(column(wins, |win| win.id.tick().time()))
         .bind(column(wins, |win| <&str>::from(status(win))))
-        .bind(column(wins, |win| win.of.pay_within));
+        .bind(column(wins, |win| win.of.pay_within))
+        .bind(column(wins, |win| win.quantity))
+        .bind(column(wins, |win| win.of.campaign_version))
+        .bind(column(wins, |win| terms(win).map(|(version, _)| version)))
+        .bind(column(wins, |win| terms(win).and_then(|(_, latest)| latest)));
     Ok(inserted.fetch_all(db).await?.into_iter().collect())
 }
 
 /// Returns the life of this Postgres.
 async fn save(db: &mut PgConnection, tallies: &Tallies) -> Result<Option<String>, Fault> {
-    let (ids, seqs, doubts): (Vec<_>, Vec<_>, Vec<_>) =
-        tallies.values().map(|tally| (tally.id, tally.stored_seq, tally.needs_rebuild)).collect();
+    let (ids, seqs, doubts, extras): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = (tallies.values())
+        .map(|tally| (tally.id, tally.stored_seq, tally.needs_rebuild, tally.extra_sold))
+        .collect();
     let query = sqlx::query_scalar(sql!(
         "UPDATE vouchers
          SET stored_seq = ($2::bigint[])[array_position($1::bigint[], id)],
              needs_rebuild = ($3::boolean[])[array_position($1, id)],
+             extra_sold = ($4::bigint[])[array_position($1, id)],
              archived = archived AND NOT $3[array_position($1, id)]
          WHERE id = ANY($1) RETURNING (SELECT postgres_life())"
     ));
-    Ok(query.bind(ids).bind(seqs).bind(doubts).fetch_all(db).await?.pop())
+    Ok(query.bind(ids).bind(seqs).bind(doubts).bind(extras).fetch_all(db).await?.pop())
 }

@@ -5,13 +5,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use std::sync::Arc;
+
 use tokio::time::Instant;
 
 use super::RelayWakers;
-use crate::domain::{Order, OrderId, Refusal, Shard, Tick, UserId, VoucherId};
+use crate::domain::{
+    Claims, Edition, OrderId, QueuedOrder, Refusal, Requirements, Shard, Tick, UserId, VoucherId,
+    Wish,
+};
 use crate::gate::{
-    Answer, Counts, Decided, Holding, OpenSale, Position, Reservation, Reserved, Sale, SaleAnswers,
-    Stores,
+    Answer, Counts, Decided, Holding, OpenSale, Position, Request, Reservation, Reserved, Rules,
+    Sale, SaleAnswers, Stores,
 };
 use crate::infra::batcher::Handler;
 use crate::infra::redis::DEADLINE;
@@ -25,15 +30,19 @@ pub enum Intent {
     Look,
 }
 
+#[derive(Clone)]
 pub struct Ask {
     pub voucher: VoucherId,
     pub user: UserId,
     pub intent: Intent,
+    pub wish: Wish,
+    /// Those of the buyer's token. With none, eligibility is not asked for.
+    pub claims: Option<Arc<Claims>>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Decision {
-    Won(Box<Order>),
+    Won(Box<Held>),
     Held(Box<Held>),
     Refused(Refusal),
     /// The user only looked, and holds nothing.
@@ -45,13 +54,29 @@ pub enum Decision {
 
 #[derive(Clone, Debug)]
 pub struct Held {
-    /// The order as Redis knows it, which is always as queued.
-    pub order: Order,
+    pub order: QueuedOrder,
+    /// `None` if an older release has set the gate's terms.
+    pub edition: Option<Edition>,
     pub has_left_queue: bool,
 }
 
 /// For each voucher, the indexes of its askers, with buyers first.
 type Groups = BTreeMap<VoucherId, Vec<usize>>;
+
+/// What this instance has learnt of a gate.
+#[derive(Default)]
+struct Known {
+    /// If a gate is ever behind what it has already reported, Redis has lost data.
+    position: Position,
+    rules: Rules,
+    requirements: Option<Requirements>,
+}
+
+impl Known {
+    fn unmet_claim(&self, ask: &Ask) -> Option<&str> {
+        self.requirements.as_ref()?.unmet_by(ask.claims.as_ref()?)
+    }
+}
 
 pub struct Reserver {
     stores: Stores,
@@ -59,8 +84,7 @@ pub struct Reserver {
     relays: RelayWakers,
     meter: Meter,
     backlog_limit: u64,
-    /// If a gate is ever behind what it has already reported, Redis has lost data.
-    seen: HashMap<VoucherId, Position>,
+    known: HashMap<VoucherId, Known>,
     last_tick: Tick,
     /// Redis's clock in milliseconds, and when it was read.
     clock: (i64, Instant),
@@ -74,18 +98,31 @@ impl Reserver {
         meter: Meter,
         backlog_limit: u64,
     ) -> Self {
-        let (seen, last_tick, clock) = (HashMap::new(), Tick::default(), (0, Instant::now()));
-        Self { stores, shard, relays, meter, backlog_limit, seen, last_tick, clock }
+        let (known, last_tick, clock) = (HashMap::new(), Tick::default(), (0, Instant::now()));
+        Self { stores, shard, relays, meter, backlog_limit, known, last_tick, clock }
     }
 
-    /// A void call wrote nothing, and tells the time. That is how the clock is first set.
+    /// A call that does nothing tells the time, or the rules. That is how both are first learnt.
     async fn run(&mut self, asks: &[Ask], groups: &Groups) -> Result<Decided, Fault> {
-        for _ in 0..2 {
-            let sale = |(&voucher, members): (_, &Vec<usize>)| Sale {
-                voucher,
-                seen: self.seen.get(&voucher).copied().unwrap_or_default(),
-                users: members.iter().map(|&index| &asks[index].user).collect(),
-                buying: members.partition_point(|&index| asks[index].intent == Intent::Buy),
+        let nothing_known = Known::default();
+        for _ in 0..4 {
+            let sale = |(&voucher, members): (_, &Vec<usize>)| {
+                let known = self.known.get(&voucher).unwrap_or(&nothing_known);
+                let members = || members.iter().map(|&index| &asks[index]);
+                let request = |ask: &Ask| Request {
+                    wish: ask.wish,
+                    is_barred: known.unmet_claim(ask).is_some(),
+                };
+                let requests: Vec<_> =
+                    members().take_while(|ask| ask.intent == Intent::Buy).map(request).collect();
+                Sale {
+                    voucher,
+                    seen: known.position,
+                    rules: &known.rules,
+                    users: members().map(|ask| &ask.user).collect(),
+                    buying: requests.len(),
+                    requests,
+                }
             };
             let reservation = Reservation {
                 void_after: self.clock.0 + (self.clock.1.elapsed() + DEADLINE).as_millis() as i64,
@@ -96,6 +133,15 @@ impl Reserver {
             };
             match self.stores.gates.reserve(self.shard, &reservation).await? {
                 Reserved::Void { now } => self.clock = (now, Instant::now()),
+                Reserved::OtherRules(all) => {
+                    for other in all {
+                        let unreadable =
+                            || Server::Redis.unusable("a gate has rules that cannot be read");
+                        let known = self.known.entry(other.voucher).or_default();
+                        known.requirements = other.rules.requirements().ok_or_else(unreadable)?;
+                        known.rules = other.rules;
+                    }
+                }
                 Reserved::Decided(decided) => {
                     self.clock = (decided.now, Instant::now());
                     return Ok(decided);
@@ -112,36 +158,51 @@ impl Reserver {
         sale: &OpenSale,
         stored_through: Tick,
     ) -> Decision {
-        let order = |tick, price| {
-            let id = OrderId::new(tick, ask.voucher.shard());
-            Order::queued(id, ask.voucher, ask.user.clone(), price, sale.currency.clone())
+        let held = |Holding { tick, price, units }| {
+            let order = QueuedOrder {
+                id: OrderId::new(tick, ask.voucher.shard()),
+                voucher_id: ask.voucher,
+                user_id: ask.user.clone(),
+                price,
+                quantity: units,
+                currency: sale.currency.clone(),
+            };
+            let (edition, has_left_queue) = (sale.edition_at(tick), tick <= stored_through);
+            Box::new(Held { order, edition, has_left_queue })
         };
-        match answer {
+        Decision::Refused(match answer {
             Answer::Won(tick) => {
                 self.last_tick = tick.max(self.last_tick);
-                Decision::Won(Box::new(order(tick, sale.price)))
+                return Decision::Won(held(Holding {
+                    tick,
+                    price: sale.price,
+                    units: ask.wish.quantity,
+                }));
             }
-            Answer::Holds(Some(Holding { tick, price })) => {
-                let has_left_queue = tick <= stored_through;
-                Decision::Held(Box::new(Held { order: order(tick, price), has_left_queue }))
+            Answer::Holds(Some(holding)) => return Decision::Held(held(holding)),
+            Answer::Holds(None) => return Decision::NoGate,
+            Answer::Nothing => return Decision::Nothing,
+            Answer::Backlog => return Decision::Backlog,
+            Answer::Ended => Refusal::Ended,
+            Answer::Paused => Refusal::Paused,
+            Answer::NotStarted => Refusal::NotStarted { starts_in_ms: sale.starts_in_ms },
+            Answer::SoldOut => Refusal::SoldOut,
+            Answer::NotEligible => {
+                let claim = self.known.get(&ask.voucher).and_then(|known| known.unmet_claim(ask));
+                Refusal::NotEligible { claim: claim.unwrap_or_default().to_owned() }
             }
-            Answer::Holds(None) => Decision::NoGate,
-            Answer::Nothing => Decision::Nothing,
-            Answer::Ended => Decision::Refused(Refusal::Ended),
-            Answer::Paused => Decision::Refused(Refusal::Paused),
-            Answer::NotStarted => {
-                Decision::Refused(Refusal::NotStarted { starts_in_ms: sale.starts_in_ms })
-            }
-            Answer::SoldOut => Decision::Refused(Refusal::SoldOut),
-            Answer::Backlog => Decision::Backlog,
-        }
+            Answer::TooMany(max_quantity) => Refusal::TooMany { max_quantity },
+            Answer::PriceChanged => Refusal::PriceChanged { price: sale.price },
+            Answer::CampaignLimit(allowed) => Refusal::CampaignLimit { allowed },
+            Answer::NotEnoughStock(remaining) => Refusal::NotEnoughStock { remaining },
+        })
     }
 
     async fn close_gate_that_is_behind(&mut self, voucher: VoucherId, found: Position) {
         // Until it is closed, the position that this instance has seen keeps it from selling.
         let cause = "Redis has gone back in time";
-        if heal::close(&self.stores, voucher, found.generation, cause).await.is_ok() {
-            self.seen.remove(&voucher);
+        if heal::close(&self.stores, voucher.into(), found.generation, cause).await.is_ok() {
+            self.known.remove(&voucher);
             self.relays.wake(self.shard);
         }
     }
@@ -168,12 +229,12 @@ impl Handler for Reserver {
         for ((voucher, members), sale) in groups.into_iter().zip(sales) {
             match sale {
                 SaleAnswers::Open(sale) => {
-                    self.seen.insert(voucher, sale.position);
+                    self.known.entry(voucher).or_default().position = sale.position;
                     let mut counts = Counts::default();
                     for (index, &answer) in members.into_iter().zip(&sale.answers) {
                         decisions[index] = self.decide(&asks[index], answer, &sale, stored_through);
                         match decisions[index] {
-                            Decision::Won(_) => counts.won += 1,
+                            Decision::Won(_) => counts.won += asks[index].wish.quantity,
                             Decision::Refused(_) | Decision::Backlog => counts.refused += 1,
                             _ => {}
                         }

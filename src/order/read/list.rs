@@ -7,7 +7,7 @@ use sqlx::PgPool;
 use crate::domain::{Order, OrderId, OrderStatus, Page, Paging, Time, UserId, VoucherId};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
-use crate::order::ORDER;
+use crate::order::{ORDER, ORDERS};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -23,7 +23,7 @@ pub async fn list(
     paging: &Paging<OrderId>,
 ) -> Result<Page<Order>, Fault> {
     let query = sqlx::query_as(sql!(
-        "SELECT {ORDER} FROM orders
+        "SELECT {ORDER} FROM {ORDERS}
          WHERE ($1::bigint IS NULL OR voucher_id = $1) AND ($2::text IS NULL OR user_id = $2)
              AND ($3::text IS NULL OR status = $3) AND ($4::timestamptz IS NULL OR updated_at >= $4)
              AND ($5::bigint IS NULL OR id < $5)
@@ -45,13 +45,13 @@ pub async fn live_order(
     user: &UserId,
 ) -> Result<Option<Order>, Fault> {
     let query = sql!(
-        "SELECT {ORDER} FROM orders WHERE voucher_id = $1 AND user_id = $2 AND is_live(status)"
+        "SELECT {ORDER} FROM {ORDERS} WHERE voucher_id = $1 AND user_id = $2 AND is_live(status)"
     );
     timely(sqlx::query_as(query).bind(voucher).bind(user).fetch_optional(db)).await
 }
 
 pub async fn by_ids(db: &PgPool, ids: &[OrderId]) -> Result<HashMap<OrderId, Order>, Fault> {
-    let query = sqlx::query_as(sql!("SELECT {ORDER} FROM orders WHERE id = ANY($1)"));
+    let query = sqlx::query_as(sql!("SELECT {ORDER} FROM {ORDERS} WHERE id = ANY($1)"));
     let orders: Vec<Order> = timely(query.bind(ids).fetch_all(db)).await?;
     Ok(orders.into_iter().map(|order| (order.id, order)).collect())
 }

@@ -2,8 +2,8 @@
 
 use sqlx::PgPool;
 
-use super::{Move, ORDER, lock};
-use crate::domain::{Order, OrderId, OrderStatus};
+use super::{Move, lock, read_again};
+use crate::domain::{OrderId, OrderStatus};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
@@ -17,8 +17,11 @@ pub async fn end(db: &PgPool, id: OrderId, ending: OrderStatus) -> Result<Move, 
         if !order.status.may_become(ending) {
             return Ok(Move::Impossible(order.status));
         }
-        let update = sqlx::query_as(sql!("UPDATE orders SET status = $2, version = version + 1, updated_at = now() WHERE id = $1 RETURNING {ORDER}"));
-        let order: Order = update.bind(id).bind(ending).fetch_one(&mut *transaction).await?;
+        let update = sqlx::query(sql!(
+            "UPDATE orders SET status = $2, version = version + 1, updated_at = now() WHERE id = $1"
+        ));
+        update.bind(id).bind(ending).execute(&mut *transaction).await?;
+        let order = read_again(&mut transaction, id).await?;
         transaction.commit().await.map(|()| Move::Made(order.into()))
     })
     .await

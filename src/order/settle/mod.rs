@@ -16,7 +16,7 @@ pub use self::expire::Expirer;
 pub use self::redeem::redeem;
 pub use self::release::Releaser;
 pub(super) use self::release::release_now;
-use super::ORDER;
+use super::{ORDER, ORDERS};
 use crate::domain::{Order, OrderId, OrderStatus};
 use crate::infra::sql;
 
@@ -28,6 +28,11 @@ pub enum Move {
 }
 
 async fn lock(db: &mut PgConnection, id: OrderId) -> sqlx::Result<Option<Order>> {
-    let query = sql!("SELECT {ORDER} FROM orders WHERE id = $1 FOR NO KEY UPDATE");
+    let query = sql!("SELECT {ORDER} FROM {ORDERS} WHERE id = $1 FOR NO KEY UPDATE OF orders");
     sqlx::query_as(query).bind(id).fetch_optional(db).await
+}
+
+/// An order that this transaction has changed.
+async fn read_again(db: &mut PgConnection, id: OrderId) -> sqlx::Result<Order> {
+    lock(db, id).await?.ok_or(sqlx::Error::RowNotFound)
 }

@@ -2,8 +2,8 @@
 
 use sqlx::PgPool;
 
-use super::{Move, ORDER, lock};
-use crate::domain::{Label, Order, OrderId, OrderStatus, RedemptionCode};
+use super::{Move, lock, read_again};
+use crate::domain::{Label, OrderId, OrderStatus, RedemptionCode};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
@@ -24,12 +24,13 @@ pub async fn redeem(db: &PgPool, code: &RedemptionCode, redemption: &Label) -> R
         if !order.status.may_become(OrderStatus::Redeemed) {
             return Ok(Move::Impossible(order.status));
         }
-        let update = sqlx::query_as(sql!(
+        let update = sqlx::query(sql!(
             "UPDATE orders SET status = 'redeemed', version = version + 1, updated_at = now(),
                  redeemed_at = now(), redemption_id = $2
-             WHERE id = $1 RETURNING {ORDER}"
+             WHERE id = $1"
         ));
-        let order: Order = update.bind(id).bind(redemption).fetch_one(&mut *transaction).await?;
+        update.bind(id).bind(redemption).execute(&mut *transaction).await?;
+        let order = read_again(&mut transaction, id).await?;
         transaction.commit().await.map(|()| Move::Made(order.into()))
     })
     .await

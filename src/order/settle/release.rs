@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 
-use crate::domain::{Order, OrderId, OrderStatus, Shard, UserId, VoucherId};
-use crate::gate::{DeadOrder, Release, Stores};
+use crate::domain::{Order, OrderId, OrderStatus, Shard, UserId};
+use crate::gate::{DeadOrder, Release, Returning, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
@@ -19,27 +19,29 @@ const BATCH: usize = 2000;
 #[derive(sqlx::FromRow)]
 struct Due {
     order_id: OrderId,
-    voucher_id: VoucherId,
     user_id: UserId,
     status: OrderStatus,
-    archived: bool,
+    #[sqlx(flatten)]
+    to: Returning,
 }
 
 /// Returns a dead order's unit ahead of the worker.
 pub async fn release_now(stores: &Stores, order: &Order) -> Result<Release, Fault> {
     let dead = DeadOrder { id: order.id, user: &order.user_id, status: order.status };
-    stores.gates.release(order.voucher_id, &[dead]).await
+    let to =
+        Returning { voucher_id: order.voucher_id, campaign_id: order.campaign_id, archived: false };
+    stores.gates.release(to, &[dead]).await
 }
 
-async fn release(stores: &Stores, voucher: VoucherId, dues: &[Due]) -> Result<Release, Fault> {
-    if dues.iter().all(|due| due.archived) {
+async fn release(stores: &Stores, to: Returning, dues: &[Due]) -> Result<Release, Fault> {
+    if to.archived && to.campaign_id.is_none() {
         return Ok(Release::Released);
     }
     let orders: Vec<_> = dues
         .iter()
         .map(|due| DeadOrder { id: due.order_id, user: &due.user_id, status: due.status })
         .collect();
-    stores.gates.release(voucher, &orders).await
+    stores.gates.release(to, &orders).await
 }
 
 pub struct Releaser {
@@ -62,8 +64,9 @@ impl Worker for Releaser {
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let query = sqlx::query_as(sql!(
             "SELECT order_id, voucher_id, user_id, (SELECT status FROM orders WHERE id = order_id),
-                 (SELECT archived FROM vouchers WHERE id = voucher_id)
-             FROM releases WHERE order_id > $1 ORDER BY order_id LIMIT $2"
+                 archived, campaign_id
+             FROM (SELECT * FROM releases WHERE order_id > $1 ORDER BY order_id LIMIT $2) AS due
+             JOIN vouchers ON id = voucher_id ORDER BY order_id"
         ));
         let dues: Vec<Due> =
             timely(query.bind(self.after).bind(BATCH as i64).fetch_all(&self.stores.db)).await?;
@@ -73,13 +76,13 @@ impl Worker for Releaser {
         let mut by_voucher = BTreeMap::<_, Vec<_>>::new();
         self.shunned_until.retain(|_, until| Instant::now() < *until);
         for due in
-            dues.into_iter().filter(|due| !self.shunned_until.contains_key(&due.voucher_id.shard()))
+            dues.into_iter().filter(|due| !self.shunned_until.contains_key(&due.order_id.shard()))
         {
-            by_voucher.entry(due.voucher_id).or_default().push(due);
+            by_voucher.entry(due.to).or_default().push(due);
         }
         let stores = &self.stores;
         let mut calls = stream::iter(by_voucher)
-            .map(|(voucher, dues)| async move { (release(stores, voucher, &dues).await, dues) })
+            .map(|(to, dues)| async move { (release(stores, to, &dues).await, dues) })
             .buffer_unordered(16);
 
         let (mut done, mut outcome) = (Vec::new(), Ok(()));
@@ -89,10 +92,8 @@ impl Worker for Releaser {
                 Ok(Release::NoGate) => {}
                 Err(fault) => {
                     if let (Fault::Silent(_), Some(due)) = (&fault, dues.first()) {
-                        self.shunned_until.insert(
-                            due.voucher_id.shard(),
-                            Instant::now() + Duration::from_secs(3),
-                        );
+                        self.shunned_until
+                            .insert(due.order_id.shard(), Instant::now() + Duration::from_secs(3));
                     }
                     outcome = Err(fault);
                 }

@@ -15,13 +15,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Rig;
-use super::history::{Action, Attempt, History, Outcome};
-use crate::domain::{OrderId, VoucherId};
+use super::history::{Action, Attempt, CAMPAIGN_LIMIT, History, Outcome};
+use crate::domain::{Claims, OrderId, VoucherId};
 use crate::tools::stack::{Credentials, http_client};
 
 const ARRIVAL: Duration = Duration::from_millis(10);
 const MAX_AT_ONCE: usize = 600;
-const PRICE: u32 = 100;
+const PRICE: i64 = 100;
 const PLENTY: usize = 1_000_000;
 /// Its orders expire quickly, so it sells out and comes back all through the drill.
 const SCARCE: usize = 25;
@@ -31,6 +31,7 @@ struct Shop {
     url: String,
     credentials: Credentials,
     vouchers: Vec<(VoucherId, usize)>,
+    campaign: Vec<VoucherId>,
     attempts: Mutex<Vec<Attempt>>,
     customers: AtomicU64,
     closing: CancellationToken,
@@ -44,8 +45,15 @@ pub struct Crowd {
 impl Crowd {
     pub async fn gather(rig: &mut Rig, seed: u64) -> anyhow::Result<Self> {
         let mut vouchers = Vec::new();
-        for (stock, pay_within) in [(PLENTY, None), (PLENTY, None), (SCARCE, Some(2))] {
-            let terms = json!({"title": "Drill", "stock": stock, "price": PRICE, "currency": "CNY", "pay_within_seconds": pay_within});
+        let campaign = rig.stack.create_campaign(CAMPAIGN_LIMIT).await?.id;
+        for (stock, pay_within, has_rules) in
+            [(PLENTY, None, false), (PLENTY, None, true), (SCARCE, Some(2), true)]
+        {
+            let mut terms = json!({"title": "Drill", "stock": stock, "price": PRICE, "currency": "CNY", "pay_within_seconds": pay_within});
+            if has_rules {
+                (terms["max_quantity"], terms["campaign_id"]) = (json!(3), json!(campaign));
+                terms["requires"] = json!({"tier": ["gold"]});
+            }
             vouchers.push((
                 rig.stack.create_voucher(&crate::infra::unique_name(), &terms).await?.id,
                 stock,
@@ -56,6 +64,7 @@ impl Crowd {
             http: http_client()?,
             url: rig.stack.url.clone(),
             credentials: rig.stack.credentials.clone(),
+            campaign: vouchers[1..].iter().map(|(id, _)| *id).collect(),
             vouchers,
             attempts: Mutex::default(),
             customers: 0.into(),
@@ -89,7 +98,12 @@ impl Crowd {
         let _ = self.arrivals.await;
         let attempts =
             std::mem::take(&mut *self.shop.attempts.lock().unwrap_or_else(PoisonError::into_inner));
-        History { vouchers: self.shop.vouchers.clone(), attempts, ..History::default() }
+        History {
+            vouchers: self.shop.vouchers.clone(),
+            campaign: self.shop.campaign.clone(),
+            attempts,
+            ..History::default()
+        }
     }
 }
 
@@ -108,12 +122,29 @@ impl Shop {
 
     fn customer(&self, voucher: VoucherId) -> Customer<'_> {
         let user = format!("buyer-{}", self.customers.fetch_add(1, Ordering::Relaxed));
-        Customer { shop: self, url: &self.url, voucher, user }
+        Customer { shop: self, url: &self.url, voucher, user, quantity: 1, is_eligible: true }
     }
 
     async fn visit(&self, mut whims: StdRng) {
-        let (voucher, stock) = self.vouchers[whims.random_range(0..self.vouchers.len())];
-        let buyer = self.customer(voucher);
+        let first = self.customer(self.vouchers[whims.random_range(0..self.vouchers.len())].0);
+        if !self.campaign.contains(&first.voucher) {
+            return self.shop(first, whims).await;
+        }
+        // Some want both of the campaign's vouchers at once, which may be more than it allows.
+        let (is_eligible, wants_both) = (whims.random_ratio(9, 10), whims.random_ratio(1, 3));
+        let wanted =
+            self.campaign.iter().filter(|&&voucher| wants_both || voucher == first.voucher);
+        let visits = wanted.map(|&voucher| {
+            let quantity = whims.random_range(1..=3);
+            let buyer =
+                Customer { voucher, quantity, is_eligible, user: first.user.clone(), ..first };
+            self.shop(buyer, StdRng::seed_from_u64(whims.random()))
+        });
+        join_all(visits).await;
+    }
+
+    async fn shop(&self, buyer: Customer<'_>, mut whims: StdRng) {
+        let is_plentiful = self.vouchers.contains(&(buyer.voucher, PLENTY));
         let wait = whims.random();
         let outcome = match whims.random_range(0..10) {
             0 => buyer.ask(Action::Buy, wait).await,
@@ -127,7 +158,7 @@ impl Shop {
             0 => &[],
             1 => &[Action::Buy],
             2 => &[Action::Cancel(order), Action::Buy],
-            3 if stock == PLENTY => &[Action::Pay(order), Action::Buy],
+            3 if is_plentiful => &[Action::Pay(order), Action::Buy],
             _ => &[Action::Pay(order), Action::Buy, Action::Refund(order)],
         };
         for &action in actions {
@@ -141,6 +172,8 @@ struct Customer<'a> {
     url: &'a str,
     voucher: VoucherId,
     user: String,
+    quantity: i64,
+    is_eligible: bool,
 }
 
 impl Customer<'_> {
@@ -158,9 +191,17 @@ impl Customer<'_> {
     async fn ask(&self, action: Action, wait: bool) -> Outcome {
         let sent = Utc::now();
         let outcome = self.send(action, wait).await.unwrap_or(Outcome::Unknown);
-        let (voucher, user) = (self.voucher, self.user.clone());
-        let attempt =
-            Attempt { voucher, user, action, sent, answered: Utc::now(), outcome: outcome.clone() };
+        let (&Self { voucher, quantity, is_eligible, .. }, user) = (self, self.user.clone());
+        let attempt = Attempt {
+            voucher,
+            user,
+            quantity,
+            is_eligible,
+            action,
+            sent,
+            answered: Utc::now(),
+            outcome: outcome.clone(),
+        };
         self.shop.attempts.lock().unwrap_or_else(PoisonError::into_inner).push(attempt);
         outcome
     }
@@ -170,19 +211,24 @@ impl Customer<'_> {
         let post = |path: String| {
             http.post(format!("{}/api/v1/{path}", self.url)).timeout(Duration::from_secs(6))
         };
-        let (orders, token) =
-            (format!("vouchers/{}/orders", self.voucher), credentials.token(&self.user)?);
+        let tier = json!(if self.is_eligible { "gold" } else { "tin" });
+        let token =
+            credentials.token_with(&self.user, Claims::from_iter([("tier".into(), tier)]))?;
+        let orders = format!("vouchers/{}/orders", self.voucher);
         let as_shop = |order: OrderId, verb| {
             post(format!("admin/orders/{order}/{verb}")).bearer_auth(&credentials.admin_key)
         };
         let request = match action {
             Action::Buy => {
-                post(orders).bearer_auth(token).header("Prefer", format!("wait={}", u8::from(wait)))
+                let wish = json!({"quantity": self.quantity, "expected_price": PRICE});
+                post(orders)
+                    .bearer_auth(token)
+                    .header("Prefer", format!("wait={}", u8::from(wait)))
+                    .json(&wish)
             }
             Action::Cancel(order) => post(format!("{orders}/{order}/cancel")).bearer_auth(token),
-            Action::Pay(order) => {
-                as_shop(order, "pay").json(&json!({"payment_id": order, "amount": PRICE}))
-            }
+            Action::Pay(order) => as_shop(order, "pay")
+                .json(&json!({"payment_id": order, "amount": PRICE * self.quantity})),
             Action::Refund(order) => as_shop(order, "refund"),
         };
         let response = request.send().await?;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::history::{Action, Attempt, History, Outcome, StoredOrder, World};
+use super::history::{Action, Attempt, CAMPAIGN_LIMIT, History, Outcome, StoredOrder, World};
 use crate::domain::{OrderId, Time, VoucherId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -14,6 +14,7 @@ pub enum Kind {
     /// An order that was only ever shown as queued went when Redis's data was destroyed.
     LostWithRedis,
     Duplicated,
+    /// More units were live than the stock, or than the campaign allows one user.
     Oversold,
     Stranded,
     /// A buyer was refused what was due: their own live order, or a unit that was in stock.
@@ -198,15 +199,27 @@ impl<'a> Case<'a> {
 
         let stock: HashMap<_, _> = self.history.vouchers.iter().copied().collect();
         let (mut per_voucher, mut per_user) = (HashMap::<_, i64>::new(), HashMap::<_, i64>::new());
+        let mut in_campaign = HashMap::<_, i64>::new();
         for (at, step, row) in steps {
+            if self.history.campaign.contains(&row.voucher_id) {
+                let units = in_campaign.entry(&row.user_id).or_default();
+                *units += step * row.quantity;
+                if step > 0 && *units > CAMPAIGN_LIMIT {
+                    self.find(
+                        Kind::Oversold,
+                        at,
+                        format!("{} held {units} units of the campaign", row.user_id),
+                    );
+                }
+            }
             let live = per_voucher.entry(row.voucher_id).or_default();
             let held = per_user.entry((row.voucher_id, &row.user_id)).or_default();
-            (*live, *held) = (*live + step, *held + step);
+            (*live, *held) = (*live + step * row.quantity, *held + step);
             if step > 0 && *live > stock.get(&row.voucher_id).map_or(0, |stock| *stock as i64) {
                 self.find(
                     Kind::Oversold,
                     at,
-                    format!("voucher {} had {live} live orders", row.voucher_id),
+                    format!("voucher {} had {live} live units", row.voucher_id),
                 );
             }
             if step > 0 && *held > 1 {
@@ -248,14 +261,32 @@ impl<'a> Case<'a> {
     /// The drill's sales never pause or end, and most have more units than buyers.
     fn every_refusal_had_a_cause(&mut self) {
         let can_sell_out = |&&(voucher, stock): &&(VoucherId, usize)| {
-            self.world.orders.iter().filter(|row| row.voucher_id == voucher).count() >= stock
+            let rows = self.world.orders.iter().filter(|row| row.voucher_id == voucher);
+            rows.map(|row| row.quantity).sum::<i64>() >= stock as i64
         };
+        let mut wanted = HashMap::<_, HashMap<_, _>>::new();
+        for attempt in self
+            .history
+            .attempts
+            .iter()
+            .filter(|attempt| self.history.campaign.contains(&attempt.voucher))
+        {
+            wanted.entry(&attempt.user).or_default().insert(attempt.voucher, attempt.quantity);
+        }
+        let wants_too_many =
+            |user| wanted.get(user).is_some_and(|all| all.values().sum::<i64>() > CAMPAIGN_LIMIT);
         let scarce: HashSet<_> =
             self.history.vouchers.iter().filter(can_sell_out).map(|(id, _)| *id).collect();
         for attempt in &self.history.attempts {
             let Outcome::Refused(code) = &attempt.outcome else { continue };
             let has_cause = match attempt.action {
-                Action::Buy => code == "sold_out" && scarce.contains(&attempt.voucher),
+                Action::Buy => match code.as_str() {
+                    "sold_out" => scarce.contains(&attempt.voucher),
+                    "not_enough_stock" => scarce.contains(&attempt.voucher) && attempt.quantity > 1,
+                    "campaign_limit" => wants_too_many(&attempt.user),
+                    "not_eligible" => !attempt.is_eligible,
+                    _ => false,
+                },
                 Action::Pay(order) | Action::Cancel(order) | Action::Refund(order) => {
                     code != "order_not_found" || !self.rows.contains_key(&order)
                 }
@@ -295,7 +326,9 @@ impl<'a> Case<'a> {
                 is_in_time && buy.sent <= row.created_at + ROUNDING
             };
             let mut own = buys.get(&(row.voucher_id, &row.user_id)).into_iter().flatten();
-            if !self.told.contains_key(&row.id) && !own.any(may_have_made_it) {
+            let is_as_asked =
+                own.clone().all(|buy| buy.is_eligible && buy.quantity == row.quantity);
+            if !is_as_asked || !self.told.contains_key(&row.id) && !own.any(may_have_made_it) {
                 let what = format!("order {} of {}, who had not asked for it", row.id, row.user_id);
                 self.find(Kind::Phantom, row.updated_at, what);
             }
@@ -348,9 +381,10 @@ impl<'a> Case<'a> {
         for &(voucher, stock) in &self.history.vouchers {
             let live =
                 self.world.orders.iter().filter(|row| row.voucher_id == voucher && row.is_live());
+            let units: i64 = live.clone().map(|row| row.quantity).sum();
             let holders: BTreeSet<_> = live.map(|row| row.user_id.clone()).collect();
             let gate = self.world.gates.get(&voucher).cloned().unwrap_or_default();
-            if gate.remaining != stock as i64 - holders.len() as i64 || gate.buyers != holders {
+            if gate.remaining != stock as i64 - units || gate.buyers != holders {
                 let (remaining, orders, buyers) =
                     (gate.remaining, holders.len(), gate.buyers.len());
                 let what = format!(

@@ -5,10 +5,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::domain::{OrderId, Time, VoucherId};
 
+pub const CAMPAIGN_LIMIT: i64 = 4;
+
 #[derive(Clone, Debug, Default)]
 pub struct History {
     /// Each voucher's stock.
     pub vouchers: Vec<(VoucherId, usize)>,
+    /// The vouchers that share [`CAMPAIGN_LIMIT`].
+    pub campaign: Vec<VoucherId>,
     pub attempts: Vec<Attempt>,
     pub destructions: Vec<Destruction>,
     /// Times that Postgres has forgotten.
@@ -21,6 +25,8 @@ pub struct History {
 pub struct Attempt {
     pub voucher: VoucherId,
     pub user: String,
+    pub quantity: i64,
+    pub is_eligible: bool,
     pub action: Action,
     pub sent: Time,
     pub answered: Time,
@@ -79,6 +85,7 @@ pub struct StoredOrder {
     pub id: OrderId,
     pub voucher_id: VoucherId,
     pub user_id: String,
+    pub quantity: i64,
     pub status: String,
     /// Every status that an event gives it, oldest first.
     pub statuses: Vec<String>,

@@ -3,6 +3,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::{Home, Process, Readiness};
+use crate::domain::Claims;
 use crate::token::Signer;
 
 /// Settings as an instance's environment takes them, without the `SECKILL_`.
@@ -56,7 +57,15 @@ impl Credentials {
     }
 
     pub fn token(&self, user: &str) -> anyhow::Result<String> {
-        Signer::new(&self.jwt_secret, "sub")?.sign(user, Duration::from_secs(7 * 86_400))
+        self.token_with(user, Claims::new())
+    }
+
+    pub fn token_with(&self, user: &str, claims: Claims) -> anyhow::Result<String> {
+        Signer::new(&self.jwt_secret, "sub")?.sign_with(
+            user,
+            Duration::from_secs(7 * 86_400),
+            claims,
+        )
     }
 
     pub fn env(&self) -> Env {

@@ -29,7 +29,7 @@ pub use self::rabbitmq::RabbitMq;
 pub use self::readiness::{Readiness, eventually, http_client};
 pub use self::redis::RedisNode;
 pub use self::redis_group::{RedisGroup, RedisSetup};
-use crate::domain::Voucher;
+use crate::domain::{Campaign, Voucher};
 
 pub struct Plan {
     /// The `seckill` binary.
@@ -156,6 +156,17 @@ impl Stack {
             let request = request
                 .bearer_auth(&self.credentials.admin_key)
                 .header("Idempotency-Key", idempotency_key);
+            Ok(request.send().await?.error_for_status()?.json().await?)
+        };
+        eventually(Duration::from_secs(30), attempt).await
+    }
+
+    pub async fn create_campaign(&self, max_units_per_user: i64) -> anyhow::Result<Campaign> {
+        let new = serde_json::json!({"name": "Campaign", "max_units_per_user": max_units_per_user});
+        let http = http_client()?;
+        let attempt = async || {
+            let request = http.post(format!("{}/api/v1/admin/campaigns", self.url)).json(&new);
+            let request = request.bearer_auth(&self.credentials.admin_key);
             Ok(request.send().await?.error_for_status()?.json().await?)
         };
         eventually(Duration::from_secs(30), attempt).await

@@ -3,7 +3,10 @@
 //! The mark commits only after the keys are gone. A crash in between leaves a voucher without a
 //! gate, which is rebuilt and archived again; the other order would leave keys that nobody removes.
 
+use sqlx::PgConnection;
+
 use super::compare::Comparison;
+use crate::domain::CampaignId;
 use crate::gate::{Dropping, Position, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
@@ -29,11 +32,30 @@ pub(super) async fn archive(
         }
         // The script refuses unless every order that the gate accepted is stored.
         let position = Position { generation: stored.generation, seq: stored.stored_seq };
-        if stores.gates.drop_gate(stored.id, position).await? == Dropping::Dropped {
+        if stores.gates.drop_gate(stored.id.into(), position).await? == Dropping::Dropped {
+            if let Some(campaign) = stored.campaign_id {
+                drop_if_over(stores, &mut transaction, campaign).await?;
+            }
             transaction.commit().await?;
             tracing::info!(voucher = %stored.id, "archived");
         }
         Ok::<_, Fault>(())
     })
     .await
+}
+
+/// A campaign's gate goes with the last of its vouchers. One that joins later has it rebuilt.
+async fn drop_if_over(stores: &Stores, db: &mut PgConnection, id: CampaignId) -> Result<(), Fault> {
+    // Or the last two vouchers could each leave it to the other.
+    let lock = sqlx::query_scalar(sql!(
+        "SELECT generation FROM campaigns WHERE id = $1 FOR NO KEY UPDATE"
+    ));
+    let generation = lock.bind(id).fetch_one(&mut *db).await?;
+    let is_over = sqlx::query_scalar(sql!(
+        "SELECT NOT EXISTS (SELECT FROM vouchers WHERE campaign_id = $1 AND NOT archived)"
+    ));
+    if is_over.bind(id).fetch_one(db).await? {
+        stores.gates.drop_gate(id.into(), Position { generation, seq: 0 }).await?;
+    }
+    Ok(())
 }

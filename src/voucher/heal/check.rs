@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::archive::archive;
 use super::compare::{Comparison, Finding, compare};
-use super::{close, close_missing};
+use super::{campaigns, close, close_missing};
 use crate::domain::{Shard, Time, VoucherId};
 use crate::gate::{LAYOUT, Stores};
 use crate::infra::postgres::{schema, timely};
@@ -46,7 +46,10 @@ impl BackgroundCheck {
             self.stores.gates.shut_out_older_releases(shard).await?;
         }
         // A repair that Redis refuses must not keep the others from being made.
-        let mut outcome = Ok(());
+        let on_sale = comparisons.iter().filter(|comparison| !comparison.stored.archived);
+        let campaigns: Vec<_> =
+            on_sale.filter_map(|comparison| comparison.stored.campaign_id).collect();
+        let mut outcome = campaigns::check(&self.stores, shard, &campaigns).await;
         for comparison in comparisons {
             outcome = outcome.and(self.repair(&comparison, latest.now).await);
             if matches!(outcome, Err(Fault::Silent(_))) {
@@ -64,12 +67,15 @@ impl BackgroundCheck {
         let is_long_over = comparison.stored.ends_at.is_some_and(|end| now - end >= self.retention);
         let (generation, cause) = match comparison.finding() {
             Finding::Sound if is_long_over => return archive(&self.stores, comparison).await,
+            Finding::Sound if !gate.has_edition => {
+                return change::reassert(&self.stores, id, gate.version).await;
+            }
             Finding::Sound | Finding::Archived | Finding::Unsettled => return Ok(()),
             Finding::TermsDiffer => return change::reassert(&self.stores, id, gate.version).await,
-            Finding::NoGate => return close_missing(&self.stores, id).await,
+            Finding::NoGate => return close_missing(&self.stores, id.into()).await,
             Finding::Drift(drift) => (gate.position.generation, drift.to_string()),
         };
-        close(&self.stores, id, generation, &cause).await
+        close(&self.stores, id.into(), generation, &cause).await
     }
 }
 

@@ -3,7 +3,7 @@
 //! Postgres is read between two readings of Redis. Each figure compared moves one way only, so
 //! the two readings bound what Redis held at that instant, and orders in flight raise no alarm.
 
-use crate::domain::{Shard, Tick, Time, VoucherId};
+use crate::domain::{CampaignId, Shard, Tick, Time, VoucherId};
 use crate::gate::{Gate, Inspection, State, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
@@ -17,10 +17,12 @@ pub struct Stored {
     pub version: i64,
     pub generation: i64,
     pub stored_seq: i64,
+    pub extra_sold: i64,
+    pub campaign_id: Option<CampaignId>,
     pub needs_rebuild: bool,
     pub archived: bool,
     pub ends_at: Option<Time>,
-    /// Dead orders whose units Redis may or may not have taken back.
+    /// Units of dead orders, which Redis may or may not have taken back.
     pub releasing: i64,
 }
 
@@ -67,7 +69,7 @@ pub async fn compare(
 ) -> Result<(Vec<Comparison>, Inspection), Fault> {
     let query = sqlx::query_as(
         sql!("SELECT id, stock, taken, version, generation, stored_seq, needs_rebuild, archived, ends_at,
-             (SELECT count(*) FROM releases WHERE voucher_id = vouchers.id) AS releasing
+             extra_sold, campaign_id, (SELECT coalesce(sum(units), 0)::bigint FROM releases WHERE voucher_id = vouchers.id) AS releasing
          FROM vouchers WHERE id = ANY($1)"),
     );
     let first = stores.gates.inspect(shard, ids).await?;
@@ -123,9 +125,9 @@ impl Comparison {
         if self.queued() > 0 && before.last_order <= *stored_through {
             return Some(Drift::OrdersLost);
         }
-        // Units taken less orders accepted: a win leaves it as it is, and a release lowers it.
-        let in_redis = |gate: &Gate| gate.taken - gate.position.seq;
-        let in_postgres = stored.taken - stored.stored_seq;
+        // Units taken less units sold: a win leaves it as it is, and a release lowers it.
+        let in_redis = |gate: &Gate| gate.taken - gate.position.seq - gate.extra_sold;
+        let in_postgres = stored.taken - stored.stored_seq - stored.extra_sold;
         let agree =
             in_redis(before) >= in_postgres && in_redis(after) <= in_postgres + stored.releasing;
         (!agree).then_some(Drift::Units)
@@ -151,6 +153,8 @@ mod tests {
             last_order: Tick(1),
             version: 0,
             stock: 0,
+            extra_sold: 0,
+            has_edition: true,
         };
         let stored =
             Stored { stored_seq: postgres.0, taken: postgres.1, releasing, ..Stored::default() };

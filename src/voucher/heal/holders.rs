@@ -1,4 +1,4 @@
-//! Compares who holds a voucher's units, in Redis and in Postgres, in the middle of a sale.
+//! Compares who holds a gate's units, in Redis and in Postgres, in the middle of a sale.
 //!
 //! A buyer who differs is looked up again on the side that was read first. Orders only ever go from
 //! live to dead, so one that is still there was there throughout, and the other side is wrong.
@@ -7,9 +7,9 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use super::close;
-use super::rebuild::live_orders;
-use crate::domain::{Amount, OrderId, UserId, VoucherId};
-use crate::gate::{Holders, Holding, OfGates, ScanCursor, Stores};
+use super::orders::LiveOrders;
+use crate::domain::{Amount, CampaignId, OrderId, UserId, VoucherId};
+use crate::gate::{GateId, Holders, Holding, OfGates, ScanCursor, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
@@ -33,30 +33,34 @@ pub enum Step {
     },
 }
 
-/// One pass over a voucher's holders: first those in Postgres, then those in Redis.
+/// One pass over a gate's holders: first those in Postgres, then those in Redis.
 pub struct Pass {
-    voucher: VoucherId,
+    gate: GateId,
     chunk: usize,
     generation: Option<i64>,
     place: Place,
 }
 
 enum Place {
-    InPostgres { after: OrderId },
+    Start,
+    InPostgres(LiveOrders),
     InRedis(ScanCursor),
 }
 
 impl Pass {
-    pub fn new(voucher: VoucherId, chunk: usize) -> Self {
-        let place = Place::InPostgres { after: OrderId::default() };
-        Self { voucher, chunk, generation: None, place }
+    pub fn new(gate: GateId, chunk: usize) -> Self {
+        Self { gate, chunk, generation: None, place: Place::Start }
     }
 
     /// Compares the next chunk.
     pub async fn step(&mut self, stores: &Stores) -> Result<Step, Fault> {
-        let step = match &self.place {
-            Place::InPostgres { after } => self.look_in_redis(stores, *after).await?,
-            Place::InRedis(cursor) => self.look_in_postgres(stores, &cursor.clone()).await?,
+        let step = match std::mem::replace(&mut self.place, Place::Start) {
+            Place::Start => {
+                let orders = LiveOrders::of(&stores.db, self.gate).await?;
+                self.look_in_redis(stores, orders).await?
+            }
+            Place::InPostgres(orders) => self.look_in_redis(stores, orders).await?,
+            Place::InRedis(cursor) => self.look_in_postgres(stores, &cursor).await?,
         };
         Ok(step.unwrap_or(Step::Interrupted))
     }
@@ -68,15 +72,15 @@ impl Pass {
     async fn look_in_redis(
         &mut self,
         stores: &Stores,
-        after: OrderId,
+        mut rest: LiveOrders,
     ) -> Result<Option<Step>, Fault> {
-        let orders = live_orders(&stores.db, self.voucher, after, self.chunk).await?;
+        let orders = rest.next(&stores.db, self.chunk).await?;
         let users: Vec<_> = orders.iter().map(|order| order.user.as_str()).collect();
-        let holders = stores.gates.holders_among(OfGates::Open, self.voucher, &users).await?;
+        let holders = stores.gates.holders_among(OfGates::Open, self.gate, &users).await?;
         let Some(holders) = self.of_same_gate(holders) else { return Ok(None) };
 
         let unmatched: Vec<_> = (orders.iter())
-            .filter(|order| holders.of(order.user.as_str()) != Some(order.holding))
+            .filter(|order| holders.of(order.user.as_str(), order.id.tick()) != Some(order.holding))
             .map(|order| order.id)
             .collect();
         let still_live = sqlx::query_scalar(sql!(
@@ -87,9 +91,10 @@ impl Pass {
             let generation = holders.generation;
             return Ok(Some(Step::Found { wrong: WrongHolder::Forgotten, generation }));
         }
-        self.place = match orders.get(self.chunk - 1) {
-            Some(last) => Place::InPostgres { after: last.id },
-            None => Place::InRedis(ScanCursor::default()),
+        self.place = if rest.is_over() {
+            Place::InRedis(ScanCursor::default())
+        } else {
+            Place::InPostgres(rest)
         };
         Ok(Some(Step::More))
     }
@@ -100,16 +105,15 @@ impl Pass {
         cursor: &ScanCursor,
     ) -> Result<Option<Step>, Fault> {
         let holders =
-            stores.gates.scan_holders(OfGates::Open, self.voucher, cursor, self.chunk).await?;
+            stores.gates.scan_holders(OfGates::Open, self.gate, cursor, self.chunk).await?;
         let Some(holders) = self.of_same_gate(holders) else { return Ok(None) };
 
         let unmatched = self.without_order(stores, &holders).await?;
         if !unmatched.is_empty() {
-            let again = stores.gates.holders_among(OfGates::Open, self.voucher, &unmatched).await?;
+            let users: Vec<_> = unmatched.iter().map(|(user, _)| *user).collect();
+            let again = stores.gates.holders_among(OfGates::Open, self.gate, &users).await?;
             let Some(again) = self.of_same_gate(again) else { return Ok(None) };
-            let is_unreadable_or_same =
-                |(user, entry): (_, Option<_>)| entry.is_none() || entry == holders.of(user);
-            if again.iter().any(is_unreadable_or_same) {
+            if again.iter().any(|holding| unmatched.contains(&holding)) {
                 let generation = again.generation;
                 return Ok(Some(Step::Found { wrong: WrongHolder::MadeUp, generation }));
             }
@@ -125,28 +129,35 @@ impl Pass {
         &self,
         stores: &Stores,
         holders: &'a Holders,
-    ) -> Result<Vec<&'a str>, Fault> {
-        let id = |holding: Holding| OrderId::new(holding.tick, self.voucher.shard());
+    ) -> Result<Vec<(&'a str, Option<Holding>)>, Fault> {
+        let id = |holding: Holding| OrderId::new(holding.tick, self.gate.shard());
         let ids: Vec<_> = holders.iter().filter_map(|(_, entry)| entry.map(id)).collect();
         // As a condition, the voucher would tempt the planner to read all of its orders.
         let query = sqlx::query_as(sql!(
-            "SELECT id, user_id, price, voucher_id = $2
+            "SELECT id, user_id, price, quantity,
+                 (voucher_id = $2 OR voucher_id IN (SELECT id FROM vouchers WHERE campaign_id = $3)) IS TRUE
                  AND (is_live(status) OR EXISTS (SELECT FROM releases WHERE order_id = id))
              FROM orders WHERE id = ANY($1)"
         ));
-        let rows: Vec<(OrderId, UserId, Amount, bool)> =
-            timely(query.bind(ids).bind(self.voucher).fetch_all(&stores.db)).await?;
+        let (voucher, campaign) = match self.gate {
+            GateId::Voucher(id) => (Some(id), None),
+            GateId::Campaign(id) => (None, Some(id)),
+        };
+        let rows: Vec<(OrderId, UserId, Amount, i64, bool)> =
+            timely(query.bind(ids).bind(voucher).bind(campaign).fetch_all(&stores.db)).await?;
         let rows: HashMap<_, _> = rows.iter().map(|row| (row.0, row)).collect();
         let is_right = |user: &str, holding: Holding| match rows.get(&id(holding)) {
-            Some((_, buyer, price, has_unit)) => {
-                *has_unit && buyer.as_str() == user && *price == holding.price
+            Some((_, buyer, price, units, has_unit)) => {
+                *has_unit
+                    && buyer.as_str() == user
+                    && (*price, *units) == (holding.price, holding.units)
             }
             None => holders.may_be_queued(holding.tick),
         };
         let wrong = holders
             .iter()
             .filter(|(user, entry)| !entry.is_some_and(|entry| is_right(user, entry)));
-        Ok(wrong.map(|(user, _)| user).collect())
+        Ok(wrong.collect())
     }
 }
 
@@ -170,14 +181,19 @@ impl HolderCheck {
 
     async fn begin_passes(&mut self) -> Result<(), Fault> {
         let room = Self::PASSES_AT_ONCE - self.passes.len();
-        let query = sqlx::query_scalar(sql!(
-            "SELECT id FROM vouchers WHERE NOT archived AND taken > 0 AND id > $1 ORDER BY id LIMIT $2"
+        let query = sqlx::query_as(sql!(
+            "SELECT id, campaign_id FROM vouchers WHERE NOT archived AND taken > 0 AND id > $1 ORDER BY id LIMIT $2"
         ));
-        let ids: Vec<VoucherId> =
+        let ids: Vec<(VoucherId, Option<CampaignId>)> =
             timely(query.bind(self.after).bind(room as i64).fetch_all(&self.stores.db)).await?;
-        self.after = ids.last().copied().filter(|_| ids.len() == room).unwrap_or_default();
-        for id in ids {
-            if self.passes.iter().all(|pass| pass.voucher != id) {
+        self.after =
+            ids.last().map(|(id, _)| *id).filter(|_| ids.len() == room).unwrap_or_default();
+        for id in ids
+            .into_iter()
+            .flat_map(|(id, campaign)| [Some(id.into()), campaign.map(GateId::from)])
+            .flatten()
+        {
+            if self.passes.iter().all(|pass| pass.gate != id) {
                 self.passes.push_back(Pass::new(id, Self::CHUNK));
             }
         }
@@ -198,7 +214,7 @@ impl Worker for HolderCheck {
                 Step::More => self.passes.push_back(pass),
                 Step::Agreed | Step::Interrupted => {}
                 Step::Found { wrong, generation } => {
-                    close(&self.stores, pass.voucher, generation, &wrong.to_string()).await?;
+                    close(&self.stores, pass.gate, generation, &wrong.to_string()).await?;
                 }
             }
         }

@@ -1,23 +1,24 @@
 //! Keeps each gate true to Postgres: notices when it is not, and has it rebuilt.
 
 mod archive;
+mod campaigns;
 mod check;
 pub mod compare;
 pub mod holders;
+mod orders;
 pub mod rebuild;
 pub mod restore;
 
 pub use self::check::BackgroundCheck;
 pub use self::holders::HolderCheck;
-use crate::domain::VoucherId;
-use crate::gate::{Closing, Stores};
+use crate::gate::{Closing, GateId, Stores};
 use crate::infra::{Fault, METRICS};
 
 /// Stops the sale and asks for a rebuild, unless the gate is open in another generation than the
 /// one that was found wrong.
 pub async fn close(
     stores: &Stores,
-    id: VoucherId,
+    id: GateId,
     wrong_generation: i64,
     cause: &str,
 ) -> Result<(), Fault> {
@@ -28,6 +29,6 @@ pub async fn close(
     Ok(())
 }
 
-pub(super) async fn close_missing(stores: &Stores, id: VoucherId) -> Result<(), Fault> {
+pub(super) async fn close_missing(stores: &Stores, id: GateId) -> Result<(), Fault> {
     close(stores, id, 0, "Redis does not have its state").await
 }

@@ -6,45 +6,20 @@
 
 use sqlx::PgPool;
 
-use crate::domain::{Amount, OrderId, UserId, VoucherId};
-use crate::gate::{Holding, Loading, Opening, RebuildId, Stores};
+use super::orders::LiveOrders;
+use crate::domain::{CampaignId, OrderId};
+use crate::gate::{Filling, GateId, Loading, Opening, RebuildId, Stores};
 use crate::infra::postgres::{begin_fenced, timely};
 use crate::infra::{Fault, METRICS, sql};
+use crate::voucher::campaign::{CAMPAIGN_ROW, CampaignRow};
 use crate::voucher::{ROW, Row};
 
 /// Keeps each script to a few milliseconds, and below the limit of Lua's `unpack`.
 const CHUNK: usize = 2000;
 
-pub(super) struct LiveOrder {
-    pub id: OrderId,
-    pub user: UserId,
-    pub holding: Holding,
-}
-
-/// A voucher's live orders after a given one, a chunk at a time. None means that there are no more.
-pub(super) async fn live_orders(
-    db: &PgPool,
-    voucher: VoucherId,
-    after: OrderId,
-    limit: usize,
-) -> Result<Vec<LiveOrder>, Fault> {
-    let query = sqlx::query_as(sql!(
-        "SELECT id, user_id, price FROM orders
-         WHERE voucher_id = $1 AND id > $2 AND is_live(status) ORDER BY id LIMIT $3"
-    ));
-    let rows: Vec<(OrderId, UserId, Amount)> =
-        timely(query.bind(voucher).bind(after).bind(limit as i64).fetch_all(db)).await?;
-    let order = |(id, user, price): (OrderId, _, _)| LiveOrder {
-        id,
-        user,
-        holding: Holding { tick: id.tick(), price },
-    };
-    Ok(rows.into_iter().map(order).collect())
-}
-
 pub async fn run(
     stores: &Stores,
-    id: VoucherId,
+    id: GateId,
     rebuild: &RebuildId,
     token: u64,
 ) -> Result<(), Fault> {
@@ -52,44 +27,72 @@ pub async fn run(
     if !stores.gates.awaits(id, rebuild).await? {
         return Ok(());
     }
-    let Some((row, highest)) = timely(next_generation(&stores.db, id, token)).await? else {
+    let Some((mut filling, campaign)) = timely(next_generation(&stores.db, id, token)).await?
+    else {
         return Ok(());
     };
-
-    // An order that dies meanwhile is released after the gate opens, which puts that right.
-    let (mut after, mut buyers) = (OrderId::default(), 0);
-    loop {
-        let chunk = live_orders(&stores.db, id, after, CHUNK).await?;
-        let holders: Vec<_> = chunk.iter().map(|order| (&order.user, order.holding)).collect();
-        if stores.gates.load(id, rebuild, row.generation, &holders).await? == Loading::Superseded {
-            return Ok(());
-        }
-        let Some(last) = chunk.last() else { break };
-        (after, buyers) = (last.id, buyers + chunk.len());
+    // Whatever was wrong with this voucher's buyers is wrong with its campaign's too.
+    if let Some(campaign) = campaign {
+        stores.gates.close_anyway(campaign.into()).await?;
     }
 
-    if stores.gates.open(&row.filling(buyers, highest.tick())).await? == Opening::Opened {
+    // An order that dies meanwhile is released after the gate opens, which puts that right.
+    let mut orders = LiveOrders::of(&stores.db, id).await?;
+    loop {
+        let chunk = orders.next(&stores.db, CHUNK).await?;
+        let holdings: Vec<_> = chunk.iter().map(|order| (&order.user, order.holding)).collect();
+        let Loading::Loaded(buyers) =
+            stores.gates.load(id, rebuild, filling.generation, &holdings).await?
+        else {
+            return Ok(());
+        };
+        filling.buyers += buyers;
+        filling.taken += match id {
+            GateId::Voucher(_) => chunk.iter().map(|order| order.holding.units).sum(),
+            GateId::Campaign(_) => buyers,
+        };
+        if orders.is_over() {
+            break;
+        }
+    }
+
+    if stores.gates.open(&filling).await? == Opening::Opened {
         METRICS.rebuilds.inc();
-        tracing::info!(voucher = %id, generation = row.generation, buyers, "gate rebuilt");
+        let Filling { generation, buyers, .. } = filling;
+        tracing::info!(voucher = %id, generation, buyers, "gate rebuilt");
     }
     Ok(())
 }
 
+/// Also returns a voucher's campaign.
 async fn next_generation(
     db: &PgPool,
-    id: VoucherId,
+    id: GateId,
     token: u64,
-) -> Result<Option<(Row, OrderId)>, Fault> {
+) -> Result<Option<(Filling, Option<CampaignId>)>, Fault> {
     let mut transaction = begin_fenced(db, id.shard(), token).await?;
-    let advance = sql!(
-        "UPDATE vouchers
-         SET generation = generation + 1, stored_seq = 0, needs_rebuild = false, archived = false
-         WHERE id = $1 RETURNING {ROW}"
-    );
-    let row: Option<Row> =
-        sqlx::query_as(advance).bind(id).fetch_optional(&mut *transaction).await?;
+    let next = match id {
+        GateId::Voucher(id) => {
+            let advance = sqlx::query_as(sql!(
+                "UPDATE vouchers
+                 SET generation = generation + 1, stored_seq = 0, extra_sold = 0, needs_rebuild = false, archived = false
+                 WHERE id = $1 RETURNING {ROW}"
+            ));
+            let row: Option<Row> = advance.bind(id).fetch_optional(&mut *transaction).await?;
+            row.map(|row| (row.filling(), row.terms.campaign_id))
+        }
+        GateId::Campaign(id) => {
+            let advance = sqlx::query_as(sql!(
+                "UPDATE campaigns SET generation = generation + 1 WHERE id = $1 RETURNING {CAMPAIGN_ROW}"
+            ));
+            let row: Option<CampaignRow> =
+                advance.bind(id).fetch_optional(&mut *transaction).await?;
+            row.map(|row| (row.filling(), None))
+        }
+    };
     let highest = sqlx::query_scalar(sql!("SELECT coalesce(max(id), 0) FROM orders"));
-    let highest = highest.fetch_one(&mut *transaction).await?;
+    let highest: OrderId = highest.fetch_one(&mut *transaction).await?;
     transaction.commit().await?;
-    Ok(row.map(|row| (row, highest)))
+    Ok(next
+        .map(|(filling, campaign)| (Filling { highest_tick: highest.tick(), ..filling }, campaign)))
 }

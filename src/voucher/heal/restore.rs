@@ -5,55 +5,81 @@ use std::collections::HashMap;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
-use crate::domain::{Terms, TermsChange, VoucherId};
+use crate::domain::{CampaignId, Terms, TermsChange, VoucherId};
 use crate::gate::{GateEvidence, Gates};
 use crate::infra::{Fault, sql};
 use crate::voucher::{ROW, Row, TERMS};
 
-/// Whether any of these gates has a voucher, terms or a generation that Postgres lacks.
+/// Whether any of these gates has a voucher, a campaign, terms or a generation that Postgres lacks.
 pub async fn is_any_ahead(db: &mut PgConnection, gates: &[GateEvidence]) -> Result<bool, Fault> {
-    let ids: Vec<_> = gates.iter().map(|gate| gate.voucher).collect();
-    let query = sql!("SELECT id, version, generation FROM vouchers WHERE id = ANY($1)");
-    let rows: Vec<(VoucherId, i64, i64)> = sqlx::query_as(query).bind(ids).fetch_all(db).await?;
-    let rows: HashMap<_, _> = rows.into_iter().map(|row| (row.0, row)).collect();
+    let query = sqlx::query_as(sql!(
+        "SELECT id::text, version, generation FROM vouchers WHERE id = ANY($1)
+         UNION ALL SELECT 'c' || id, version, generation FROM campaigns"
+    ));
+    let ids: Vec<_> = gates.iter().filter_map(|gate| gate.id.voucher()).collect();
+    let rows: Vec<(String, i64, i64)> = query.bind(ids).fetch_all(db).await?;
+    let rows: HashMap<_, _> =
+        rows.into_iter().map(|(id, version, generation)| (id, (version, generation))).collect();
     Ok(gates.iter().any(|gate| {
-        rows.get(&gate.voucher).is_none_or(|&(_, version, generation)| {
+        rows.get(&gate.id.to_string()).is_none_or(|&(version, generation)| {
             gate.version > version || gate.generation() > generation
         })
     }))
 }
 
-/// Puts a forgotten voucher back, so that its orders can be, and tells whether it did. Nobody knows
-/// any longer what it was for, so it is paused.
+/// Puts back a forgotten campaign, or its later rules. Its name is not in Redis.
+pub async fn campaign(
+    db: &mut PgConnection,
+    id: CampaignId,
+    gate: &GateEvidence,
+) -> Result<(), Fault> {
+    let Some(rules) = gate.campaign_rules() else { return Ok(()) };
+    let upsert = sqlx::query(sql!(
+        "INSERT INTO campaigns (id, name, max_units_per_user, paused, version, generation) OVERRIDING SYSTEM VALUE
+         VALUES ($1, format('Campaign %s, restored after a rollback', $1::bigint), $2, $3, $4, $5)
+         ON CONFLICT (id) DO UPDATE SET max_units_per_user = $2, paused = $3, version = $4,
+             generation = greatest(campaigns.generation, $5)
+         WHERE campaigns.version <= $4"
+    ));
+    let upsert = upsert.bind(id).bind(rules.max_units_per_user).bind(rules.paused);
+    upsert.bind(gate.version).bind(gate.generation()).execute(db).await?;
+    Ok(())
+}
+
+/// Puts a forgotten voucher back, so that its orders can be, and tells whether it did. Redis
+/// has only some of its terms, so it is paused.
 pub async fn voucher(
     db: &mut PgConnection,
     gates: &Gates,
+    id: VoucherId,
     gate: &GateEvidence,
 ) -> Result<bool, Fault> {
-    let title = format!("Voucher {}, restored after a rollback", gate.voucher).parse().ok();
-    let known = TermsChange { title, paused: Some(true), ..gate.terms() };
+    let known = gate.terms();
+    let title =
+        known.title.or_else(|| format!("Voucher {id}, restored after a rollback").parse().ok());
+    let known = TermsChange { title, paused: Some(true), ..known };
     let Ok(terms) = Terms::new(known, chrono::Utc::now()) else { return Ok(false) };
     let insert = sqlx::query_as(sql!(
         "INSERT INTO vouchers (id, version, {TERMS}) OVERRIDING SYSTEM VALUE
          SELECT $1, $2, {TERMS} FROM jsonb_populate_record(NULL::vouchers, $3)
+         WHERE campaign_id IS NULL OR campaign_id IN (SELECT id FROM campaigns)
          ON CONFLICT DO NOTHING RETURNING {ROW}"
     ));
-    let insert = insert.bind(gate.voucher).bind(gate.version + 1).bind(Json(terms));
+    let insert = insert.bind(id).bind(gate.version + 1).bind(Json(terms));
     let Some(row): Option<Row> = insert.fetch_optional(db).await? else { return Ok(false) };
-    gates.set_terms(row.id, &row.gate_terms()).await.map(|()| true)
+    gates.set_terms(id.into(), &row.gate_terms()).await.map(|()| true)
 }
 
 /// Takes over the gate's terms and generation where they are later. Postgres's numbering of the
 /// orders cannot be put back, so a gate that is further on is rebuilt once the repair is over.
-pub async fn terms(db: &mut PgConnection, gate: &GateEvidence) -> Result<(), Fault> {
+pub async fn terms(db: &mut PgConnection, id: VoucherId, gate: &GateEvidence) -> Result<(), Fault> {
     let lock = sqlx::query_as(sql!("SELECT {ROW} FROM vouchers WHERE id = $1 FOR NO KEY UPDATE"));
-    let Some(row): Option<Row> = lock.bind(gate.voucher).fetch_optional(&mut *db).await? else {
+    let Some(row): Option<Row> = lock.bind(id).fetch_optional(&mut *db).await? else {
         return Ok(());
     };
-    // A version past the gate's outdates the copy of the terms there, which may have a lost title.
     let (terms, version) = match row.terms.changed(gate.terms()) {
         Ok(later) if gate.version > row.version => {
-            (Terms { stock: later.stock.max(row.taken), ..later }, gate.version + 1)
+            (Terms { stock: later.stock.max(row.taken), ..later }, gate.version)
         }
         _ => (row.terms, row.version),
     };
@@ -64,6 +90,11 @@ pub async fn terms(db: &mut PgConnection, gate: &GateEvidence) -> Result<(), Fau
          WHERE id = $1"
     ));
     let update = update.bind(row.id).bind(Json(terms)).bind(version);
-    update.bind(gate.generation()).bind(gate.position.seq).execute(db).await?;
+    update.bind(gate.generation()).bind(gate.position.seq).execute(&mut *db).await?;
+    if version > row.version {
+        // That outdates the copy of the terms in Redis, which may have a description that is lost.
+        let outdate = sqlx::query(sql!("UPDATE vouchers SET version = version + 1 WHERE id = $1"));
+        outdate.bind(id).execute(db).await?;
+    }
     Ok(())
 }

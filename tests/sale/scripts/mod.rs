@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use seckill::domain::fields::Fields;
 use seckill::domain::{
-    OrderId, OrderStatus, Shard, Terms, TermsChange, Tick, Time, UserId, VoucherId,
+    CampaignId, CampaignRules, OrderId, OrderStatus, Shard, Terms, TermsChange, Tick, Time, UserId,
+    VoucherId, Wish,
 };
 use seckill::gate::*;
 use seckill::infra::redis::Redis;
@@ -18,7 +19,8 @@ use seckill::tools::stack::{Home, RedisNode};
 
 use crate::support::{Value, json, scratch};
 
-const VOUCHER: VoucherId = VoucherId(7);
+/// In the same shard as vouchers 7 and 23.
+const CAMPAIGN: CampaignId = CampaignId(7);
 
 struct Server {
     node: RedisNode,
@@ -40,6 +42,7 @@ impl Server {
         let keys = Keys::new(&unique_name().parse().unwrap());
         Caller {
             gates: Gates { redis, keys, replica_acks: 0 },
+            voucher: VoucherId(7),
             won: HashMap::new(),
             last_tick: Tick::default(),
             seen: Position::default(),
@@ -53,8 +56,10 @@ impl Server {
 /// Stands for the instances, in a namespace of its own.
 struct Caller {
     gates: Gates,
+    /// The one that steps are about.
+    voucher: VoucherId,
     /// Each user's orders, oldest first.
-    won: HashMap<UserId, Vec<Holding>>,
+    won: HashMap<(VoucherId, UserId), Vec<Holding>>,
     last_tick: Tick,
     seen: Position,
     backlog_limit: u64,
@@ -87,13 +92,25 @@ fn terms(version: i64, settings: &[&str]) -> GateTerms {
     GateTerms::new(&Terms::new(change, Time::UNIX_EPOCH).unwrap(), version)
 }
 
+/// `ann*2` wants two units, `ann@50` expects that price, and `ann!` is not eligible.
+fn buyer(word: &str) -> (UserId, Request) {
+    let (word, is_barred) = (word.trim_end_matches('!'), word.ends_with('!'));
+    let (word, price) = word.split_once('@').unwrap_or((word, ""));
+    let (user, quantity) = word.split_once('*').unwrap_or((word, "1"));
+    let wish = Wish {
+        quantity: quantity.parse().unwrap(),
+        expected_price: serde_json::from_str(price).ok(),
+    };
+    (user.parse().unwrap(), Request { wish, is_barred })
+}
+
 impl Caller {
     async fn step(&mut self, line: &str) -> String {
         self.try_step(line).await.unwrap_or_else(|error| format!("error {error}"))
     }
 
     async fn try_step(&mut self, line: &str) -> anyhow::Result<String> {
-        let (gates, shard) = (self.gates.clone(), VOUCHER.shard());
+        let (gates, voucher, shard) = (self.gates.clone(), self.voucher, self.voucher.shard());
         let number = |word: &str| word.parse::<i64>().unwrap();
         let position =
             |generation, seq| Position { generation: number(generation), seq: number(seq) };
@@ -103,41 +120,49 @@ impl Caller {
             ["buy-late", users @ ..] => self.reserve(users, users.len(), 1).await?,
             ["release", user, which] => {
                 let user: UserId = user.parse()?;
-                let order = self.won.get(&user).and_then(|won| won.get(number(which) as usize - 1));
+                let order = self
+                    .won
+                    .get(&(voucher, user.clone()))
+                    .and_then(|won| won.get(number(which) as usize - 1));
                 let id = OrderId::new(order.map_or(Tick(1), |order| order.tick), shard);
                 words(
                     gates
                         .release(
-                            VOUCHER,
+                            Returning {
+                                voucher_id: voucher,
+                                campaign_id: Some(CAMPAIGN),
+                                archived: false,
+                            },
                             &[DeadOrder { id, user: &user, status: OrderStatus::Expired }],
                         )
                         .await?,
                 )
             }
             ["terms", version, settings @ ..] => {
-                words(gates.set_terms(VOUCHER, &terms(number(version), settings)).await?)
+                words(gates.set_terms(voucher.into(), &terms(number(version), settings)).await?)
             }
             ["cut", stock, version, settings @ ..] => {
-                words(gates.cut(VOUCHER, &terms(number(version), settings), number(stock)).await?)
+                words(gates.cut(voucher, &terms(number(version), settings), number(stock)).await?)
             }
-            ["close", generation] => words(gates.close(VOUCHER, number(generation)).await?),
+            ["close", generation] => words(gates.close(voucher.into(), number(generation)).await?),
             ["load", generation, users @ ..] => self.load(number(generation), users).await?,
             ["open", generation, buyers, version, settings @ ..] => {
                 let filling = Filling {
-                    voucher: VOUCHER,
+                    gate: voucher.into(),
                     generation: number(generation),
-                    buyers: number(buyers) as usize,
+                    buyers: number(buyers.split('/').next().unwrap()),
+                    taken: number(buyers.rsplit('/').next().unwrap()),
                     highest_tick: self.last_tick,
                     terms: terms(number(version), settings),
                 };
                 words(gates.open(&filling).await?)
             }
             ["drop", generation, seq] => {
-                words(gates.drop_gate(VOUCHER, position(generation, seq)).await?)
+                words(gates.drop_gate(voucher.into(), position(generation, seq)).await?)
             }
             ["state"] => {
                 let Gate { state, position, taken, stock, .. } =
-                    gates.inspect(shard, &[VOUCHER]).await?.gates[0];
+                    gates.inspect(shard, &[voucher]).await?.gates[0];
                 match state {
                     State::Open => {
                         format!("{}.{} {taken}/{stock}", position.generation, position.seq)
@@ -165,7 +190,7 @@ impl Caller {
                 words(gates.announce(shard, self.arrival.as_ref().unwrap(), reached).await?)
             }
             ["check"] => {
-                words(gates.evidence(shard, "new", &gates.vouchers().await?).await?.gates.len())
+                words(gates.evidence(shard, "new", &gates.all().await?).await?.gates.len())
             }
             ["ended"] => {
                 let (orders, _) = gates.released_after(shard, EntryId::START).await?.unwrap();
@@ -173,8 +198,31 @@ impl Caller {
                     |order: &Released| format!("{}:{}", order.user.as_str(), order.status);
                 orders.iter().map(describe).collect::<Vec<_>>().join(" ")
             }
+            ["on", id] => {
+                self.voucher = id.parse()?;
+                String::new()
+            }
+            ["campaign", version, limit, paused @ ..] => {
+                let rules = CampaignRules {
+                    max_units_per_user: limit.parse().ok(),
+                    paused: paused == ["paused"],
+                };
+                let terms = GateTerms::of_campaign(rules, number(version));
+                gates.open(&Filling::empty(CAMPAIGN.into(), 1, terms.clone())).await?;
+                words(gates.set_terms(CAMPAIGN.into(), &terms).await?)
+            }
+            ["close-campaign"] => words(gates.close_anyway(CAMPAIGN.into()).await?),
+            ["title", user] => {
+                let Some(SaleAnswers::Open(sale)) = self.ask(&[user], 0, i64::MAX >> 12).await?
+                else {
+                    panic!()
+                };
+                let Answer::Holds(Some(holding)) = sale.answers[0] else { panic!() };
+                sale.edition_at(holding.tick)
+                    .map_or("unknown".into(), |edition| edition.title.to_string())
+            }
             ["flush"] => words(gates.flush(shard, self.last_tick).await?),
-            ["resend"] => words(gates.resend(shard, b"\xff a line", Some(VOUCHER)).await?),
+            ["resend"] => words(gates.resend(shard, b"\xff a line", Some(voucher)).await?),
             ["layout"] => gates.inspect(shard, &[]).await?.layout.to_string(),
             ["finish"] => words(gates.shut_out_older_releases(shard).await?),
             ["seen", generation, seq] => {
@@ -193,39 +241,61 @@ impl Caller {
         })
     }
 
+    /// `None` if the call was void.
+    async fn ask(
+        &self,
+        buyers: &[&str],
+        buying: usize,
+        void_after: i64,
+    ) -> anyhow::Result<Option<SaleAnswers>> {
+        let (users, requests): (Vec<_>, Vec<_>) = buyers.iter().map(|word| buyer(word)).unzip();
+        let mut rules = Rules::default();
+        loop {
+            let sale = Sale {
+                voucher: self.voucher,
+                seen: self.seen,
+                rules: &rules,
+                users: users.iter().collect(),
+                buying,
+                requests: requests[..buying].to_vec(),
+            };
+            let reservation = Reservation {
+                void_after,
+                last_tick: self.last_tick,
+                salt: 0,
+                backlog_limit: self.backlog_limit,
+                sales: vec![sale],
+            };
+            match self.gates.reserve(self.voucher.shard(), &reservation).await? {
+                Reserved::Void { .. } => return Ok(None),
+                Reserved::OtherRules(mut other) => rules = other.remove(0).rules,
+                Reserved::Decided(mut decided) => return Ok(decided.sales.pop()),
+            }
+        }
+    }
+
     async fn reserve(
         &mut self,
-        users: &[&str],
+        buyers: &[&str],
         buying: usize,
         void_after: i64,
     ) -> anyhow::Result<String> {
-        let users: Vec<UserId> = users.iter().map(|user| user.parse().unwrap()).collect();
-        let sale =
-            Sale { voucher: VOUCHER, seen: self.seen, users: users.iter().collect(), buying };
-        let reservation = Reservation {
-            void_after,
-            last_tick: self.last_tick,
-            salt: 0,
-            backlog_limit: self.backlog_limit,
-            sales: vec![sale],
+        let sale = match self.ask(buyers, buying, void_after).await? {
+            None => return Ok("void".into()),
+            Some(SaleAnswers::Open(sale)) => sale,
+            Some(SaleAnswers::Behind(_)) => return Ok("behind".into()),
+            Some(SaleAnswers::NoGate) => return Ok("no_gate".into()),
         };
-        let sale = match self.gates.reserve(VOUCHER.shard(), &reservation).await? {
-            Reserved::Void { .. } => return Ok("void".into()),
-            Reserved::Decided(mut decided) => match decided.sales.remove(0) {
-                SaleAnswers::Open(sale) => sale,
-                SaleAnswers::Behind(_) => return Ok("behind".into()),
-                SaleAnswers::NoGate => return Ok("no_gate".into()),
-            },
-        };
-        let describe = |(user, answer): (UserId, Answer)| {
-            let orders = self.won.entry(user).or_default();
+        let describe = |(word, answer): (&&str, Answer)| {
+            let (user, request) = buyer(word);
+            let orders = self.won.entry((self.voucher, user)).or_default();
             match answer {
                 Answer::Won(tick) => {
                     assert!(
                         tick > std::mem::replace(&mut self.last_tick, tick),
                         "an id was reused"
                     );
-                    orders.push(Holding { tick, price: sale.price });
+                    orders.push(Holding { tick, price: sale.price, units: request.wish.quantity });
                     format!("won@{}", sale.price.minor_units())
                 }
                 Answer::Holds(held) => match orders.iter().position(|order| Some(*order) == held) {
@@ -235,21 +305,25 @@ impl Caller {
                 refusal => words(refusal),
             }
         };
-        Ok(users.into_iter().zip(sale.answers).map(describe).collect::<Vec<_>>().join(" "))
+        Ok(buyers.iter().zip(sale.answers).map(describe).collect::<Vec<_>>().join(" "))
     }
 
     /// Loads these users' latest orders, for the rebuild that the gate waits for.
     async fn load(&self, generation: i64, users: &[&str]) -> anyhow::Result<String> {
-        let key = self.gates.keys.gate(VOUCHER);
+        let key = self.gates.keys.gate(self.voucher);
         let id: Option<String> =
             self.gates.redis.send(&key, redis::cmd("HGET").arg(&key).arg("ticket")).await?;
         let id = serde_json::from_value(json!(id.unwrap_or_default()))?;
         let latest = |user: &&str| {
-            let (user, orders) = self.won.get_key_value(&user.parse().unwrap()).unwrap();
+            let ((_, user), orders) =
+                self.won.get_key_value(&(self.voucher, user.parse().unwrap())).unwrap();
             (user, *orders.last().unwrap())
         };
         let buyers: Vec<_> = users.iter().map(latest).collect();
-        Ok(words(self.gates.load(VOUCHER, &id, generation, &buyers).await?))
+        Ok(match self.gates.load(self.voucher.into(), &id, generation, &buyers).await? {
+            Loading::Loaded(_) => "loaded".into(),
+            other => words(other),
+        })
     }
 
     /// Confirms what was handed out before, if the name ends in `+`. With `!`, nothing has moved for long.

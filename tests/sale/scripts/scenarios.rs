@@ -1,5 +1,5 @@
 //! Each line is a step, and after `=>` its outcome. A gate's state is `generation.seq taken/stock`.
-//! `open` takes the generation, the buyers loaded, and the terms with their version.
+//! `open` takes the generation, the buyers loaded (and after `/` their units), and the terms with their version.
 
 use super::Server;
 
@@ -47,6 +47,57 @@ scenarios! {
         terms 2 stock=3 price=9999999999999
         terms 2 stock=3 price=1
         buy ann bob bob         => holds#1 won@9999999999999 holds#1"
+
+    an_order_is_all_or_nothing_and_a_smaller_one_behind_it_can_win: "
+        open 1 0 1 stock=5 max_quantity=3 => opened
+        buy ann*3 bob*3 cy*4 dee*2 ann*9 eve => won@100 not_enough_stock2 too_many3 won@100 holds#1 sold_out
+        state                   => 1.2 5/5
+        release ann 1           => released
+        release ann 1           => released
+        state                   => 1.2 2/5
+        close 1                 => closed
+        load 2 dee              => loaded
+        open 2 1/2 1            => opened
+        buy dee bob*3 cy        => holds#1 won@100 sold_out"
+
+    a_holder_is_answered_before_eligibility_and_price_and_neither_takes_stock: "
+        open 1 0 1 stock=5      => opened
+        buy ann@100 bob@99 cy!  => won@100 price_changed not_eligible
+        buy ann@99!             => holds#1
+        state                   => 1.1 1/5"
+
+    a_campaign_counts_a_users_units_over_its_vouchers_and_frees_them_once: "
+        open 1 0 1 stock=9 max_quantity=3 campaign_id=\"7\" => opened
+        buy ann                 => no_gate
+        campaign 1 4
+        buy ann*3               => won@100
+        on 23
+        open 1 0 1 stock=9 max_quantity=3 campaign_id=\"7\" => opened
+        buy ann*2 ann bob*3     => campaign_limit1 won@100 won@100
+        campaign 2 2
+        buy ann bob             => holds#1 holds#1
+        on 7
+        release ann 1           => released
+        release ann 1           => released
+        buy ann*2 bob ann       => campaign_limit1 campaign_limit0 won@100
+        campaign 3 - paused
+        buy ann bob             => holds#2 paused
+        close-campaign          => closed
+        release ann 2           => no_gate
+        buy bob                 => no_gate"
+
+    a_queued_order_keeps_its_edition_and_an_older_releases_edit_is_not_trusted: "
+        open 1 0 1 stock=5      => opened
+        buy ann                 => won@100
+        terms 2 stock=5 title=Cake
+        buy bob                 => won@100
+        terms 3 stock=5 title=Pie
+        title ann               => Tea
+        title bob               => Cake
+        buy cy                  => won@100
+        title cy                => Pie
+        redis HSET gate:7 version 4
+        title cy                => unknown"
 
     a_late_call_and_a_gate_that_is_behind_sell_nothing: "
         open 1 0 1 stock=5      => opened

@@ -228,6 +228,15 @@ impl TestApp {
         sqlx::query_scalar(query).fetch_one(&self.stores.db).await.unwrap()
     }
 
+    pub async fn until_count(&self, query: &'static str, expected: i64) {
+        until(async || {
+            let count: i64 = sqlx::query_scalar(query).fetch_one(&self.stores.db).await?;
+            ensure!(count == expected, "{count} rather than {expected}: {query}");
+            Ok(())
+        })
+        .await;
+    }
+
     pub async fn sql(&self, statement: &str) -> sqlx::Result<()> {
         sqlx::raw_sql(sqlx::AssertSqlSafe(statement)).execute(&self.stores.db).await.map(drop)
     }

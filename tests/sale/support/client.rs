@@ -41,6 +41,19 @@ impl Answer {
         self
     }
 
+    /// Has these fields, whatever else it has.
+    #[track_caller]
+    pub fn has(self, fields: Value) -> Self {
+        assert_has(&self.body, &fields);
+        self
+    }
+
+    #[track_caller]
+    pub fn invalid(self, field: &str, reason: &str) -> Self {
+        assert_has(&self.body["errors"][0], &json!({"field": field, "code": reason}));
+        self.problem(422, "invalid_input")
+    }
+
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
@@ -55,6 +68,13 @@ impl Answer {
 
     pub fn is_final(&self) -> bool {
         !matches!(self.status, 0 | 429 | 503)
+    }
+}
+
+#[track_caller]
+pub fn assert_has(whole: &Value, fields: &Value) {
+    for (name, value) in fields.as_object().unwrap() {
+        assert_eq!(whole.get(name), Some(value), "`{name}` in {whole}");
     }
 }
 
@@ -137,6 +157,30 @@ impl TestApp {
 
     pub fn buy(&self, via: usize, voucher: VoucherId, user: &str) -> RequestBuilder {
         self.as_user(via, user, &format!("POST /vouchers/{voucher}/orders"))
+    }
+
+    /// Buys with a body, and waits until the order is stored.
+    pub async fn wish(&self, voucher: VoucherId, user: &str, wish: Value) -> Answer {
+        self.send(self.buy(1, voucher, user).header("Prefer", "wait=10").json(&wish)).await
+    }
+
+    /// Any route, with the admin key. A body of `null` is none.
+    pub async fn admin(&self, route: &str, body: Value) -> Answer {
+        self.with_key(&self.credentials.admin_key, route, body).await
+    }
+
+    pub async fn with_key(&self, key: &str, route: &str, body: Value) -> Answer {
+        let request = self.request(1, route).bearer_auth(key);
+        self.send(if body.is_null() { request } else { request.json(&body) }).await
+    }
+
+    pub async fn read(&self, path: &str) -> Value {
+        self.admin(&format!("GET {path}"), Value::Null).await.is(200).body
+    }
+
+    pub async fn campaign(&self, limit: u32) -> String {
+        let new = json!({"name": "New year", "max_units_per_user": limit});
+        self.admin("POST /admin/campaigns", new).await.is(201).id()
     }
 
     /// Wins an order, and returns it once it is stored.

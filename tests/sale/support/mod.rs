@@ -14,7 +14,7 @@ pub use serde_json::{Value, json};
 
 pub use self::app::{SECKILL, TestApp};
 pub use self::browser::Browser;
-pub use self::client::{Answer, Send, users};
+pub use self::client::{Answer, Send, assert_has, users};
 pub use self::pgbouncer::PgBouncer;
 pub use self::receiver::Receiver;
 

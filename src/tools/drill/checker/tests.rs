@@ -13,6 +13,8 @@ fn attempt(second: i64, user: &str, action: Action, outcome: Outcome) -> Attempt
     Attempt {
         voucher: VOUCHER,
         user: user.into(),
+        quantity: 1,
+        is_eligible: true,
         action,
         sent: at(second),
         answered: at(second + 1),
@@ -34,6 +36,7 @@ fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
         id: OrderId(id),
         voucher_id: VOUCHER,
         user_id,
+        quantity: 1,
         status,
         statuses: Vec::new(),
         created_at: at(second),
@@ -71,7 +74,8 @@ fn kinds_after(damage: impl FnOnce(&mut History, &mut World)) -> Vec<Kind> {
     let buyers: BTreeSet<_> =
         world.orders.iter().filter(|row| row.is_live()).map(|row| row.user_id.clone()).collect();
     world.gates.entry(VOUCHER).or_insert(GateContents {
-        remaining: history.vouchers[0].1 as i64 - buyers.len() as i64,
+        remaining: history.vouchers[0].1 as i64
+            - world.orders.iter().filter(|row| row.is_live()).map(|row| row.quantity).sum::<i64>(),
         was_rebuilt: false,
         buyers,
     });
@@ -102,6 +106,27 @@ fn only_a_queued_order_that_redis_alone_had_is_excused() {
     assert_eq!(lose(1, 5), [Kind::Lost], "accepted after the healing");
     assert_eq!(lose(1, 45), [Kind::Lost], "a later order was already stored");
     assert_eq!(lose(2, 41), [Kind::Lost], "it had been answered with 201");
+}
+
+#[test]
+fn it_finds_a_broken_rule_and_a_refusal_by_a_rule_that_did_not_apply() {
+    let bob_has = |units, stock| {
+        kinds_after(move |history, world| {
+            (history.attempts[1].quantity, world.orders[1].quantity) = (units, units);
+            (history.vouchers[0].1, history.campaign) = (stock, vec![VOUCHER]);
+            history.attempts.pop();
+        })
+    };
+    assert_eq!(
+        (bob_has(4, 5), bob_has(4, 4), bob_has(5, 9)),
+        (vec![], vec![Kind::Oversold], vec![Kind::Oversold])
+    );
+    assert_eq!(kinds_after(|history, _| history.attempts[1].is_eligible = false), [Kind::Phantom]);
+    assert_eq!(kinds_after(|history, _| history.attempts[1].quantity = 2), [Kind::Phantom]);
+    for code in ["not_enough_stock", "campaign_limit", "not_eligible", "price_changed"] {
+        let refused = Outcome::Refused(code.into());
+        assert_eq!(kinds_after(|history, _| history.attempts[4].outcome = refused), [Kind::Denied]);
+    }
 }
 
 #[test]

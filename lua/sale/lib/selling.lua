@@ -1,0 +1,112 @@
+-- Making orders. Nothing is written before `commit`, so an error leaves no half-made order.
+
+local call, clock, shard = require('call'), require('clock'), require('shard')
+local gates, outbox = require('gates'), require('outbox')
+local digits = call.digits
+
+local selling = {}
+local lines, writes, campaigns = {}, {}, {}
+
+function selling.write(key, field, value)
+  local fields = writes[key] or {}
+  writes[key], fields[#fields + 1], fields[#fields + 2] = fields, field, value
+end
+
+-- One reading serves all of its vouchers in this call, and so counts what each of them sells.
+local function read_campaign(id)
+  if not campaigns[id] then
+    campaigns[id] = gates.read('c' .. id)
+    campaigns[id].entries = {}
+  end
+  return campaigns[id]
+end
+
+-- A gate, with its campaign's and with what this call sells. Nothing unless both are open.
+function selling.open(gate)
+  if gate.state ~= 'open' then return end
+  local campaign = (gate.campaign or '') ~= '' and read_campaign(gate.campaign) or nil
+  if campaign and campaign.state ~= 'open' then return end
+  return {
+    gate = gate, campaign = campaign, stock = tonumber(gate.stock), price = tonumber(gate.price),
+    max_quantity = tonumber(gate.max_quantity) or 1, currency = gate.currency ~= '' and gate.currency or nil,
+    winners = {}, quantities = {}, units = 0,
+  }
+end
+
+function selling.has_ended(gate)
+  return gate.ends ~= '' and clock.now >= tonumber(gate.ends)
+end
+
+-- Why the sale is closed to everyone, if it is.
+function selling.obstacle(sale)
+  local gate = sale.gate
+  if selling.has_ended(gate) then return 'ended' end
+  if gate.paused == '1' or sale.campaign and sale.campaign.paused == '1' then return 'paused' end
+  if clock.now < tonumber(gate.starts) then return 'not_started' end
+  if gate.taken >= sale.stock then return 'sold_out' end
+end
+
+local function entry_in(campaign, user)
+  campaign.entries[user] = campaign.entries[user] or redis.call('HGET', campaign.buyers, user) or ''
+  return campaign.entries[user]
+end
+
+-- How many more units the campaign lets this user have.
+function selling.allowed(sale, user)
+  local allowed = sale.campaign and tonumber(sale.campaign.limit)
+  if not allowed then return math.huge end
+  for holding in entry_in(sale.campaign, user):gmatch('%S+') do
+    allowed = allowed - select(3, gates.read_holding(holding))
+  end
+  return math.max(allowed, 0)
+end
+
+-- Returns the order's tick and its holding.
+function selling.win(sale, user, quantity)
+  local gate, campaign, place = sale.gate, sale.campaign, #sale.winners + 1
+  shard.last, shard.issued = shard.last + 1, shard.issued + 1
+  gate.seq, gate.taken, sale.units = gate.seq + 1, gate.taken + quantity, sale.units + quantity
+  sale.winners[place], sale.quantities[place] = user, quantity
+  local tick = digits(shard.last)
+  local holding = gates.holding(tick, gate.price, quantity)
+  selling.write(gate.buyers, user, holding)
+
+  if campaign then
+    local others = entry_in(campaign, user)
+    campaign.entries[user] = others == '' and holding or others .. ' ' .. holding
+    campaign.taken = campaign.taken + (others == '' and 1 or 0)
+    selling.write(campaign.buyers, user, campaign.entries[user])
+  end
+  return tick, holding
+end
+
+-- Must follow the sale's wins at once, since a line's orders have the ticks up to its own.
+function selling.close(sale)
+  local gate, campaign, extra = sale.gate, sale.campaign, sale.units - #sale.winners
+  if #sale.winners == 0 then return end
+  lines[#lines + 1] = outbox.line({ wins = {
+    voucher = gate.id, generation = gate.generation, last_seq = gate.seq, users = sale.winners,
+    quantities = extra > 0 and sale.quantities or nil, price = sale.price, currency = sale.currency,
+    pay_within = tonumber(gate.pay_within), version = gate.version,
+    campaign_version = campaign and campaign.version,
+  } })
+  local last = digits(shard.last)
+  writes[gate.key] = { 'seq', gate.seq, 'taken', gate.taken, 'last', last }
+  if extra > 0 then
+    selling.write(gate.key, 'extra_held', gate.extra_held + extra)
+    selling.write(gate.key, 'extra_sold', gate.extra_sold + extra)
+  end
+  if campaign then
+    writes[campaign.key] = { 'taken', campaign.taken, 'last', last }
+  end
+end
+
+function selling.commit()
+  if #lines == 0 then return end
+  outbox.send(lines)
+  for key, fields in pairs(writes) do
+    redis.call('HSET', key, unpack(fields))
+  end
+end
+
+return selling

@@ -1,0 +1,93 @@
+//! Campaigns, through a running service's API.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::service::{SAFE_TO_REPEAT, Service, send, with_more};
+use crate::domain::{Campaign, CampaignId, Page};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    service: Service,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create one. Vouchers join it with `seckill voucher create --campaign-id`
+    Create {
+        name: String,
+        /// The most that a user may hold over all of its vouchers [default: no limit]
+        #[arg(long, value_name = "UNITS")]
+        max_units_per_user: Option<u32>,
+        /// Lets only this shop's vouchers join
+        #[arg(long)]
+        shop_id: Option<String>,
+    },
+    /// List campaigns, newest first
+    List {
+        /// The last id of the page before
+        #[arg(long, value_name = "ID")]
+        starting_after: Option<CampaignId>,
+    },
+    /// Show a campaign and its totals
+    Show { id: CampaignId },
+    /// Stop selling all of its vouchers
+    Pause { id: CampaignId },
+    /// Sell again after a pause
+    Resume { id: CampaignId },
+    /// Set the limit for each user. Lowering it takes nothing away
+    Limit {
+        id: CampaignId,
+        #[arg(required_unless_present = "none")]
+        units: Option<u32>,
+        /// Lift the limit
+        #[arg(long, conflicts_with = "units")]
+        none: bool,
+    },
+}
+
+pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+    let one = |method, id: CampaignId| service.operate(method, &["campaigns", &id.to_string()]);
+    let change =
+        |id, change: Value| anyhow::Ok((one(Method::PATCH, id)?.json(&change), SAFE_TO_REPEAT));
+    let (request, if_unknown) = match action {
+        Action::Create { name, max_units_per_user, shop_id } => {
+            let new =
+                json!({"name": name, "max_units_per_user": max_units_per_user, "shop_id": shop_id});
+            let create = service.operate(Method::POST, &["campaigns"])?.json(&new);
+            (create, "it may have been created, so look at `seckill campaign list` first")
+        }
+        Action::List { starting_after } => {
+            let list = service.operate(Method::GET, &["campaigns"])?.query(&[("limit", 100)]);
+            let list = list.query(&[("starting_after", starting_after)]);
+            return service.print(send(list, SAFE_TO_REPEAT).await?, |page| describe(&page));
+        }
+        Action::Show { id } => (one(Method::GET, id)?, SAFE_TO_REPEAT),
+        Action::Pause { id } => change(id, json!({"paused": true}))?,
+        Action::Resume { id } => change(id, json!({"paused": false}))?,
+        Action::Limit { id, units, .. } => change(id, json!({"max_units_per_user": units}))?,
+    };
+    let answer = send(request, if_unknown).await?;
+    service.print(answer, |one| describe(&Page { data: vec![one], has_more: false }))
+}
+
+fn describe(page: &Page<Campaign>) -> String {
+    let Some(last) = page.data.last() else { return "There are no campaigns.".into() };
+    let row = |Campaign { id, name, rules, totals, .. }: &Campaign| {
+        [
+            id.to_string(),
+            name.to_string(),
+            if rules.paused { "paused" } else { "running" }.into(),
+            rules.max_units_per_user.map_or("-".into(), |units| units.to_string()),
+            totals.vouchers.to_string(),
+            totals.taken.to_string(),
+            totals.stock.to_string(),
+        ]
+    };
+    let header = ["ID", "NAME", "STATE", "LIMIT", "VOUCHERS", "TAKEN", "STOCK"];
+    with_more(super::table(header, page.data.iter().map(row)), page.has_more.then_some(last.id))
+}
