@@ -1,3 +1,24 @@
+-- Running instances take these locks in either order, so waiting for one while holding another could
+-- deadlock. This lets go of all of them long before Postgres would look for that, and tries again.
+CREATE PROCEDURE lock_together(tables text) LANGUAGE plpgsql AS $$
+BEGIN
+    FOR attempt IN 1..20 LOOP
+        BEGIN
+            SET LOCAL lock_timeout = '100ms';
+            EXECUTE 'LOCK TABLE ' || tables;
+            SET LOCAL lock_timeout = '5s';
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            IF attempt = 20 THEN
+                RAISE;
+            END IF;
+            PERFORM pg_sleep(0.15);
+        END;
+    END LOOP;
+END $$;
+
+CALL lock_together('fences, orders, vouchers, releases, payments');
+
 CREATE TABLE campaigns (
     id                 bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name               text NOT NULL,
@@ -109,7 +130,7 @@ ALTER TABLE orders ALTER edition DROP DEFAULT;
 -- For a writer who does not know under which terms an order was won: an older release, or a repair.
 CREATE FUNCTION find_edition() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT edition, (SELECT coalesce(NEW.campaign_version, version) FROM campaigns WHERE id = campaign_id)
+    SELECT edition, (SELECT version FROM campaigns WHERE id = campaign_id)
     INTO NEW.edition, NEW.campaign_version
     FROM editions WHERE voucher_id = NEW.voucher_id
     ORDER BY max_quantity >= NEW.quantity DESC, since <= NEW.created_at OR edition = 0 DESC, edition DESC
@@ -128,7 +149,9 @@ DECLARE
     campaign bigint;
     members  bigint[];
 BEGIN
-    IF NOT EXISTS (SELECT FROM new_rows WHERE quantity > 1 OR campaign_version IS NOT NULL) THEN
+    -- What a repair puts back was within the rules once, which may have been lost with it.
+    IF NOT EXISTS (SELECT FROM new_rows WHERE quantity > 1 OR campaign_version IS NOT NULL)
+        OR (SELECT was_rolled_back FROM rollback_check) THEN
         RETURN NULL;
     END IF;
     IF EXISTS (

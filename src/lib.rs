@@ -18,7 +18,8 @@
 //! ```
 //!
 //! From then on an order lives in Postgres. `src/order/settle` pays, ends and redeems it, and
-//! returns a dead order's unit. `src/voucher/heal` keeps Redis true to Postgres, `src/rollback`
+//! returns a dead order's unit. `src/line` sells by a draw instead, along the same path.
+//! `src/voucher/heal` keeps Redis true to Postgres, `src/rollback`
 //! gives Postgres back what a failover took, and `src/service/audit.rs` checks the promises.
 //!
 //! # The modules
@@ -44,6 +45,8 @@ pub mod service;
 mod rollback;
 
 mod event;
+
+mod line;
 
 mod order;
 

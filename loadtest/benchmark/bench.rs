@@ -34,6 +34,7 @@ pub struct Bench {
     pub stack: Stack,
     /// Those of the server that is running.
     pub stores: Stores,
+    http: reqwest::Client,
     script: PathBuf,
     tokens: PathBuf,
     users: u64,
@@ -83,7 +84,15 @@ impl Bench {
         let script = stack.home.write("buy.lua", include_str!("../wrk/buy.lua"))?;
         let cores = std::thread::available_parallelism()?.get() as u64;
         let users = cores * seconds * USERS_PER_CORE_SECOND;
-        Ok(Self { tokens: dir.join("tokens"), users, remembers_users: true, script, stack, stores })
+        Ok(Self {
+            http: seckill::tools::stack::http_client()?,
+            tokens: dir.join("tokens"),
+            users,
+            remembers_users: true,
+            script,
+            stack,
+            stores,
+        })
     }
 
     /// Puts two fresh instances behind the same nginx.
@@ -129,6 +138,32 @@ impl Bench {
             )?;
         }
         Ok(file.into_inner()?.sync_all()?)
+    }
+
+    /// From now on, only the first users come, each as often as it takes.
+    pub fn keep_users(&mut self, count: usize) -> anyhow::Result<()> {
+        let tokens = fs::read_to_string(&self.tokens)?;
+        self.remembers_users = false;
+        // wrk never sends the first.
+        Ok(fs::write(&self.tokens, Vec::from_iter(tokens.lines().skip(10).take(count)).join("\n"))?)
+    }
+
+    /// `path` is under /api/v1/admin.
+    pub async fn operate(
+        &self,
+        method: &str,
+        path: &str,
+        body: &serde_json::Value,
+    ) -> anyhow::Result<()> {
+        let request =
+            self.http.request(method.parse()?, format!("{}/api/v1/admin/{path}", self.stack.url));
+        request
+            .bearer_auth(&self.stack.credentials.admin_key)
+            .json(body)
+            .send()
+            .await?
+            .error_for_status()?;
+        Ok(())
     }
 
     pub async fn vouchers(&self, count: i64, stock: i64) -> anyhow::Result<Range<i64>> {

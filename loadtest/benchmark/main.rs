@@ -2,6 +2,7 @@
 
 mod bench;
 mod ceiling;
+mod lines;
 mod textbook;
 mod works;
 
@@ -51,6 +52,10 @@ enum Work {
     Rules,
     /// The same on 1,000 vouchers; then latency at half the rate of one. It needs `wins`
     Spread,
+    /// Entering a line, and asking for places. It needs `wins`
+    Line,
+    /// Drawing 100,000 and 1,000,000 entries
+    Draw,
     /// The textbook design, in whichever of those two are chosen
     Textbook,
     /// One instance under 256, 1,280 and 10,000 connections

@@ -14,7 +14,7 @@ use crate::{Options, Work};
 const UNITS: i64 = 1000;
 
 /// Each ratio, as the two figures that it is made of.
-const RATIOS: [(&str, &str); 10] = [
+const RATIOS: [(&str, &str); 12] = [
     ("rush, seckill: answers/s", "rush, ceiling: answers/s"),
     ("rush, seckill: p99 ms", "rush, ceiling: p99 ms"),
     ("rush, seckill: answers/s", "rush, textbook: answers/s"),
@@ -24,13 +24,15 @@ const RATIOS: [(&str, &str); 10] = [
     ("wins, seckill: stored/s", "wins, the other build: stored/s"),
     ("wins, 1,000 vouchers: stored/s", "wins, seckill: stored/s"),
     ("wins, all the rules: stored/s", "wins, seckill: stored/s"),
+    ("line: entries stored/s", "wins, seckill: stored/s"),
+    ("line: places answered/s", "rush, ceiling: answers/s"),
     ("at 1,000,000 orders: stored/s", "at 100,000 orders: stored/s"),
 ];
 
-struct Session<'a> {
-    bench: Bench,
-    product: Server<'a>,
-    seconds: u64,
+pub struct Session<'a> {
+    pub bench: Bench,
+    pub product: Server<'a>,
+    pub seconds: u64,
     figures: Vec<(String, Vec<f64>)>,
 }
 
@@ -67,6 +69,9 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         if wants(Work::Rules) {
             session.wins_with_rules().await?;
         }
+        if wants(Work::Line) {
+            session.line().await?;
+        }
         if wants(Work::Spread) {
             session.wins("1,000 vouchers", product, 1000).await?;
             session.latency().await?;
@@ -74,6 +79,10 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         if wants(Work::Wins) && wants(Work::Textbook) {
             session.textbook_wins().await?;
         }
+    }
+    if wants(Work::Draw) {
+        session.draw(100_000).await?;
+        session.draw(1_000_000).await?;
     }
     if wants(Work::Overload) {
         session.overload().await?;
@@ -99,7 +108,7 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
 }
 
 impl Session<'_> {
-    fn note(&mut self, name: &str, value: f64) {
+    pub fn note(&mut self, name: &str, value: f64) {
         eprintln!("{value:>12.2}  {name}");
         match self.figures.iter_mut().find(|(known, _)| known == name) {
             Some((_, values)) => values.push(value),
@@ -113,7 +122,7 @@ impl Session<'_> {
         Some((values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0)
     }
 
-    fn note_cpu(&mut self, work: &str, before: [(&str, f64); 5], requests: f64) {
+    pub fn note_cpu(&mut self, work: &str, before: [(&str, f64); 5], requests: f64) {
         for ((part, after), (_, before)) in self.bench.cpu().into_iter().zip(before) {
             self.note(&format!("{work}: µs of {part}"), (after - before) * 1e6 / requests);
         }
@@ -197,7 +206,7 @@ impl Session<'_> {
     }
 
     /// A request that is answered with `201` has been stored.
-    fn buy_and_wait(
+    pub fn buy_and_wait(
         &self,
         voucher: i64,
     ) -> anyhow::Result<impl Fn() -> anyhow::Result<Buy> + use<>> {
@@ -351,4 +360,4 @@ impl Session<'_> {
 }
 
 /// Tells whether the answer was `201`.
-type Buy = std::pin::Pin<Box<dyn Future<Output = anyhow::Result<bool>> + Send>>;
+pub type Buy = std::pin::Pin<Box<dyn Future<Output = anyhow::Result<bool>> + Send>>;

@@ -30,6 +30,7 @@ declare module "k6/http" {
   };
   export function get(url: string, params?: Params): Response;
   export function post(url: string, body: string | null, params?: Params): Response;
+  export function batch(requests: [string, string, string | null, object][]): Response[];
   export function expectedStatuses(...statuses: (number | { min: number; max: number })[]): object;
   export function setResponseCallback(expected: object): void;
 }

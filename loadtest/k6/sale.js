@@ -18,8 +18,8 @@ export function setting(name, fallback) {
   return value;
 }
 
-const API = `${__ENV.SECKILL_URL}/api/v1`;
-const OPERATOR = { headers: { Authorization: `Bearer ${__ENV.SECKILL_ADMIN_KEY}` } };
+export const API = `${__ENV.SECKILL_URL}/api/v1`;
+export const OPERATOR = { headers: { Authorization: `Bearer ${__ENV.SECKILL_ADMIN_KEY}` } };
 const PRICE = 100;
 const INSTANCES = setting("INSTANCES", 2);
 
@@ -95,7 +95,7 @@ export function openSale(stock, rules = {}) {
 }
 
 /** @type {(user: string, more: object) => string} */
-function tokenFor(user, more) {
+export function tokenFor(user, more) {
   const claims = {
     ...more,
     [__ENV.SECKILL_JWT_USER_CLAIM ?? "sub"]: user,

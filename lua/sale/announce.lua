@@ -4,8 +4,8 @@
 --
 -- Keys   outbox
 -- Args   checks and perhaps through (both from arrive.lua), last, issued (of the latest stored line),
---        last_order (the tick of the latest stored order), channel, message,
---        and if there were orders, life (of the Postgres that has them)
+--        last_order (the tick of the latest stored order), last_entry (and of a line's change),
+--        channel, message, and if there were orders, life (of the Postgres that has them)
 -- Reply  'announced' | 'postgres_changed' (so they may have been stored on a server that is gone)
 
 local call, clock, shard = require('call'), require('clock'), require('shard')
@@ -27,7 +27,8 @@ if tick >= shard.stored_tick then
   shard.stored_tick, shard.stored = tick, issued
 end
 redis.call('HSET', call.key('ledger'), 'stored_tick', digits(shard.stored_tick), 'stored', shard.stored,
-  'stored_order', digits(math.max(shard.stored_order, tonumber(args.last_order))), 'moved', digits(clock.now))
+  'stored_order', digits(math.max(shard.stored_order, tonumber(args.last_order))), 'moved', digits(clock.now),
+  'stored_entry', digits(math.max(shard.stored_entry, tonumber(args.last_entry))))
 
 -- A user without the right to publish only makes waiting buyers wait a little longer.
 redis.pcall('PUBLISH', args.channel, args.message)

@@ -16,7 +16,7 @@ for _, id in ipairs(call.args.gates) do
   local gate = gates.read(id)
   if gate.generation > 0 then
     found[#found + 1] = {
-      id = id, position = { generation = gate.generation, seq = gate.seq }, claim = gate.claim,
+      id = id, position = gates.position(gate), claim = gate.claim,
       version = gate.version, fields = call.read_hash(gate.key),
     }
   end
@@ -25,5 +25,6 @@ end
 redis.call('HSET', call.key('ledger'), 'checks', shard.checks + 1,
   'life', call.args.life, 'life_until', call.digits(require('clock').now + OLD_SERVER_MS))
 return call.reply({
-  stored_order = call.digits(shard.stored_order), paid_order = shard.paid_order, gates = call.list(found),
+  stored_order = call.digits(shard.stored_order), stored_entry = call.digits(shard.stored_entry),
+  stored_through = call.digits(shard.stored_tick), paid_order = shard.paid_order, gates = call.list(found),
 })

@@ -11,9 +11,10 @@ local found = {}
 for i, id in ipairs(call.args.gates) do
   local gate = gates.read(id)
   found[i] = {
-    state = gate.state, position = { generation = gate.generation, seq = gate.seq },
+    state = gate.state, position = gates.position(gate),
     taken = gate.taken or 0, extra_sold = gate.extra_sold, last_order = gate.last or '0',
     version = gate.version, stock = tonumber(gate.stock) or 0, has_edition = gate.edition ~= nil,
+    is_held = gate.hold ~= nil,
   }
 end
 

@@ -2,9 +2,10 @@
 -- Adds a chunk of orders to a closed gate, which nobody reads meanwhile. A rebuild's first call
 -- claims the gate for its generation, and shuts out any earlier rebuild that is still running.
 --
--- Keys   gate, buyers
--- Args   gate, rebuild (its id), generation (0 only checks the id), orders = [{user, holding}]
--- Reply  {loaded = how many buyers it added} | 'superseded'
+-- Keys   gate, buyers, entrants
+-- Args   gate, rebuild (its id), generation (0 only checks the id), orders = [{user, holding}],
+--        and perhaps entrants: fields and entries by turns, in place of orders
+-- Reply  {loaded = how many buyers or entrants it added} | 'superseded'
 
 local call = require('call')
 local args = call.args
@@ -16,8 +17,12 @@ if args.generation < gate.claim then return call.reply('superseded') end
 
 if args.generation > gate.claim then
   -- DEL would free a large hash while everyone waits.
-  redis.call('UNLINK', gate.buyers)
+  redis.call('UNLINK', gate.buyers, call.key('entrants', gate.id))
   redis.call('HSET', gate.key, 'claim', args.generation)
+end
+
+if args.entrants then
+  return call.reply({ loaded = redis.call('HSET', call.key('entrants', gate.id), unpack(args.entrants)) })
 end
 
 -- Only in a campaign does a buyer have several.

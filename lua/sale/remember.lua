@@ -10,6 +10,6 @@ local call = require('call')
 if call.args.paid_order then
   redis.call('HSET', call.key('ledger'), 'paid_order', call.args.paid_order)
 else
-  redis.call('HDEL', call.key('ledger'), 'paid_order', 'stored_order')
+  redis.call('HDEL', call.key('ledger'), 'paid_order', 'stored_order', 'stored_entry')
 end
 return call.reply('done')

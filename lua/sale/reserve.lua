@@ -1,14 +1,18 @@
 #!lua
--- Decides a batch of buyers for the vouchers of one shard. Writes only if somebody wins.
+-- Decides a batch of buyers for the vouchers of one shard. Writes only if somebody wins, or
+-- enters or leaves a line.
 --
--- Keys   outbox, and for each voucher and its campaign: gate, buyers
+-- Keys   outbox, and for each voucher and its campaign: gate, buyers; with `actions`, entrants
 -- Args   void_after (a time), last_tick (the caller's), salt, backlog_limit,
 --        sales = [{voucher, seen = {generation, seq}, rules = {campaign, requires}, users, buying, wishes}]
 --        The first `buying` users buy, and the rest only look. If any wants more than the default,
---        each buyer has a wish: {quantity, expected_price, is_barred (by `requires`)}
--- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales}}
---        and for each sale: {open = the table in `sell`} | {behind = position} | 'no_gate'
---        and for each user: {won = tick} | {holds = holding} | 'nothing' | a refusal
+--        each buyer has a wish: {quantity, expected_price, is_barred (by `requires`)}. A sale with
+--        `actions` is about the line instead, and has 'enter', 'leave' or 'look' for each user
+-- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales,
+--        last_tick (if it wrote)}}
+--        and for each sale: {open = the table in `describe`} | {behind = position} | 'no_gate'
+--        and for each user: {won = tick} | {holds = holding} | {entered = entry} | {entry = entry}
+--        | 'nothing' | a refusal
 
 local call, clock, shard = require('call'), require('clock'), require('shard')
 local gates, selling = require('gates'), require('selling')
@@ -44,17 +48,24 @@ shard.last = math.max(shard.last, tonumber(args.last_tick), clock.tick + args.sa
 local function refusal(sale, user, wish)
   local remaining = sale.stock - sale.gate.taken
   if remaining <= 0 then return 'sold_out' end
-  if wish.is_barred then return 'not_eligible' end
-  if wish.quantity > sale.max_quantity then return { too_many = sale.max_quantity } end
-  if wish.expected_price and wish.expected_price ~= sale.price then return 'price_changed' end
+  local misfit = selling.misfit(sale, wish)
+  if misfit then return misfit end
   local allowed = selling.allowed(sale, user)
   if wish.quantity > allowed then return { campaign_limit = allowed } end
   if wish.quantity > remaining then return { not_enough_stock = remaining } end
   if shard.backlog() >= args.backlog_limit then return 'backlog' end
 end
 
+local function describe(sale, answers, starts)
+  return {
+    position = gates.position(sale.gate), price = sale.price, currency = sale.currency, answers = answers,
+    starts_in_ms = math.min(math.max(starts - now, 0), LARGEST_IN_JSON),
+  }
+end
+
 local function sell(sale, asked)
-  local gate, wishes, obstacle = sale.gate, asked.wishes or NONE, selling.obstacle(sale)
+  local gate, wishes = sale.gate, asked.wishes or NONE
+  local obstacle = (gate.line or '') ~= '' and 'line_only' or selling.obstacle(sale)
   local answers = redis.call('HMGET', gate.buyers, unpack(asked.users))
   local won_now, names_an_order = {}, false
 
@@ -73,28 +84,47 @@ local function sell(sale, asked)
   end
   selling.close(sale)
 
-  return {
-    position = { generation = gate.generation, seq = gate.seq }, price = sale.price, currency = sale.currency,
-    starts_in_ms = math.min(math.max(gate.starts - now, 0), LARGEST_IN_JSON), answers = answers,
-    edition = names_an_order and gate.edition or nil,
-    earlier = names_an_order and gate.earlier and cjson.decode(gate.earlier) or nil,
+  local open = describe(sale, answers, gate.starts)
+  if names_an_order then
+    open.edition, open.earlier = gate.edition, gate.earlier and cjson.decode(gate.earlier)
+  end
+  return { open = open }
+end
+
+local function admit(sale, asked)
+  local gate, wishes, line, answers = sale.gate, asked.wishes or NONE, require('line'), {}
+  local has_line = (gate.line or '') ~= ''
+  local opened = has_line and line.open(sale)
+  if has_line and not opened then return { behind = gates.position(gate) } end
+
+  for i, user in ipairs(asked.users) do
+    local act = require('entering')[asked.actions[i]]
+    answers[i] = opened and act(opened, user, wishes[i] or ONE_UNIT, args.backlog_limit) or 'no_line'
+  end
+  if not opened then return { open = describe(sale, answers, now) } end
+  line.close(opened)
+
+  local open = describe(sale, answers, opened.opens)
+  open.line = {
+    salt = gate.salt, is_sealed = gate.sealed ~= nil, served = gate.served,
+    has_ended = selling.has_ended(gate),
   }
+  return { open = open }
 end
 
 local sales = {}
 for i, asked in ipairs(args.sales) do
-  local gate, seen = found[i], asked.seen
-  local is_behind = gate.generation < seen.generation
-    or (gate.generation == seen.generation and gate.seq < seen.seq)
-  local sale = selling.open(gate)
-  if not sale then
+  local sale = selling.open(found[i])
+  if not sale or sale.gate.hold then
     sales[i] = 'no_gate'
-  elseif is_behind then
-    sales[i] = { behind = { generation = gate.generation, seq = gate.seq } }
+  elseif gates.is_behind(sale.gate, asked.seen) then
+    sales[i] = { behind = gates.position(sale.gate) }
   else
-    sales[i] = { open = sell(sale, asked) }
+    sales[i] = (asked.actions and admit or sell)(sale, asked)
   end
 end
 
-selling.commit()
-return call.reply({ decided = { now = now, stored_through = call.digits(shard.stored_tick), sales = sales } })
+return call.reply({ decided = {
+  now = now, stored_through = call.digits(shard.stored_tick), sales = sales,
+  last_tick = selling.commit() and call.digits(shard.last) or nil,
+} })

@@ -6,6 +6,7 @@ mod claims;
 #[cfg(feature = "tools")]
 mod dev;
 mod doctor;
+mod draw;
 #[cfg(feature = "tools")]
 mod drill;
 mod migrate;
@@ -48,6 +49,9 @@ enum Command {
     Voucher(voucher::Args),
     /// Create, list, limit and pause campaigns on a running service
     Campaign(campaign::Args),
+    /// Check a line's draw
+    #[command(subcommand)]
+    Draw(draw::Action),
     /// List and resolve what was put right after Postgres went back in time
     Repair(repair::Args),
     /// List webhook endpoints, and resume one that has stopped
@@ -106,6 +110,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
             std::io::stdout().write_all(&script)?;
         }
         Command::Token(args) => token::run(&args)?,
+        Command::Draw(action) => return draw::run(action).await,
         Command::Audit(args) => return audit::run(args).await,
         #[cfg(feature = "tools")]
         Command::Drill(args) => return drill::run(args, on_signal()?).await,

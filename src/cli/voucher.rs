@@ -104,6 +104,11 @@ struct New {
     #[arg(long, value_name = "NAME=VALUE")]
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "by_name")]
     requires: Vec<Claim>,
+    /// Sell through a line: a draw at --starts-at, and then a waiting list. It may be given its terms, as in --line='{"late_entries": false}'
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "{}", value_name = "JSON")]
+    #[arg(value_parser = |text: &str| text.parse::<Value>())]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<Value>,
     /// Sell nothing until it is resumed
     #[arg(long)]
     paused: bool,

@@ -1,13 +1,16 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{DeliveryId, EventId, Order, OrderStatus, Payment, PaymentStatus, Time, with_columns};
+use super::draw::Draw;
+use super::{
+    DeliveryId, Entry, EventId, Order, OrderStatus, Payment, PaymentStatus, Time, with_columns,
+};
 
 /// Something that happened, in the feed and as a webhook alike.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Event {
     pub id: EventId,
-    /// `order.` and the order's new status, or `payment.refund_due`.
+    /// Its family, a dot, and what happened, such as `order.paid`.
     #[serde(rename = "type")]
     pub kind: String,
     #[schema(value_type = String, format = DateTime)]
@@ -15,12 +18,31 @@ pub struct Event {
     pub data: Subject,
 }
 
-/// The order or the payment, as it was just after the event.
+/// What the event is about, as it was just after the event.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum Subject {
     Order(Box<Order>),
     Payment(Payment),
+    Draw(Draw),
+    Entry(Entry),
+}
+
+/// The part of an event's type before the dot.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Family {
+    Order,
+    Payment,
+    Line,
+    Entry,
+}
+
+impl Family {
+    /// Those that a reader gets without asking. Programs that know no others rely on that.
+    pub const USUAL: [Self; 2] = [Self::Order, Self::Payment];
 }
 
 impl Order {

@@ -115,6 +115,19 @@ pub fn choice<T: FromStr + strum::VariantNames>(value: &Value) -> Result<T, Inva
     string(value)?.trim().to_lowercase().parse().map_err(unknown)
 }
 
+/// In a query string or a setting, with commas between them.
+pub fn several<T>(
+    read: impl Fn(&Value) -> Result<T, Invalid>,
+) -> impl FnOnce(&Value) -> Result<Vec<T>, Invalid> {
+    move |value| {
+        let items = string(value)?.split([',', '，', '+', ' ']).filter(|item| !item.is_empty());
+        match items.take(101).map(|item| read(&item.into())).collect::<Result<Vec<_>, _>>()? {
+            all if (1..=100).contains(&all.len()) => Ok(all),
+            _ => Err(Reason::OutOfRange.because("must list 1 to 100, with commas between them")),
+        }
+    }
+}
+
 pub fn boolean(value: &Value) -> Result<bool, Invalid> {
     value.as_bool().ok_or_else(|| Reason::WrongType.because("must be true or false"))
 }

@@ -1,6 +1,7 @@
 //! What the product talks about, and the rules that need no I/O.
 
 mod campaign;
+pub mod draw;
 mod edition;
 mod eligibility;
 mod event;
@@ -8,6 +9,7 @@ pub mod fields;
 mod for_script;
 mod id;
 mod input;
+mod line;
 mod money;
 mod order;
 mod page;
@@ -20,12 +22,13 @@ mod voucher;
 pub use campaign::{Campaign, CampaignChange, CampaignRules, Totals};
 pub use edition::Edition;
 pub use eligibility::{Claims, Requirements};
-pub use event::{Delivery, DeliveryStatus, Event, Subject, Webhook};
+pub use event::{Delivery, DeliveryStatus, Event, Family, Subject, Webhook};
 pub use for_script::ForScript;
 pub use id::{
     CampaignId, DeliveryId, EventId, OrderId, ParkedId, RepairId, Shard, Tick, VoucherId,
 };
 pub use input::{FieldError, Invalid, Reason, parse_time};
+pub use line::{Entry, EntryStatus, Line, LineTerms, Receipt};
 pub use money::{Amount, Currency};
 pub use order::{Order, OrderStatus, QueuedOrder, RedemptionCode, Wish};
 pub use page::{Page, Paging};

@@ -12,8 +12,8 @@ use utoipa::ToSchema;
 use super::fields::{Fields, amount, boolean, integer, nullable, text, text_or_blank, time};
 use super::for_script::ForScript;
 use super::{
-    Amount, CampaignId, Currency, Description, FieldError, Label, Reason, Requirements, Time,
-    with_columns,
+    Amount, CampaignId, Currency, Description, FieldError, Label, Line, LineTerms, Reason,
+    Requirements, Time, with_columns,
 };
 
 /// Each term has
@@ -176,6 +176,14 @@ terms! {
         default: |_| Some(None),
         in_scripts: "requires",
     }
+    /// It can be added or removed only before the first entry or order.
+    line: Option<Line> {
+        read: nullable(LineTerms::read),
+        default: |_| Some(None),
+        shown: (value_type = Option<LineTerms>),
+        given: (value_type = Option<LineTerms>),
+        in_scripts: "line",
+    }
 }
 
 impl Terms {
@@ -198,6 +206,10 @@ impl Terms {
                 format!("must be after starts_at, which is {}", new.starts_at.to_rfc3339());
             errors.push(Reason::OutOfRange.because(detail).at("ends_at"));
         }
+        if new.line.is_some_and(|line| !line.late_entries && line.opens_at >= Some(new.starts_at)) {
+            let detail = "must open before starts_at, since it takes no late entries";
+            errors.push(Reason::OutOfRange.because(detail).at("line"));
+        }
         if new.campaign_id != self.campaign_id {
             let detail = "cannot change: a voucher joins a campaign when it is created";
             errors.push(Reason::Immutable.because(detail).at("campaign_id"));
@@ -216,6 +228,7 @@ impl TermsChange {
         let uses = [
             ("max_quantity", self.max_quantity > Some(1)),
             ("campaign_id", matches!(self.campaign_id, Some(Some(_)))),
+            ("line", matches!(self.line, Some(Some(_)))),
             ("requires", matches!(self.requires, Some(Some(_)))),
         ];
         uses.into_iter().find_map(|(term, is_used)| is_used.then_some(term))

@@ -52,7 +52,7 @@ pub enum VoucherState {
     OnSale,
 }
 
-/// Why a buyer who holds no order gets none.
+/// Why a buyer gets no order, or no entry.
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Refusal {
@@ -62,6 +62,11 @@ pub enum Refusal {
         starts_in_ms: u64,
     },
     SoldOut,
+    LineOnly,
+    NoLine,
+    LineFull,
+    /// The sale has started, and its line takes no late entries.
+    LineClosed,
     NotEligible {
         claim: String,
     },

@@ -2,7 +2,8 @@
 
 use sqlx::{PgConnection, PgPool};
 
-use super::{Endpoint, feed};
+use super::feed::Interest;
+use super::{Endpoint, Feed};
 use crate::domain::{Delivery, DeliveryId, DeliveryStatus, EventId, Page, Paging};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
@@ -25,15 +26,20 @@ pub async fn register(db: &mut PgConnection, endpoints: &[Endpoint]) -> Result<(
 }
 
 /// Makes out deliveries for an endpoint's next events. Tells whether there were any.
-pub(super) async fn make_out(db: &PgPool, endpoint: &str) -> Result<bool, Fault> {
+pub(super) async fn make_out(feed: &Feed, endpoint: &Endpoint) -> Result<bool, Fault> {
+    let (db, interest, endpoint) =
+        (&feed.db, Interest { families: &endpoint.families }, &endpoint.name);
     let cursor = sqlx::query_as(sql!(
-        "SELECT webhook_cursors.last_event, greatest(webhook_cursors.last_event, last_pruned)
+        "SELECT webhook_cursors.last_event, greatest(webhook_cursors.last_event, last_pruned), event_log.last_event
          FROM webhook_cursors, event_log WHERE endpoint = $1"
     ));
-    let (cursor, start): (EventId, EventId) = timely(cursor.bind(endpoint).fetch_one(db)).await?;
-    let page = feed::read_on(db, &Paging { starting_after: Some(start), limit: 500 }).await?;
-    let events = page.map(|page| page.data).unwrap_or_default();
-    let Some(last) = events.last() else { return Ok(false) };
+    let (cursor, start, head): (EventId, EventId, EventId) =
+        timely(cursor.bind(endpoint).fetch_one(db)).await?;
+    let page = feed.read_on(&interest, &Paging { starting_after: Some(start), limit: 500 }).await?;
+    let Some(Page { data: events, has_more }) = page else { return Ok(false) };
+    // The cursor passes the events that this endpoint does not want too, or they could not be pruned.
+    let last = events.last().map(|event| event.id).max((!has_more).then_some(head));
+    let Some(last) = last.filter(|last| *last > cursor) else { return Ok(false) };
 
     // Of two instances that read the same events, only one moves the cursor.
     let insert = sqlx::query(
@@ -50,7 +56,7 @@ pub(super) async fn make_out(db: &PgPool, endpoint: &str) -> Result<bool, Fault>
         insert
             .bind(endpoint)
             .bind(cursor)
-            .bind(last.id)
+            .bind(last)
             .bind(ids)
             .bind(kinds)
             .bind(bodies)

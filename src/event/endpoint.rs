@@ -4,12 +4,15 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
+use crate::domain::Family;
+
 /// Where webhooks go, written `name:whsec_BASE64:https://…`, with a second secret during a rotation.
 #[derive(Clone)]
 pub struct Endpoint {
     pub name: String,
     pub(super) url: Url,
     keys: Vec<hmac::Key>,
+    pub families: Vec<Family>,
 }
 
 impl Endpoint {
@@ -44,6 +47,7 @@ impl FromStr for Endpoint {
             name: name.to_owned(),
             url: Url::parse(rest).ok().filter(is_whole).ok_or(FORM)?,
             keys,
+            families: Family::USUAL.into(),
         })
     }
 }

@@ -7,8 +7,10 @@ pub mod feed;
 mod prune;
 mod reply;
 mod send;
+mod subjects;
 pub mod webhooks;
 
 pub use self::endpoint::Endpoint;
+pub use self::feed::Feed;
 pub use self::prune::Pruner;
 pub use self::send::Sender;

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use reqwest::header::CONTENT_TYPE;
-use sqlx::PgPool;
 
 use super::reply::Reply;
-use super::{Endpoint, deliveries, webhooks};
+use super::{Endpoint, Feed, deliveries, webhooks};
 use crate::domain::{DeliveryId, DeliveryStatus, EventId};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
@@ -24,7 +23,7 @@ const BACKOFF: [f64; 9] =
     [2.0, 10.0, 60.0, 300.0, 0.5 * HOUR, 2.0 * HOUR, 5.0 * HOUR, 10.0 * HOUR, 10.0 * HOUR];
 
 pub struct Sender {
-    db: PgPool,
+    feed: Feed,
     endpoint: Endpoint,
     http: reqwest::Client,
 }
@@ -38,9 +37,13 @@ struct Claim {
 }
 
 impl Sender {
-    pub fn new(db: PgPool, endpoint: Endpoint) -> reqwest::Result<Self> {
+    pub fn new(feed: Feed, endpoint: Endpoint) -> reqwest::Result<Self> {
         let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        Ok(Self { db, endpoint, http: http.user_agent("seckill").timeout(ANSWER_WITHIN).build()? })
+        Ok(Self {
+            feed,
+            endpoint,
+            http: http.user_agent("seckill").timeout(ANSWER_WITHIN).build()?,
+        })
     }
 
     async fn claim(&self) -> Result<Vec<Claim>, Fault> {
@@ -52,7 +55,7 @@ impl Sender {
              ))
              RETURNING id, event_id, body, attempts"),
         );
-        timely(claim.bind(&self.endpoint.name).bind(AT_ONCE as i64).fetch_all(&self.db)).await
+        timely(claim.bind(&self.endpoint.name).bind(AT_ONCE as i64).fetch_all(&self.feed.db)).await
     }
 
     async fn post(&self, claim: &Claim) -> Reply {
@@ -98,7 +101,7 @@ impl Sender {
                 .bind(waits)
                 .bind(replies.iter().map(Reply::error).collect::<Vec<_>>())
                 .bind(attempts)
-                .execute(&self.db),
+                .execute(&self.feed.db),
         )
         .await
         .map(drop)
@@ -115,18 +118,18 @@ impl Worker for Sender {
     /// New deliveries are made out only as fast as the receiver gets through them. So a dead one
     /// costs a few requests a second, however large the sale.
     async fn run_once(&mut self) -> Result<Progress, Fault> {
-        if !webhooks::is_open(&self.db, &self.endpoint.name).await? {
+        if !webhooks::is_open(&self.feed.db, &self.endpoint.name).await? {
             return Ok(Progress::Idle);
         }
         let mut claims = self.claim().await?;
-        if claims.is_empty() && deliveries::make_out(&self.db, &self.endpoint.name).await? {
+        if claims.is_empty() && deliveries::make_out(&self.feed, &self.endpoint).await? {
             claims = self.claim().await?;
         }
         if claims.is_empty() {
             return Ok(Progress::Idle);
         }
         let replies = join_all(claims.iter().map(|claim| self.post(claim))).await;
-        webhooks::heed(&self.db, &self.endpoint.name, &replies).await?;
+        webhooks::heed(&self.feed.db, &self.endpoint.name, &replies).await?;
         self.note(&claims, &replies).await?;
         Ok(if replies.contains(&Reply::Taken) { Progress::Busy } else { Progress::Idle })
     }

@@ -33,6 +33,9 @@ pub struct Witness {
 pub struct ShardEvidence {
     /// A shard's orders are stored in order, so a Postgres that has this one has them all.
     pub stored_order: Tick,
+    /// The same for the changes of its lines.
+    pub stored_entry: Tick,
+    pub stored_through: Tick,
     pub paid_order: Option<OrderId>,
     #[serde(default)]
     pub gates: Vec<GateEvidence>,
@@ -62,6 +65,11 @@ impl GateEvidence {
             Some(edition) => edition.added_to(terms),
             None => terms,
         }
+    }
+
+    /// A number from the gate's hash, such as those of its line.
+    pub fn number(&self, field: &str) -> Option<i64> {
+        self.fields.get(field)?.parse().ok()
     }
 
     pub fn campaign_rules(&self) -> Option<CampaignRules> {

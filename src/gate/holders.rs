@@ -45,7 +45,7 @@ impl fmt::Display for Holding {
 
 /// A place in a pass over a gate's buyers. The default is the start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ScanCursor(String);
+pub struct ScanCursor(pub(super) String);
 
 impl Default for ScanCursor {
     fn default() -> Self {

@@ -32,6 +32,7 @@ pub struct Gate {
     pub version: i64,
     pub stock: i64,
     pub has_edition: bool,
+    pub is_held: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -76,6 +76,11 @@ impl Keys {
         self.in_shard(id.shard(), format_args!("buyers:{id}"))
     }
 
+    pub fn entrants(&self, id: impl Into<GateId>) -> String {
+        let id = id.into();
+        self.in_shard(id.shard(), format_args!("entrants:{id}"))
+    }
+
     pub fn cached_terms(&self, voucher: VoucherId) -> String {
         self.in_shard(voucher.shard(), format_args!("card:{voucher}"))
     }

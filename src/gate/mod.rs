@@ -9,6 +9,7 @@ mod id;
 mod inspect;
 mod keys;
 mod layout;
+mod line;
 mod outbox;
 mod rebuild;
 mod release;
@@ -28,16 +29,17 @@ pub use self::id::GateId;
 pub use self::inspect::{Gate, Inspection, State};
 pub use self::keys::{Keys, Namespace};
 pub use self::layout::LAYOUT;
+pub use self::line::{Entrant, Head, Heads, LineCounts, LineState, Served, Serving};
 pub use self::outbox::{Announcement, Arrival, Flush, Reached, Resent, Turn};
 pub use self::rebuild::{Closing, Dropping, Filling, Loading, Opening, RebuildId};
 pub use self::release::{DeadOrder, Release, Released, Returning};
 pub use self::reserve::{
-    Answer, Decided, OpenSale, Request, Reservation, Reserved, Rules, Sale, SaleAnswers,
+    Action, Answer, Decided, OpenSale, Request, Reservation, Reserved, Rules, Sale, SaleAnswers,
 };
 pub use self::show::Shown;
 pub use self::span::{EntryId, Span};
 pub use self::stores::Stores;
-pub use self::terms::{Cut, GateTerms};
+pub use self::terms::{Cut, GateTerms, Hold};
 pub use self::traffic::{Counts, Second};
 use crate::infra::redis::Redis;
 

@@ -46,6 +46,7 @@ pub struct Reached {
     pub last: Tick,
     pub issued: u64,
     pub last_order: Tick,
+    pub last_entry: Tick,
     /// That of the Postgres that has the orders, if there were any.
     pub life: Option<String>,
 }
@@ -100,11 +101,11 @@ impl Gates {
         &self,
         shard: Shard,
         Arrival { through, checks, .. }: &Arrival,
-        Reached { last, issued, last_order, life }: Reached,
+        Reached { last, issued, last_order, last_entry, life }: Reached,
     ) -> Result<Announcement, Fault> {
         let args = json!({
             "through": through, "checks": checks, "last": last, "issued": issued, "last_order": last_order,
-            "life": life, "channel": self.keys.stored_channel(), "message": OrderId::new(last, shard),
+            "last_entry": last_entry, "life": life, "channel": self.keys.stored_channel(), "message": OrderId::new(last, shard),
         });
         self.call(&ANNOUNCE, shard, &args).outbox().run().await
     }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::script::script;
-use super::{GateId, GateTerms, Gates, Holding, Position};
-use crate::domain::{Tick, UserId};
+use super::{Entrant, GateId, GateTerms, Gates, Holding, LineCounts, Position};
+use crate::domain::{Tick, UserId, VoucherId};
 use crate::infra::{Fault, unique_name};
 
 script!(CLOSE, "close");
@@ -52,11 +52,20 @@ pub struct Filling {
     /// Of any order in Postgres.
     pub highest_tick: Tick,
     pub terms: GateTerms,
+    pub line: LineCounts,
 }
 
 impl Filling {
     pub fn empty(gate: GateId, generation: i64, terms: GateTerms) -> Self {
-        Self { gate, generation, buyers: 0, taken: 0, highest_tick: Tick::default(), terms }
+        Self {
+            gate,
+            generation,
+            buyers: 0,
+            taken: 0,
+            highest_tick: Tick::default(),
+            terms,
+            line: LineCounts::default(),
+        }
     }
 }
 
@@ -84,6 +93,17 @@ impl Gates {
         self.call(&CLOSE, gate.shard(), &args).outbox().gate(gate).run().await
     }
 
+    /// Whatever is wrong with a voucher's buyers is wrong with its campaign's too.
+    pub async fn close_campaign_of(&self, voucher: VoucherId) -> Result<(), Fault> {
+        let key = self.keys.gate(voucher);
+        let campaign: Option<String> =
+            self.redis.send(&key, redis::cmd("HGET").arg(&key).arg("campaign")).await?;
+        match campaign.and_then(|id| id.parse().ok()) {
+            Some(id) => self.close_anyway(GateId::Campaign(id)).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     /// Asks for a rebuild, whichever generation the gate is open in.
     pub async fn close_anyway(&self, gate: GateId) -> Result<Closing, Fault> {
         let args = json!({"gate": gate, "rebuild": RebuildId::random()});
@@ -107,19 +127,38 @@ impl Gates {
         let orders: Vec<_> = orders.iter().map(entry).collect();
         let args =
             json!({"gate": gate, "rebuild": rebuild, "generation": generation, "orders": orders});
-        self.call(&LOAD, gate.shard(), &args).gate(gate).run().await
+        self.call(&LOAD, gate.shard(), &args).gate(gate).entrants(gate).run().await
+    }
+
+    /// Of a user's late entries, the latest must come last.
+    pub async fn load_entrants(
+        &self,
+        gate: GateId,
+        rebuild: &RebuildId,
+        generation: i64,
+        entrants: &[(UserId, Entrant)],
+    ) -> Result<Loading, Fault> {
+        let entrants: Vec<_> = entrants
+            .iter()
+            .flat_map(|(user, entry)| [entry.field(user), entry.to_string()])
+            .collect();
+        let args = json!({"gate": gate, "rebuild": rebuild, "generation": generation, "entrants": entrants});
+        self.call(&LOAD, gate.shard(), &args).gate(gate).entrants(gate).run().await
     }
 
     /// Only whoever made Postgres issue the generation may call this, and only once.
     pub async fn open(&self, filling: &Filling) -> Result<Opening, Fault> {
-        let call = self.call(&OPEN, filling.gate.shard(), filling).gate(filling.gate);
+        let call = self
+            .call(&OPEN, filling.gate.shard(), filling)
+            .gate(filling.gate)
+            .entrants(filling.gate);
         call.run_replicated(|opening| *opening == Opening::Opened).await
     }
 
     /// Removes a gate, unless it has got further than Postgres has `stored`.
     pub async fn drop_gate(&self, gate: GateId, stored: Position) -> Result<Dropping, Fault> {
         let args = json!({"gate": gate, "stored": stored});
-        let call = self.call(&DROP, gate.shard(), &args).gate(gate);
+        let call = self.call(&DROP, gate.shard(), &args).gate(gate).entrants(gate);
         call.run_replicated(|dropping| *dropping == Dropping::Dropped).await
     }
 }

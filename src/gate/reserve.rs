@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::script::script;
-use super::{Gates, Holding, Position};
+use super::{Entrant, Gates, Holding, LineState, Position};
 use crate::domain::{
     Amount, CampaignId, Currency, Edition, ForScript, Requirements, Shard, Tick, UserId, VoucherId,
     Wish,
@@ -37,6 +37,17 @@ pub struct Sale<'a> {
     /// One for each buyer.
     #[serde(rename = "wishes", skip_serializing_if = "are_plain")]
     pub requests: Vec<Request>,
+    /// One for each user, if they have come for the line.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Action>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Enter,
+    Leave,
+    Look,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -93,12 +104,14 @@ pub struct Decided {
     pub now: i64,
     pub stored_through: Tick,
     pub sales: Vec<SaleAnswers>,
+    /// Only if the call wrote to the outbox.
+    pub last_tick: Option<Tick>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SaleAnswers {
-    Open(OpenSale),
+    Open(Box<OpenSale>),
     /// The gate is behind what the caller has seen, so Redis has lost data.
     Behind(Position),
     /// It is closed or missing.
@@ -113,6 +126,7 @@ pub struct OpenSale {
     pub starts_in_ms: u64,
     /// One for each user.
     pub answers: Vec<Answer>,
+    pub line: Option<LineState>,
     edition: Option<String>,
     #[serde(default)]
     earlier: Vec<EarlierEdition>,
@@ -139,12 +153,20 @@ pub enum Answer {
     /// `None` if the entry cannot be read, which must not fail the other users.
     #[serde(deserialize_with = "Holding::if_readable")]
     Holds(Option<Holding>),
+    Entered(Entrant),
+    /// The user's latest entry, or `None` as above.
+    #[serde(deserialize_with = "Entrant::if_readable")]
+    Entry(Option<Entrant>),
     /// The user only looked, and holds nothing.
     Nothing,
     Ended,
     Paused,
     NotStarted,
     SoldOut,
+    LineOnly,
+    NoLine,
+    LineClosed,
+    LineFull,
     NotEligible,
     /// The voucher's `max_quantity`.
     TooMany(i64),
@@ -161,12 +183,14 @@ impl Gates {
         let call = self.call(&RESERVE, shard, args).outbox();
         let call = call.gates(args.sales.iter().map(|sale| sale.voucher));
         let call = call.gates(args.sales.iter().filter_map(|sale| sale.rules.campaign()));
+        let in_line = args.sales.iter().filter(|sale| !sale.actions.is_empty());
+        let call = in_line.fold(call, |call, sale| call.entrants(sale.voucher));
         // A primary that has been replaced would deny the orders that its successor accepted.
         let is_about_an_order = |reply: &Reserved| {
             let Reserved::Decided(Decided { sales, .. }) = reply else { return false };
             let names_one = |sale: &SaleAnswers| {
                 matches!(sale, SaleAnswers::Open(open) if open.answers.iter().any(|answer| {
-                    matches!(answer, Answer::Won(_) | Answer::Holds(_) | Answer::Nothing)
+                    matches!(answer, Answer::Won(_) | Answer::Holds(_) | Answer::Entered(_) | Answer::Entry(_) | Answer::Nothing)
                 }))
             };
             sales.iter().any(names_one)

@@ -27,10 +27,12 @@ macro_rules! script {
 }
 pub(super) use script;
 
-const LIBRARIES: [(&str, &str); 6] = [
+const LIBRARIES: [(&str, &str); 8] = [
     ("call", source!("lib/call")),
     ("clock", source!("lib/clock")),
+    ("entering", source!("lib/entering")),
     ("gates", source!("lib/gates")),
+    ("line", source!("lib/line")),
     ("outbox", source!("lib/outbox")),
     ("selling", source!("lib/selling")),
     ("shard", source!("lib/shard")),
@@ -96,6 +98,11 @@ impl Call<'_> {
     pub fn gate(self, id: impl Into<GateId>) -> Self {
         let (keys, id) = (&self.gates.keys, id.into());
         self.key(keys.gate(id)).key(keys.buyers(id))
+    }
+
+    pub fn entrants(self, id: impl Into<GateId>) -> Self {
+        let key = self.gates.keys.entrants(id);
+        self.key(key)
     }
 
     pub fn gates(self, ids: impl IntoIterator<Item: Into<GateId>>) -> Self {

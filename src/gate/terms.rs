@@ -11,6 +11,7 @@ use crate::domain::{CampaignId, CampaignRules, Edition, ForScript, Terms, Vouche
 use crate::infra::Fault;
 
 script!(SET_TERMS, "set_terms");
+script!(HOLD, "hold");
 script!(CUT, "cut");
 
 /// The terms that scripts read, each under its name.
@@ -25,6 +26,12 @@ impl GateTerms {
         let mut values = terms.for_scripts();
         values.insert("edition", Edition::of(terms).for_script());
         Self { version, values }
+    }
+
+    /// Adds the secret that a line's receipts are made from.
+    pub fn with_salt(mut self, salt: Option<String>) -> Self {
+        self.values.extend(salt.map(|salt| ("salt", salt)));
+        self
     }
 
     pub fn of_campaign(rules: CampaignRules, version: i64) -> Self {
@@ -51,7 +58,23 @@ pub enum Cut {
     NotNow,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hold {
+    Held,
+    /// It has accepted an order or an entry.
+    InUse,
+    /// The gate is not open, or has newer terms.
+    NotNow,
+}
+
 impl Gates {
+    /// Keeps an unused gate unused, until it gets newer terms than these.
+    pub async fn hold(&self, voucher: VoucherId, terms: &GateTerms) -> Result<Hold, Fault> {
+        let args = json!({"voucher": voucher, "terms": terms});
+        self.call(&HOLD, voucher.shard(), &args).gate(voucher).run_replicated(|_| true).await
+    }
+
     /// Terms that are no newer than the gate's change nothing.
     pub async fn set_terms(&self, gate: GateId, terms: &GateTerms) -> Result<(), Fault> {
         let args = json!({"gate": gate, "terms": terms});

@@ -7,8 +7,8 @@ use super::problem::{Code, Problem, no_such_delivery};
 use super::request::{Body, PageParameters, Query};
 use super::{State, path};
 use crate::domain::fields;
-use crate::domain::{Delivery, DeliveryId, DeliveryStatus, Event, Label, Page, Webhook};
-use crate::event::feed::{self, BadCursor};
+use crate::domain::{Delivery, DeliveryId, DeliveryStatus, Event, Family, Label, Page, Webhook};
+use crate::event::feed::{BadCursor, Feed, Interest};
 use crate::event::{deliveries, webhooks};
 
 /// Read the event feed
@@ -16,7 +16,7 @@ use crate::event::{deliveries, webhooks};
 /// Keep the last id that you have dealt with, and pass it as `starting_after`. No event is skipped.
 #[utoipa::path(
     get, path = "/api/v1/admin/events", tag = "events", security(("key" = ["read"])),
-    params(PageParameters),
+    params(("families" = Option<String>, Query, description = "The part of a type before its dot, with commas between them. By default `order,payment`"), PageParameters),
     responses((status = 200, description = "Oldest first", body = Page<Event>)),
     extensions(("x-problems" = json!(["cursor_pruned", "cursor_lost"]))),
 )]
@@ -25,9 +25,12 @@ pub async fn list_events(
     _: Reader,
     Query(mut query): Query,
 ) -> Result<Json<Page<Event>>, Problem> {
-    let paging = query.paging();
+    let (families, paging) =
+        (query.optional("families", fields::several(fields::choice)), query.paging());
     query.finish()?;
-    feed::read(&app.stores.db, &paging).await?.map(Json).map_err(|bad| match bad {
+    let interest = Interest { families: families.as_deref().unwrap_or(&Family::USUAL) };
+    let feed = Feed { db: app.stores.db.clone(), draws: app.draws.clone() };
+    feed.read(&interest, &paging).await?.map(Json).map_err(|bad| match bad {
         BadCursor::Pruned => Code::CursorPruned
             .because("events after this one have been pruned; catch up from the list of orders"),
         BadCursor::Lost { parted_after } => Code::CursorLost.because(format!(

@@ -34,7 +34,7 @@ async fn scrape(app: State) -> Result<impl IntoResponse, StatusCode> {
 }
 
 /// A figure that is not known is left out, since 0 would silence its alert.
-fn gauges(Status { servers, backlog, repairs, upgrade_finished }: Status) -> Registry {
+fn gauges(Status { servers, backlog, repairs, in_lines, upgrade_finished }: Status) -> Registry {
     let mut registry = Registry::with_prefix("seckill");
     let up: Family<_, Gauge> =
         add(&mut registry, "server_up", "Whether this instance can use it", Family::default());
@@ -57,6 +57,13 @@ fn gauges(Status { servers, backlog, repairs, upgrade_finished }: Status) -> Reg
         gauge("stopped_webhooks", "Endpoints that answered 410", repairs.stopped_webhooks as f64);
         gauge("rollback_repairs", "Repairs after a rollback", repairs.rollback_repairs as f64);
     }
+    if let Some(entries) = in_lines {
+        gauge(
+            "line_entries",
+            "Entries in drawn lines that have yet to have their turn",
+            entries as f64,
+        );
+    }
     if let Some(is_finished) = upgrade_finished {
         gauge("upgrade_finished", "Whether older releases are shut out", is_finished.into());
     }
@@ -68,6 +75,7 @@ pub fn route_label(method: &Method, path: &str) -> &'static str {
         Some(path) if path.starts_with("admin/") => "operator",
         Some(path) if method == Method::POST && path.ends_with("/orders") => "buy",
         Some(path) if path.contains("orders") => "order",
+        Some(path) if path.contains("/entries/") => "entry",
         Some(path) if path.starts_with("vouchers") => "voucher",
         _ => "other",
     }

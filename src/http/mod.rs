@@ -8,6 +8,7 @@ mod events;
 mod health;
 mod keys;
 mod limits;
+mod line;
 pub mod metrics;
 mod openapi;
 mod orders;
@@ -45,6 +46,7 @@ pub use self::server::serve;
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::unique_name;
+use crate::line::Draws;
 use crate::order::Checkout;
 use crate::service::settings::Role;
 use crate::service::{Instance, Phase};
@@ -58,6 +60,7 @@ pub struct App {
     pub publisher: Broker,
     pub catalog: Catalog,
     pub checkout: Checkout,
+    pub draws: Draws,
     pub tokens: Verifier,
     pub keys: ApiKeys,
     pub limits: Limits,
@@ -75,6 +78,7 @@ impl App {
             publisher: instance.publisher.clone(),
             catalog: instance.catalog.clone(),
             checkout: instance.checkout(),
+            draws: instance.draws.clone(),
             tokens: settings.access.verifier()?,
             keys: ApiKeys::new(&settings.access)?,
             limits: Limits::new(
@@ -85,6 +89,12 @@ impl App {
             origins: settings.access.origins()?,
             was_upgraded: false.into(),
         })
+    }
+
+    /// Ends an answer that is being held, in time for the instance to stop.
+    async fn until_it_must_stop(&self) {
+        let _ = self.phase.clone().wait_for(|phase| *phase == Phase::Closing).await.is_ok();
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
@@ -100,6 +110,9 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(orders::get_order))
         .routes(routes!(orders::list_my_orders))
         .routes(routes!(settle::cancel_my_order))
+        .routes(routes!(line::enter_line, line::get_my_entry, line::leave_line))
+        .routes(routes!(line::get_draw))
+        .routes(routes!(line::get_receipts))
         .routes(routes!(vouchers::create_voucher))
         .routes(routes!(vouchers::audit_voucher))
         .routes(routes!(vouchers::change_voucher))
@@ -160,7 +173,7 @@ fn router(app: Arc<App>, role: Role) -> Router {
 fn cors(origins: &[HeaderValue]) -> CorsLayer {
     CorsLayer::new()
         .allow_origin(origins.to_vec())
-        .allow_methods([Method::GET, Method::POST, Method::PATCH])
+        .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
         .expose_headers([header::LOCATION, header::RETRY_AFTER, header::ETAG, server::REQUEST_ID])
         .max_age(Duration::from_secs(7200))

@@ -20,6 +20,7 @@ use super::problem::{Code, PROBLEM_JSON, Problem};
     tags(
         (name = "vouchers", description = "What is on sale. Anyone may ask"),
         (name = "buyers", description = "Buying, with the buyer's token"),
+        (name = "lines", description = "Buying by a draw and a waiting list"),
         (name = "operators", description = "Running a sale"),
         (name = "payments", description = "What becomes of an order"),
         (name = "events", description = "The feed, and webhooks"),

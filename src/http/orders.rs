@@ -13,7 +13,7 @@ use axum::response::IntoResponse;
 use super::access::{Agent, Buyer};
 use super::problem::{Problem, no_such_order, no_such_voucher};
 use super::request::{Body, PageParameters, Query};
-use super::{App, Phase, State};
+use super::{App, State};
 use crate::domain::{Order, OrderId, OrderStatus, Page, VoucherId, Wish, fields};
 use crate::infra::Fault;
 use crate::order::read::list::{self, Filter};
@@ -32,7 +32,7 @@ use crate::token::Identity;
         (status = 201, description = "Won, and stored; only with `Prefer: wait`", body = Order, headers(("Location" = String))),
         (status = 200, description = "This user already holds it", body = Order, headers(("Location" = String))),
     ),
-    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "not_eligible", "not_enough_stock", "campaign_limit", "price_changed"]))),
+    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "not_eligible", "not_enough_stock", "campaign_limit", "price_changed", "line_only"]))),
 )]
 pub async fn buy(
     app: State,
@@ -74,7 +74,7 @@ struct WishOfUser {
         (status = 201, description = "Won, and stored; only with `Prefer: wait`", body = Order, headers(("Location" = String))),
         (status = 200, description = "This user already holds it", body = Order, headers(("Location" = String))),
     ),
-    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "not_enough_stock", "campaign_limit", "price_changed"]))),
+    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "not_enough_stock", "campaign_limit", "price_changed", "line_only"]))),
 )]
 pub async fn buy_for_user(
     app: State,
@@ -165,9 +165,9 @@ pub async fn list_my_orders(
 #[derive(utoipa::IntoParams)]
 #[into_params(parameter_in = Header, names("Prefer"))]
 pub struct Wait(
-    /// `wait=SECONDS` holds the answer until a queued order is stored, for 10 seconds at most.
+    /// `wait=SECONDS` holds the answer until a queued order is stored or an entry has had its turn, for 10 seconds at most.
     #[param(value_type = Option<String>, example = "wait=5")]
-    Duration,
+    pub(super) Duration,
 );
 
 impl Wait {
@@ -177,14 +177,9 @@ impl Wait {
         if self.0.is_zero() || order.status != OrderStatus::Queued {
             return order;
         }
-        let mut phase = app.phase.clone();
-        let instance_must_stop = async {
-            let _ = phase.wait_for(|phase| *phase == Phase::Closing).await.is_ok();
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        };
         tokio::select! {
             stored = Box::pin(app.checkout.wait_until_stored(order.clone(), self.0)) => stored,
-            () = Box::pin(instance_must_stop) => order,
+            () = Box::pin(app.until_it_must_stop()) => order,
         }
     }
 }

@@ -38,6 +38,7 @@ pub enum Code {
     NotFound,
     VoucherNotFound,
     CampaignNotFound,
+    EntryNotFound,
     OrderNotFound,
     PaymentNotFound,
     DeliveryNotFound,
@@ -53,6 +54,12 @@ pub enum Code {
     NotEnoughStock,
     CampaignLimit,
     PriceChanged,
+    LineOnly,
+    NoLine,
+    LineFull,
+    LineClosed,
+    NotDrawn,
+    AlreadyServed,
     UpgradeUnfinished,
     StockBelowTaken,
     RefundDue,
@@ -82,14 +89,14 @@ impl Code {
             BadRequest | InvalidJson => StatusCode::BAD_REQUEST,
             Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
             Forbidden | NotEligible => StatusCode::FORBIDDEN,
-            NotFound | VoucherNotFound | CampaignNotFound | OrderNotFound | PaymentNotFound
-            | DeliveryNotFound | MessageNotFound | RepairNotFound | WebhookNotFound => {
-                StatusCode::NOT_FOUND
-            }
+            NotFound | VoucherNotFound | CampaignNotFound | EntryNotFound | OrderNotFound
+            | PaymentNotFound | DeliveryNotFound | MessageNotFound | RepairNotFound
+            | WebhookNotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             SoldOut | NotStarted | Ended | Paused | NotEnoughStock | CampaignLimit
-            | PriceChanged | UpgradeUnfinished | StockBelowTaken | RefundDue | PaymentIdReused
+            | PriceChanged | LineOnly | NoLine | LineFull | LineClosed | NotDrawn
+            | AlreadyServed | UpgradeUnfinished | StockBelowTaken | RefundDue | PaymentIdReused
             | PaymentApplied | AlreadyRedeemed | OrderUnpaid | OrderPaid | OrderRedeemed
             | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => StatusCode::CONFLICT,
             CursorPruned | CursorLost => StatusCode::GONE,
@@ -215,6 +222,14 @@ impl From<Refusal> for Problem {
             Refusal::Paused => Code::Paused.because("the sale is paused"),
             Refusal::NotStarted { starts_in_ms } => {
                 Code::NotStarted.because("the sale has not started").retry_after_ms(starts_in_ms)
+            }
+            Refusal::LineOnly => {
+                Code::LineOnly.because("this voucher sells only through its line; enter that")
+            }
+            Refusal::NoLine => Code::NoLine.because("this voucher has no line"),
+            Refusal::LineFull => Code::LineFull.because("the line is full"),
+            Refusal::LineClosed => {
+                Code::LineClosed.because("the line has been sealed, and takes no late entries")
             }
             Refusal::NotEligible { claim } => {
                 let detail = format!("this voucher requires another `{claim}` than the token has");

@@ -15,6 +15,9 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 pub struct Metrics {
     pub registry: Registry,
     purchases: Family<Labels<1>, Counter>,
+    entries: Family<Labels<1>, Counter>,
+    pub served_entries: Counter,
+    pub draw_seconds: Histogram,
     request_seconds: Family<Labels<2>, Histogram>,
     batch_size: Family<Labels<1>, Histogram>,
     step_failures: Family<Labels<1>, Counter>,
@@ -40,6 +43,14 @@ impl Metrics {
         let to = &mut registry;
         Self {
             purchases: add(to, "purchases", "Requests to buy", Family::default()),
+            entries: add(to, "entries", "Requests to enter a line", Family::default()),
+            served_entries: add(
+                to,
+                "served_entries",
+                "Entries that were given an order",
+                Counter::default(),
+            ),
+            draw_seconds: add(to, "draw_seconds", "Time to draw a line", seconds()),
             request_seconds: add(
                 to,
                 "request_seconds",
@@ -80,6 +91,10 @@ impl Metrics {
 
     pub fn purchase(&self, outcome: &'static str) {
         self.purchases.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub fn entry(&self, outcome: &'static str) {
+        self.entries.get_or_create(&[("outcome", outcome)]).inc();
     }
 
     pub fn request(&self, route: &'static str, status: &'static str, took: Duration) {

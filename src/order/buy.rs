@@ -89,7 +89,7 @@ impl Checkout {
                 Decision::Refused(refusal) => return Ok(Purchase::Refused(refusal)),
                 Decision::Held(held) => Box::pin(self.current(*held)).await?,
                 Decision::Backlog => return Err(Fault::Backlog),
-                Decision::NoGate | Decision::Nothing => {
+                Decision::NoGate | Decision::Nothing | Decision::InLine(_) => {
                     return Ok(match Box::pin(self.without_gate(ask.voucher, &ask.user)).await? {
                         Search::Found(order) => Purchase::AlreadyHeld(order),
                         Search::NoSuchOrder => Purchase::Refused(Refusal::Ended),
@@ -152,6 +152,16 @@ impl Checkout {
         Ok(self.lookup.stored(id).await?.and_then(own))
     }
 
+    /// Takes a dead order's units back ahead of the worker. Tells whether it is dead.
+    pub(crate) async fn release_if_dead(&self, id: OrderId) -> Result<bool, Fault> {
+        match self.lookup.stored(id).await {
+            Ok(Some(order)) if !order.status.is_live() => {
+                release_now(&self.stores, &order).await.map(|_| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
     /// Any stored order. One that may still be in the queue is waited for, briefly.
     pub async fn await_stored(&self, id: OrderId) -> Result<Option<Order>, Fault> {
         if let Some(order) = self.lookup.stored(id).await? {
@@ -195,7 +205,7 @@ impl Checkout {
         stored.ok().filter(|stored| stored.user_id == order.user_id).unwrap_or(order)
     }
 
-    async fn ask(&self, ask: Ask) -> Result<Decision, Fault> {
+    pub(crate) async fn ask(&self, ask: Ask) -> Result<Decision, Fault> {
         self.reservers[ask.voucher.shard().index()].ask(ask).await
     }
 

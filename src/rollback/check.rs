@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use futures_util::future::try_join_all;
 
 use super::turn::Turn;
-use super::{ids, orders, repairs, standing};
+use super::{ids, lines, orders, repairs, standing};
 use crate::domain::{OrderId, RepairKind, Shard, Tick};
 use crate::gate::{EntryId, GateEvidence, GateId, Gates, Stores, Witness};
 use crate::infra::postgres::timely;
@@ -15,11 +15,15 @@ use crate::voucher::heal::restore;
 /// Longer than it can take from counting Postgres's events to noting that in Redis.
 const WITNESS_DELAY: TimeDelta = TimeDelta::seconds(10);
 
+#[derive(Default)]
 pub struct Evidence {
     pub witness: Option<Witness>,
     /// The latest of each shard.
     stored_orders: Vec<OrderId>,
     paid_orders: Vec<OrderId>,
+    /// By shard: the latest change of a line that Postgres has had, and how far the outbox is stored.
+    stored_entries: Vec<Tick>,
+    stored_through: Vec<Tick>,
     pub gates: Vec<GateEvidence>,
 }
 
@@ -29,12 +33,13 @@ impl Evidence {
         let shards =
             try_join_all(Shard::all().map(|shard| gates.evidence(shard, life, &ids))).await?;
         let witness = gates.witness(None).await?;
-        let mut all =
-            Self { witness, stored_orders: Vec::new(), paid_orders: Vec::new(), gates: Vec::new() };
+        let mut all = Self { witness, ..Self::default() };
         for (shard, found) in Shard::all().zip(shards) {
             if found.stored_order != Tick::default() {
                 all.stored_orders.push(OrderId::new(found.stored_order, shard));
             }
+            all.stored_entries.push(found.stored_entry);
+            all.stored_through.push(found.stored_through);
             all.paid_orders.extend(found.paid_order);
             all.gates.extend(found.gates);
         }
@@ -48,6 +53,7 @@ impl Evidence {
         let query = sqlx::query_scalar(sql!(
             "SELECT was_rolled_back OR cardinality($1::bigint[]) > (SELECT count(*) FROM orders WHERE id = ANY($1))
                  OR EXISTS (SELECT FROM orders WHERE id = ANY($2) AND paid_at IS NULL)
+                 OR EXISTS (SELECT FROM fences WHERE last_entry < ($3::bigint[])[shard + 1])
              FROM rollback_check"
         ));
         let is_plain = self.witness.is_some_and(|witness| witness.events > events)
@@ -55,6 +61,7 @@ impl Evidence {
                 query
                     .bind(&self.stored_orders)
                     .bind(&self.paid_orders)
+                    .bind(&self.stored_entries)
                     .fetch_one(&mut *transaction),
             )
             .await?
@@ -79,7 +86,7 @@ async fn compare(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
     let evidence = turn.kept_during(Evidence::gather(gates, &turn.life)).await?;
     if evidence.shows_rollback(turn, gates).await? {
         tracing::error!("Postgres has gone back in time; restoring what Redis knows");
-        repair(turn, gates, &evidence.gates).await?;
+        repair(turn, gates, &evidence).await?;
         try_join_all(Shard::all().map(|shard| gates.forget_latest_orders(shard))).await?;
     }
 
@@ -94,7 +101,8 @@ async fn compare(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
 }
 
 /// Ending comes before restoring, since the restored orders may hold the same units.
-async fn repair(turn: &Turn<'_>, gates: &Gates, found: &[GateEvidence]) -> Result<(), Fault> {
+async fn repair(turn: &Turn<'_>, gates: &Gates, evidence: &Evidence) -> Result<(), Fault> {
+    let found = &evidence.gates;
     let mut transaction = turn.begin().await?;
     let remember = sqlx::query(sql!("UPDATE rollback_check SET was_rolled_back = true"));
     timely(remember.execute(&mut *transaction)).await?;
@@ -125,6 +133,7 @@ async fn repair(turn: &Turn<'_>, gates: &Gates, found: &[GateEvidence]) -> Resul
         timely(restore::terms(&mut transaction, id, gate)).await?;
         timely(transaction.commit()).await?;
         orders::restore_held(turn, gates, id, gate).await?;
+        lines::restore(turn, gates, id, gate, evidence.stored_through[id.shard().index()]).await?;
     }
     orders::lift_deadlines(turn).await
 }

@@ -6,6 +6,7 @@
 
 mod check;
 mod ids;
+mod lines;
 mod orders;
 pub mod repairs;
 mod turn;

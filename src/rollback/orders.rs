@@ -188,8 +188,8 @@ async fn restore(
 ) -> Result<Result<(), Fault>, Fault> {
     let insert = sqlx::query_as(sql!(
         "INSERT INTO orders (id, user_id, price, created_at, quantity, voucher_id, currency, generation, seq, updated_at,
-             campaign_version, status, paid_at, redemption_code)
-         SELECT held.*, vouchers.id, currency, $2, 0, now(), 0,
+             status, paid_at, redemption_code)
+         SELECT held.*, vouchers.id, currency, $2, 0, now(),
              CASE held.price WHEN 0 THEN 'paid' ELSE 'unpaid' END, CASE held.price WHEN 0 THEN now() END,
              CASE held.price WHEN 0 THEN redemption_code((SELECT key FROM code_key), held.id) END
          FROM vouchers, unnest($3::bigint[], $4::text[], $5::bigint[], $6::timestamptz[], $7::bigint[])

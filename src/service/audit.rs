@@ -13,9 +13,9 @@ use crate::domain::{CampaignId, VoucherId};
 use crate::gate::{GateId, State, Stores};
 use crate::infra::postgres::{timely, unhurried};
 use crate::infra::{Fault, sql};
-use crate::rollback;
 use crate::voucher::heal::compare::{Comparison, Finding, compare};
 use crate::voucher::heal::holders::{Pass, Step};
+use crate::{line, rollback};
 
 /// In order of gravity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -170,12 +170,13 @@ async fn audit_campaigns(stores: &Stores, audits: &mut [VoucherAudit]) -> Result
     let ids: BTreeSet<_> = audits.iter().filter_map(|audit| audit.campaign_id).collect();
     for id in ids {
         // Each order had to fit, with those before it, within the limit that it was won under.
+        // One that a repair put back, with `seq` 0, may have been won under rules that are lost.
         let query = sqlx::query_as(sql!(
             "SELECT EXISTS (
                  SELECT FROM (
-                     SELECT campaign_version, sum(quantity) OVER (PARTITION BY user_id ORDER BY id) AS units
+                     SELECT campaign_version, seq, sum(quantity) OVER (PARTITION BY user_id ORDER BY id) AS units
                      FROM orders WHERE voucher_id IN (SELECT id FROM vouchers WHERE campaign_id = $1) AND is_live(status)
-                 ) AS held GROUP BY campaign_version HAVING max(units) > allowance($1, campaign_version)
+                 ) AS held WHERE seq > 0 GROUP BY campaign_version HAVING max(units) > allowance($1, campaign_version)
              ), EXISTS (SELECT FROM vouchers WHERE campaign_id = $1 AND NOT archived)"
         ));
         let (is_over_limit, is_in_redis): (bool, bool) =
@@ -225,6 +226,11 @@ async fn audit_alone(stores: &Stores, id: VoucherId) -> Result<Option<VoucherAud
     if count.taken != count.units {
         audit.note(Verdict::Broken, "the voucher's count of units taken is wrong");
     }
+    if count.has_line {
+        for problem in line::audit::problems(&stores.db, id).await? {
+            audit.note(Verdict::Broken, problem);
+        }
+    }
     if let Some((verdict, problem)) = objection(comparison.finding()) {
         audit.note(verdict, problem);
     } else if !comparison.stored.archived
@@ -242,16 +248,17 @@ struct Recount {
     live: i64,
     units: i64,
     too_large: i64,
+    has_line: bool,
     buyers: i64,
     rejected: i64,
 }
 
 async fn recount(stores: &Stores, id: VoucherId) -> Result<Recount, Fault> {
     let query = sqlx::query_as(sql!(
-        "SELECT stock, taken, counts.* FROM vouchers, LATERAL (
+        "SELECT stock, taken, line IS NOT NULL AS has_line, counts.* FROM vouchers, LATERAL (
              SELECT count(*) FILTER (WHERE is_live(status)) AS live,
                  coalesce(sum(quantity) FILTER (WHERE is_live(status)), 0)::bigint AS units,
-                 count(*) FILTER (WHERE is_live(status) AND quantity > editions.max_quantity) AS too_large,
+                 count(*) FILTER (WHERE is_live(status) AND seq > 0 AND quantity > editions.max_quantity) AS too_large,
                  count(DISTINCT user_id) FILTER (WHERE is_live(status)) AS buyers,
                  count(*) FILTER (WHERE status = 'rejected') AS rejected
              FROM orders JOIN editions USING (voucher_id, edition) WHERE voucher_id = $1

@@ -14,12 +14,13 @@ use tokio_util::sync::CancellationToken;
 use super::settings::{Role, Settings};
 use super::startup::{await_servers, report_risks};
 use crate::domain::Shard;
-use crate::event::{Endpoint, Pruner, Sender};
+use crate::event::{Endpoint, Feed, Pruner, Sender};
 use crate::gate::Stores;
 use crate::infra::Fault;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::{Found, Primary};
 use crate::infra::worker::Worker;
+use crate::line::{Drawer, Draws, LineServer};
 use crate::lock::Locks;
 use crate::order::Checkout;
 use crate::order::pipeline::{Consumer, Relay, RelayWakers};
@@ -48,6 +49,7 @@ pub struct Instance {
     /// The relays' connection, which is the one that an alarm blocks.
     pub publisher: Broker,
     pub catalog: Catalog,
+    pub draws: Draws,
     pub phase: watch::Sender<Phase>,
     locks: Locks,
     primary: Primary,
@@ -68,6 +70,7 @@ impl Instance {
             locks: settings.lock.open(&settings.servers.stores.redis)?,
             endpoints: settings.events.endpoints()?,
             catalog: Catalog::new(stores.clone()),
+            draws: Draws::new(stores.clone()),
             phase: watch::Sender::new(Phase::Starting),
             relays: RelayWakers::default(),
             meter: Meter::default(),
@@ -153,8 +156,17 @@ impl Instance {
         workers.start(HolderCheck::new(stores.clone()));
         workers.start(Expirer(stores.db.clone()));
         workers.start(Releaser::new(stores.clone()));
+        workers.start(Drawer(stores.db.clone()));
+        let (draws, relays) = (self.draws.clone(), self.relays.clone());
+        workers.start(LineServer {
+            stores: stores.clone(),
+            draws,
+            relays,
+            backlog_limit: settings.max_backlog,
+        });
         for endpoint in endpoints {
-            workers.start(Sender::new(stores.db.clone(), endpoint.clone())?);
+            let feed = Feed { db: stores.db.clone(), draws: self.draws.clone() };
+            workers.start(Sender::new(feed, endpoint.clone())?);
         }
         let retention = Duration::from_secs(settings.events.event_retention_seconds.into());
         workers.start(Pruner { db: stores.db, retention, endpoints: endpoints.clone() });

@@ -18,6 +18,8 @@ pub struct Status {
     pub backlog: Option<Backlog>,
     /// `null` while Postgres is down.
     pub repairs: Option<Repairs>,
+    /// How many in drawn lines have yet to have their turn. `null` while Postgres is down.
+    pub in_lines: Option<i64>,
     /// `false` from an upgrade until `seckill migrate --finish`. `null` while Postgres is down.
     pub upgrade_finished: Option<bool>,
 }
@@ -50,9 +52,10 @@ pub struct Repairs {
 }
 
 pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
-    let (backlog, repairs, is_finished, connection) = tokio::join!(
+    let (backlog, repairs, in_lines, is_finished, connection) = tokio::join!(
         backlog(stores),
         repairs(stores),
+        in_lines(stores),
         schema::is_finished(&stores.db),
         publisher.connection()
     );
@@ -62,6 +65,7 @@ pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
         servers,
         backlog: backlog.ok(),
         repairs: repairs.ok(),
+        in_lines: in_lines.ok(),
         upgrade_finished: is_finished.ok(),
     }
 }
@@ -75,6 +79,15 @@ async fn backlog(stores: &Stores) -> Result<Backlog, Fault> {
             total.oldest_seconds.max((shard.now - shard.waiting_since()).as_seconds_f64());
     }
     Ok(total)
+}
+
+async fn in_lines(stores: &Stores) -> Result<i64, Fault> {
+    let query = sqlx::query_scalar(sql!(
+        "SELECT coalesce(sum(greatest(size + last_late - served_through, 0)), 0)::bigint
+         FROM vouchers JOIN lines ON voucher_id = id JOIN draws USING (voucher_id)
+         WHERE line IS NOT NULL AND NOT archived AND (ends_at IS NULL OR ends_at > now())"
+    ));
+    timely(query.fetch_one(&stores.db)).await
 }
 
 async fn repairs(stores: &Stores) -> Result<Repairs, Fault> {

@@ -29,13 +29,13 @@ pub(super) async fn read(
                 let is_whole = campaign.is_some() == terms.campaign_id.is_some();
                 return Ok(is_whole.then(|| Voucher::new(id, *terms, campaign, taken, now)));
             }
-            Shown::Refill { now, taken } => {
+            Shown::Refill { now, taken } | Shown::Cached { now, taken, terms: None } => {
                 let Some(row) = directory.find(id).await? else { break };
                 stores.gates.cache(id, &row.terms, row.version).await?;
                 return Ok(Some(row.show(taken, now)));
             }
             Shown::Wait => sleep(Duration::from_millis(10)).await,
-            Shown::Cached { terms: None, .. } | Shown::NoGate => break,
+            Shown::NoGate => break,
         }
     }
     Ok(None)

@@ -5,11 +5,12 @@
 //! differ, and the background check has Postgres's terms sent again: that finishes a change that was
 //! committed, and undoes one that was not.
 
+use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use super::{ROW, Row, TERMS, campaign};
-use crate::domain::{FieldError, TermsChange, Voucher, VoucherId};
-use crate::gate::{Cut, Stores};
+use crate::domain::{FieldError, Reason, TermsChange, Voucher, VoucherId};
+use crate::gate::{Cut, Hold, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
@@ -53,6 +54,12 @@ async fn commit(
     {
         return Ok(Err(Rejection::Invalid(vec![misfit])));
     }
+    if terms.line.is_some() != old.terms.line.is_some()
+        && !hold_if_unused(stores, &mut transaction, &old).await?
+    {
+        let detail = "can be added or removed only before the first entry or order";
+        return Ok(Err(Rejection::Invalid(vec![Reason::Immutable.because(detail).at("line")])));
+    }
     if terms.stock < old.taken {
         return Ok(Err(Rejection::StockBelowTaken { taken: old.taken }));
     }
@@ -74,6 +81,27 @@ async fn commit(
     let row = update.fetch_one(&mut *transaction).await?;
     transaction.commit().await?;
     Ok(Ok(row))
+}
+
+/// Whether a voucher, whose row is locked, has had no order and no entry. If so, it takes none until
+/// its gate gets newer terms.
+pub(super) async fn hold_if_unused(
+    stores: &Stores,
+    db: &mut PgConnection,
+    row: &Row,
+) -> Result<bool, Fault> {
+    let is_used = sqlx::query_scalar(sql!(
+        "SELECT EXISTS (SELECT FROM orders WHERE voucher_id = $1) OR EXISTS (SELECT FROM entries WHERE voucher_id = $1)"
+    ));
+    let is_used: bool = is_used.bind(row.id).fetch_one(db).await?;
+    if is_used || row.archived {
+        return Ok(!is_used);
+    }
+    match stores.gates.hold(row.id, &row.gate_terms()).await? {
+        Hold::Held => Ok(true),
+        Hold::InUse => Ok(false),
+        Hold::NotNow => Err(Fault::Rebuilding),
+    }
 }
 
 /// Sends Postgres's terms to Redis under a version that overrules whatever is there. It waits for

@@ -6,6 +6,7 @@ mod catalog;
 mod change;
 mod create;
 mod directory;
+pub mod entries;
 pub mod heal;
 
 use std::time::Duration;
@@ -24,7 +25,8 @@ const TERMS: &str = Terms::COLUMNS;
 const ROW: &str = const_format::formatcp!(
     "id, {TERMS}, version, taken, generation, archived,
      abs(extract(epoch FROM now() - created_at)) < 1 AS is_new,
-     (SELECT to_jsonb(campaigns) FROM campaigns WHERE campaigns.id = campaign_id) AS campaign"
+     (SELECT to_jsonb(campaigns) FROM campaigns WHERE campaigns.id = campaign_id) AS campaign,
+     CASE WHEN line IS NOT NULL THEN line_secret('salt', id) END AS salt"
 );
 
 /// A voucher's row in Postgres.
@@ -40,11 +42,12 @@ struct Row {
     /// Its creator may still be opening its gate.
     is_new: bool,
     campaign: Option<Json<CampaignRules>>,
+    salt: Option<String>,
 }
 
 impl Row {
     fn gate_terms(&self) -> GateTerms {
-        GateTerms::new(&self.terms, self.version)
+        GateTerms::new(&self.terms, self.version).with_salt(self.salt.clone())
     }
 
     /// That of a gate with no buyers.

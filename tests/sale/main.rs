@@ -16,6 +16,8 @@ mod failover;
 mod formats;
 mod healing;
 mod input;
+mod line;
+mod line_faults;
 mod lock;
 mod model;
 mod outages;

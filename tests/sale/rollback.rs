@@ -7,20 +7,20 @@ use seckill::domain::{Shard, VoucherId};
 use crate::commands::text;
 use crate::support::*;
 
-async fn start() -> TestApp {
+pub async fn start() -> TestApp {
     let mut app = TestApp::builder().own_postgres().lay_out().await;
     app.start_with_both_hosts().await;
     app
 }
 
 /// All that happens from here on will be lost.
-async fn take_copy(app: &mut TestApp) {
+pub async fn take_copy(app: &mut TestApp) {
     app.settle().await;
     let (primary, standby) = app.servers();
     standby.copy(primary).await.unwrap();
 }
 
-async fn promote_copy(app: &mut TestApp) {
+pub async fn promote_copy(app: &mut TestApp) {
     let (primary, standby) = app.servers();
     primary.process.kill();
     standby.promote().await.unwrap();

@@ -1,6 +1,6 @@
 -- A voucher's gate is the hash `gate:<voucher>`:
 --
---   generation, seq   which filling of the gate this is, and how many orders it has accepted
+--   generation, seq   which filling of the gate this is, and how many steps it has taken
 --   taken, last       how many units are held, and the tick of the latest order
 --   extra_held        how many more units are held than there are buyers
 --   extra_sold        how many more units this generation has sold than `seq` counts
@@ -8,6 +8,7 @@
 --   stock, price, …   the terms that `Terms` in src/domain names for scripts; '' is null
 --   edition           the terms that an order keeps, as JSON, good while `edition_of` is the version
 --   earlier           editions that queued orders were won under: [{through (a tick), edition}]
+--   hold              only while a change waits that needs it to have sold nothing
 --   ticket            only while it is closed: the id of the rebuild that may open it
 --   marker, marked    the outbox id of that rebuild's latest marker, and when it was sent
 --   claim             the generation that is being loaded
@@ -45,6 +46,14 @@ function gates.read(id)
     gate.state = 'open'
   end
   return gate
+end
+
+function gates.position(gate)
+  return { generation = gate.generation, seq = gate.seq }
+end
+
+function gates.is_behind(gate, seen)
+  return gate.generation < seen.generation or (gate.generation == seen.generation and gate.seq < seen.seq)
 end
 
 function gates.holding(tick, price, units)
@@ -90,6 +99,7 @@ function gates.set_terms_if_newer(gate, terms)
     fields[#fields + 1] = value
   end
   redis.call('HSET', gate.key, unpack(fields))
+  redis.call('HDEL', gate.key, 'hold')
 end
 
 return gates

@@ -7,7 +7,7 @@ local call, shard = require('call'), require('shard')
 -- it does. This number has nothing to do with the layout's.
 local function format_of(content)
   local wins, marker = content.wins, content.rebuild
-  local is_new = wins and (wins.quantities or wins.campaign_version)
+  local is_new = content.entries or wins and (wins.quantities or wins.campaign_version)
     or marker and not tonumber(marker.voucher)
   return is_new and 2 or 1
 end

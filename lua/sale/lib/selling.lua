@@ -46,6 +46,13 @@ function selling.obstacle(sale)
   if gate.taken >= sale.stock then return 'sold_out' end
 end
 
+-- Why this buyer cannot have what they ask for, however much is left.
+function selling.misfit(sale, wish)
+  if wish.is_barred then return 'not_eligible' end
+  if wish.quantity > sale.max_quantity then return { too_many = sale.max_quantity } end
+  if wish.expected_price and wish.expected_price ~= sale.price then return 'price_changed' end
+end
+
 local function entry_in(campaign, user)
   campaign.entries[user] = campaign.entries[user] or redis.call('HGET', campaign.buyers, user) or ''
   return campaign.entries[user]
@@ -81,32 +88,36 @@ function selling.win(sale, user, quantity)
 end
 
 -- Must follow the sale's wins at once, since a line's orders have the ticks up to its own.
-function selling.close(sale)
+-- `entries` is what has changed in the voucher's line.
+function selling.close(sale, entries)
   local gate, campaign, extra = sale.gate, sale.campaign, sale.units - #sale.winners
-  if #sale.winners == 0 then return end
-  lines[#lines + 1] = outbox.line({ wins = {
+  if #sale.winners == 0 and not entries then return end
+  lines[#lines + 1] = outbox.line({ entries = entries, wins = #sale.winners > 0 and {
     voucher = gate.id, generation = gate.generation, last_seq = gate.seq, users = sale.winners,
     quantities = extra > 0 and sale.quantities or nil, price = sale.price, currency = sale.currency,
     pay_within = tonumber(gate.pay_within), version = gate.version,
     campaign_version = campaign and campaign.version,
-  } })
-  local last = digits(shard.last)
+  } or nil })
+  local last, steps = digits(shard.last), entries and 1 or 0
+  gate.seq = gate.seq + steps
   writes[gate.key] = { 'seq', gate.seq, 'taken', gate.taken, 'last', last }
-  if extra > 0 then
+  if extra > 0 or entries then
     selling.write(gate.key, 'extra_held', gate.extra_held + extra)
-    selling.write(gate.key, 'extra_sold', gate.extra_sold + extra)
+    selling.write(gate.key, 'extra_sold', gate.extra_sold + extra - steps)
   end
-  if campaign then
+  if campaign and #sale.winners > 0 then
     writes[campaign.key] = { 'taken', campaign.taken, 'last', last }
   end
 end
 
+-- Tells whether there was anything to write.
 function selling.commit()
-  if #lines == 0 then return end
+  if #lines == 0 then return false end
   outbox.send(lines)
   for key, fields in pairs(writes) do
     redis.call('HSET', key, unpack(fields))
   end
+  return true
 end
 
 return selling

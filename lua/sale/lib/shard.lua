@@ -10,6 +10,7 @@
 --   sent, round  the last outbox entry that RabbitMQ has confirmed, and how often sending has gone back
 --   moved        when an entry was last confirmed or stored
 --   stored_order the tick of the latest order that Postgres has had
+--   stored_entry the same for changes of a line
 --   paid_order   the latest order whose payment Postgres has had
 --   life         the life of Postgres that was last checked, which counts until `life_until`
 --   checks       how often Postgres has had to be checked for a rollback
@@ -24,7 +25,7 @@ local OLDEST_LAYOUT, NEWEST_LAYOUT = 1, 2
 local shard = call.read_hash(call.key('ledger'))
 for _, field in ipairs({
   'format', 'last', 'issued', 'stored', 'stored_tick', 'busy_since', 'probed',
-  'round', 'moved', 'stored_order', 'checks', 'life_until',
+  'round', 'moved', 'stored_order', 'stored_entry', 'checks', 'life_until',
 }) do
   shard[field] = tonumber(shard[field]) or 0
 end

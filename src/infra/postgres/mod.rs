@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
 use sqlx::query::QueryAs;
-use sqlx::{Executor, FromRow, PgPool, PgTransaction, Postgres};
+use sqlx::{Connection, Executor, FromRow, PgPool, PgTransaction, Postgres};
 use tokio::sync::{Notify, watch};
 
 pub use self::address::PostgresUrl;
@@ -54,10 +54,14 @@ where
     Row: Send + Unpin + for<'row> FromRow<'row, PgRow>,
 {
     let work = async {
-        let mut transaction = db.begin().await?;
+        let mut connection = db.acquire().await?;
+        let mut transaction = connection.begin().await?;
         let settings = "SET LOCAL statement_timeout = '2min'; SET LOCAL enable_seqscan = on";
         transaction.execute(settings).await?;
-        query.fetch_one(&mut *transaction).await
+        let row = query.fetch_one(&mut *transaction).await?;
+        transaction.commit().await?;
+        connection.shrink_buffers();
+        Ok::<_, Fault>(row)
     };
     Server::Postgres.within(Duration::from_secs(125), Box::pin(work)).await
 }

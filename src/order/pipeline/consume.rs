@@ -10,9 +10,9 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
 
-use super::message::Entry;
+use super::message::Record;
 use super::parked;
-use super::record::{Line, record};
+use super::record::{self, Received};
 use crate::domain::{OrderId, Shard};
 use crate::gate::{Announcement, Reached, Span, Stores};
 use crate::infra::broker::{self, Broker, Queue};
@@ -118,23 +118,29 @@ impl Consumer {
         let mut lines = Vec::new();
         let messages = self.held.iter().enumerate().filter(|(index, _)| !early.contains(&index));
         for raw in messages.flat_map(|(_, delivery)| delivery.data.split(|byte| *byte == b'\n')) {
-            match Entry::parse(raw, self.shard) {
-                Ok(entry) => lines.push(Line { raw, entry }),
+            match Record::parse(raw, self.shard) {
+                Ok(record) => lines.push(Received { raw, record }),
                 Err(reason) => parked::park(&self.stores.db, self.shard, raw, &reason).await?,
             }
         }
-        let recorded = record(&self.stores.db, self.shard, token, &lines).await?;
+        let recorded = record::record(&self.stores.db, self.shard, token, &lines).await?;
 
-        let latest = lines.iter().map(|line| (line.entry.last, line.entry.issued)).max();
+        let latest = lines.iter().map(|line| (line.record.last, line.record.issued)).max();
         let (last, issued) = latest.unwrap_or_default();
         let last_order = recorded.latest.map(OrderId::tick).unwrap_or_default();
-        let reached = Reached { last, issued, last_order, life: recorded.life };
+        let reached = Reached {
+            last,
+            issued,
+            last_order,
+            last_entry: recorded.last_entry,
+            life: recorded.life,
+        };
         match self.stores.gates.announce(self.shard, &arrival, reached).await? {
             Announcement::Announced => {}
             Announcement::PostgresChanged => return Err(Fault::PostgresChanged),
         }
         for line in &lines {
-            let Some(marker) = &line.entry.rebuild else { continue };
+            let Some(marker) = &line.record.rebuild else { continue };
             match rebuild::run(&self.stores, marker.gate, &marker.id, token).await {
                 Err(fenced @ Fault::Fenced { .. }) => return Err(fenced),
                 // The background check sends the marker again. Other vouchers' orders must not wait for that.

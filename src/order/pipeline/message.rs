@@ -4,23 +4,44 @@
 use serde::Deserialize;
 
 use crate::domain::{Amount, Currency, OrderId, Shard, Terms, Tick, UserId, VoucherId};
-use crate::gate::{GateId, RebuildId};
+use crate::gate::{Entrant, GateId, RebuildId};
 
 /// The newest of a line, which `lua/sale/lib/outbox.lua` gives it. The layout of Redis has a number of its own.
 const FORMAT: u32 = 2;
 
-#[derive(Debug, Deserialize)]
-pub struct Entry {
+#[derive(Clone, Debug, Deserialize)]
+pub struct Record {
     /// How many orders the shard had accepted, and the last tick that it had handed out.
     pub issued: u64,
     pub last: Tick,
     pub wins: Option<Wins>,
+    pub entries: Option<LineStep>,
     pub rebuild: Option<Marker>,
+}
+
+/// What one call did to a voucher's line. It is one step of the gate's sequence, behind the wins.
+#[derive(Clone, Debug, Deserialize)]
+pub struct LineStep {
+    pub voucher: VoucherId,
+    pub generation: i64,
+    pub seq: i64,
+    /// The seal comes before the changes.
+    #[serde(default)]
+    pub seals: bool,
+    #[serde(default)]
+    pub changes: Vec<(UserId, Entrant)>,
+    pub served: Option<Ranks>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Ranks {
+    pub after: u32,
+    pub through: u32,
 }
 
 /// Orders for one voucher. They have consecutive ticks and sequence numbers, which end at the
 /// entry's `last` and at `last_seq`.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Wins {
     pub voucher: VoucherId,
     pub generation: i64,
@@ -37,7 +58,7 @@ pub struct Wins {
     pub campaign_version: Option<i64>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Marker {
     #[serde(rename = "voucher")]
     pub gate: GateId,
@@ -54,7 +75,7 @@ pub struct Win<'a> {
     pub of: &'a Wins,
 }
 
-impl Entry {
+impl Record {
     /// The error is the reason for parking the line.
     pub fn parse(line: &[u8], shard: Shard) -> Result<Self, String> {
         #[derive(Deserialize)]
@@ -69,9 +90,9 @@ impl Entry {
         }
         let entry: Self = serde_json::from_slice(line).map_err(unreadable)?;
 
-        let won = entry.wins.as_ref().map(|wins| wins.voucher.into());
+        let won = entry.vouchers().map(GateId::from);
         let marked = entry.rebuild.as_ref().map(|marker| marker.gate);
-        if won.into_iter().chain(marked).any(|gate| gate.shard() != shard) {
+        if won.chain(marked).any(|gate| gate.shard() != shard) {
             return Err("its voucher belongs to another shard".into());
         }
         let fits = |wins: &Wins| {
@@ -92,13 +113,26 @@ impl Entry {
         Ok(entry)
     }
 
-    /// The same orders, an entry for each.
+    pub fn vouchers(&self) -> impl Iterator<Item = VoucherId> {
+        let won = self.wins.iter().map(|wins| wins.voucher);
+        won.chain(self.entries.iter().map(|step| step.voucher))
+    }
+
+    /// How many rows it is for.
+    pub fn size(&self) -> usize {
+        self.wins().count() + self.entries.as_ref().map_or(0, |step| step.changes.len())
+    }
+
+    /// The same orders, a record for each. Those of a line stay together, and so in order.
     pub fn split(&self) -> Vec<Self> {
+        if self.entries.is_some() {
+            return vec![self.clone()];
+        }
         let alone = |Win { id, seq, user, quantity, of }: Win<'_>| {
             let (users, currency) = (vec![user.clone()], of.currency.clone());
             let wins =
                 Some(Wins { last_seq: seq, users, quantities: vec![quantity], currency, ..*of });
-            Self { issued: self.issued, last: id.tick(), wins, rebuild: None }
+            Self { issued: self.issued, last: id.tick(), wins, entries: None, rebuild: None }
         };
         self.wins().map(alone).collect()
     }

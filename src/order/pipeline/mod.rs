@@ -1,11 +1,12 @@
 //! From a click to a row, a file for each hop: `reserve`, `relay`, `consume`, `record`.
 
 mod consume;
+mod lines;
 mod message;
 pub mod parked;
 mod record;
 mod relay;
-pub(super) mod reserve;
+pub(crate) mod reserve;
 
 pub use self::consume::Consumer;
 pub use self::relay::{Relay, RelayWakers};

@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use sqlx::{PgExecutor, PgPool};
 use utoipa::ToSchema;
 
-use super::message::Entry;
+use super::message::Record;
 use crate::domain::{Page, Paging, ParkedId, Shard, Time};
 use crate::gate::{Resent, Stores};
 use crate::infra::postgres::timely;
@@ -68,12 +68,13 @@ pub async fn replay(stores: &Stores, id: ParkedId) -> Result<Option<Parked>, Fau
         let mut transaction = stores.db.begin().await?;
         let Some(parked) = remove(&mut *transaction, id).await? else { return Ok(None) };
         let shard = Shard::of(parked.shard.into());
-        let wins = Entry::parse(&parked.body, shard).ok().and_then(|entry| entry.wins);
-        let voucher = wins.map(|wins| wins.voucher);
+        let voucher =
+            Record::parse(&parked.body, shard).ok().and_then(|record| record.vouchers().next());
         let resent = stores.gates.resend(shard, &parked.body, voucher).await?;
         if let Some(voucher) = voucher.filter(|_| resent == Resent::QueuedAndClosed) {
             let cause = "a parked order is being replayed";
             tracing::info!(%voucher, cause, "gate closed for a rebuild");
+            stores.gates.close_campaign_of(voucher).await?;
         }
         transaction.commit().await?;
         Ok::<_, Fault>(Some(parked))

@@ -8,22 +8,23 @@ use std::collections::{HashMap, HashSet};
 
 use sqlx::{PgConnection, PgPool};
 
-use super::message::{Entry, Win};
+use super::lines::Lines;
+use super::message::{Record, Win};
 use super::parked::park;
-use crate::domain::{OrderId, OrderStatus, Shard, UserId, VoucherId};
+use crate::domain::{OrderId, OrderStatus, Shard, Tick, UserId, VoucherId};
 use crate::infra::postgres::{begin_fenced, is_refused_by, refused_data, timely};
 use crate::infra::{Fault, METRICS, sql};
 
 /// Far fewer than Postgres stores within a transaction's deadline.
 const ORDERS_PER_TRANSACTION: usize = 4000;
 
-pub struct Line<'a> {
+pub struct Received<'a> {
     pub raw: &'a [u8],
-    pub entry: Entry,
+    pub record: Record,
 }
 
 #[derive(sqlx::FromRow)]
-struct Tally {
+pub(super) struct Tally {
     id: VoucherId,
     room: i64,
     generation: i64,
@@ -31,8 +32,27 @@ struct Tally {
     extra_sold: i64,
     edition: i64,
     is_in_campaign: bool,
-    needs_rebuild: bool,
+    has_line: bool,
+    pub needs_rebuild: bool,
     archived: bool,
+}
+
+impl Tally {
+    /// Steps arrive in sequence, so any other number means that Redis repeated or lost some.
+    pub fn note_step(&mut self, generation: i64, seq: i64, units: i64) {
+        let is_current = generation == self.generation;
+        self.needs_rebuild |= !is_current || seq != self.stored_seq + 1;
+        // Only an old snapshot gives an archived sale a gate.
+        self.needs_rebuild |= self.archived;
+        if is_current {
+            self.stored_seq = self.stored_seq.max(seq);
+            self.extra_sold += units - 1;
+        }
+    }
+
+    pub fn has_had(&self, generation: i64, seq: i64) -> bool {
+        (generation, seq) <= (self.generation, self.stored_seq)
+    }
 }
 
 /// Whether Postgres has already said that the orders break their voucher's rules.
@@ -42,12 +62,13 @@ enum Rules {
     Broken,
 }
 
-type Tallies = HashMap<VoucherId, Tally>;
+pub(super) type Tallies = HashMap<VoucherId, Tally>;
 
 #[derive(Default)]
 pub struct Recorded {
     /// The latest of the orders that Postgres now has.
     pub latest: Option<OrderId>,
+    pub last_entry: Tick,
     /// That of the first server that stored any.
     pub life: Option<String>,
 }
@@ -55,6 +76,7 @@ pub struct Recorded {
 impl Recorded {
     fn add(&mut self, later: Self) {
         (self.latest, self.life) = (self.latest.max(later.latest), self.life.take().or(later.life));
+        self.last_entry = self.last_entry.max(later.last_entry);
     }
 }
 
@@ -62,13 +84,13 @@ pub async fn record(
     db: &PgPool,
     shard: Shard,
     token: u64,
-    mut lines: &[Line<'_>],
+    mut lines: &[Received<'_>],
 ) -> Result<Recorded, Fault> {
     let mut all = Recorded::default();
     while !lines.is_empty() {
         let mut orders = 0;
-        let fills_transaction = |line: &Line<'_>| {
-            orders += line.entry.wins().count();
+        let fills_transaction = |line: &Received<'_>| {
+            orders += line.record.size();
             orders >= ORDERS_PER_TRANSACTION
         };
         let length = lines.iter().position(fills_transaction).map_or(lines.len(), |last| last + 1);
@@ -87,12 +109,12 @@ async fn record_singly(
     db: &PgPool,
     shard: Shard,
     token: u64,
-    lines: &[Line<'_>],
+    lines: &[Received<'_>],
 ) -> Result<Recorded, Fault> {
     let mut all = Recorded::default();
-    for &Line { raw, ref entry } in lines {
-        for entry in entry.split() {
-            let alone = [Line { raw, entry }];
+    for &Received { raw, ref record } in lines {
+        for record in record.split() {
+            let alone = [Received { raw, record }];
             let mut outcome = timely(transact(db, shard, token, &alone, Rules::Untried)).await;
             if outcome.as_ref().is_err_and(|fault| is_refused_by("within_the_rules", fault)) {
                 outcome = timely(transact(db, shard, token, &alone, Rules::Broken)).await;
@@ -112,28 +134,40 @@ async fn transact(
     db: &PgPool,
     shard: Shard,
     token: u64,
-    lines: &[Line<'_>],
+    lines: &[Received<'_>],
     rules: Rules,
 ) -> Result<Recorded, Fault> {
-    if lines.iter().all(|line| line.entry.wins.is_none()) {
+    if lines.iter().all(|line| line.record.vouchers().next().is_none()) {
         return Ok(Recorded::default());
     }
     let mut transaction = begin_fenced(db, shard, token).await?;
     let mut tallies = lock_vouchers(&mut transaction, lines).await?;
     let mut known = known_orders(&mut transaction, lines).await?;
 
+    let mut waiting_lines =
+        Lines::read(&mut transaction, lines.iter().map(|line| &line.record)).await?;
+
     let mut fresh = Vec::new();
     for line in lines {
-        if let Err(reason) = sift(&line.entry, &mut tallies, &mut known, &mut fresh) {
+        let earlier = fresh.len();
+        let sifted = sift(&line.record, &mut tallies, &mut known, &mut fresh);
+        if let Err(reason) =
+            sifted.and_then(|()| waiting_lines.apply(&line.record, &fresh[earlier..], &mut tallies))
+        {
             park(&mut *transaction, shard, line.raw, reason).await?;
         }
     }
 
     METRICS.batch("record", fresh.len());
-    let refused = match rules {
-        Rules::Untried => store_live(&mut transaction, fresh, &mut tallies).await?,
-        Rules::Broken => fresh,
+    let jumps_line = |win: &Win<'_>| {
+        tallies.get(&win.of.voucher).is_some_and(|tally| tally.has_line)
+            && !waiting_lines.has_served(win.id)
     };
+    let mut refused: Vec<_> =
+        fresh.extract_if(.., |win| rules == Rules::Broken || jumps_line(win)).collect();
+    refused.extend(store_live(&mut transaction, fresh, &mut tallies).await?);
+    refused.iter().for_each(|win| waiting_lines.put_back(win.id));
+    let last_entry = waiting_lines.save(&mut transaction, shard).await?;
     if !refused.is_empty() {
         tracing::error!(%shard, orders = refused.len(), "orders rejected: they break a limit");
         insert(&mut transaction, &refused, &tallies, |_| OrderStatus::Rejected).await?;
@@ -144,18 +178,18 @@ async fn transact(
     let life = save(&mut transaction, &tallies).await?;
     transaction.commit().await?;
     METRICS.rejected_orders.inc_by(refused.len() as u64);
-    Ok(Recorded { latest: known.into_keys().max(), life })
+    Ok(Recorded { latest: known.into_keys().max(), last_entry, life })
 }
 
-/// Picks out an entry's new orders. The error is the reason for parking it.
+/// Picks out a record's new orders. The error is the reason for parking it.
 fn sift<'a>(
-    entry: &'a Entry,
+    record: &'a Record,
     tallies: &mut Tallies,
     known: &mut HashMap<OrderId, (VoucherId, UserId)>,
     fresh: &mut Vec<Win<'a>>,
 ) -> Result<(), &'static str> {
     let mut outcome = Ok(());
-    for win in entry.wins() {
+    for win in record.wins() {
         let tally = tallies.get_mut(&win.of.voucher).ok_or("its voucher does not exist")?;
         if let Some((voucher, user)) = known.get(&win.id) {
             if (*voucher, user) != (tally.id, win.user) {
@@ -164,15 +198,7 @@ fn sift<'a>(
             }
             continue;
         }
-        // Orders arrive in sequence, so any other number means that Redis repeated or lost some.
-        let is_current = win.of.generation == tally.generation;
-        tally.needs_rebuild |= !is_current || win.seq != tally.stored_seq + 1;
-        // Only an old snapshot gives an archived sale a gate.
-        tally.needs_rebuild |= tally.archived;
-        if is_current {
-            tally.stored_seq = tally.stored_seq.max(win.seq);
-            tally.extra_sold += win.quantity - 1;
-        }
+        tally.note_step(win.of.generation, win.seq, win.quantity);
         known.insert(win.id, (tally.id, win.user.clone()));
         fresh.push(win);
     }
@@ -209,12 +235,11 @@ async fn store_live<'a>(
     }
 }
 
-async fn lock_vouchers(db: &mut PgConnection, lines: &[Line<'_>]) -> Result<Tallies, Fault> {
-    let ids: Vec<_> =
-        lines.iter().filter_map(|line| Some(line.entry.wins.as_ref()?.voucher)).collect();
+async fn lock_vouchers(db: &mut PgConnection, lines: &[Received<'_>]) -> Result<Tallies, Fault> {
+    let ids: Vec<_> = lines.iter().flat_map(|line| line.record.vouchers()).collect();
     let query = sqlx::query_as(sql!(
         "SELECT id, stock - taken AS room, generation, stored_seq, extra_sold, edition,
-             campaign_id IS NOT NULL AS is_in_campaign, needs_rebuild, archived
+             campaign_id IS NOT NULL AS is_in_campaign, line IS NOT NULL AS has_line, needs_rebuild, archived
          FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
     ));
     let tallies: Vec<Tally> = query.bind(ids).fetch_all(db).await?;
@@ -223,9 +248,9 @@ async fn lock_vouchers(db: &mut PgConnection, lines: &[Line<'_>]) -> Result<Tall
 
 async fn known_orders(
     db: &mut PgConnection,
-    lines: &[Line<'_>],
+    lines: &[Received<'_>],
 ) -> Result<HashMap<OrderId, (VoucherId, UserId)>, Fault> {
-    let ids: Vec<_> = lines.iter().flat_map(|line| line.entry.wins()).map(|win| win.id).collect();
+    let ids: Vec<_> = lines.iter().flat_map(|line| line.record.wins()).map(|win| win.id).collect();
     let query =
         sqlx::query_as(sql!("SELECT id, voucher_id, user_id FROM orders WHERE id = ANY($1)"));
     let rows: Vec<(OrderId, VoucherId, UserId)> = query.bind(ids).fetch_all(db).await?;

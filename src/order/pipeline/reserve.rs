@@ -15,8 +15,8 @@ use crate::domain::{
     Wish,
 };
 use crate::gate::{
-    Answer, Counts, Decided, Holding, OpenSale, Position, Request, Reservation, Reserved, Rules,
-    Sale, SaleAnswers, Stores,
+    Action, Answer, Counts, Decided, Entrant, Holding, LineState, OpenSale, Position, Request,
+    Reservation, Reserved, Rules, Sale, SaleAnswers, Stores,
 };
 use crate::infra::batcher::Handler;
 use crate::infra::redis::DEADLINE;
@@ -28,6 +28,7 @@ use crate::voucher::heal;
 pub enum Intent {
     Buy,
     Look,
+    InLine(Action),
 }
 
 #[derive(Clone)]
@@ -44,6 +45,7 @@ pub struct Ask {
 pub enum Decision {
     Won(Box<Held>),
     Held(Box<Held>),
+    InLine(Box<Place>),
     Refused(Refusal),
     /// The user only looked, and holds nothing.
     Nothing,
@@ -60,8 +62,21 @@ pub struct Held {
     pub has_left_queue: bool,
 }
 
-/// For each voucher, the indexes of its askers, with buyers first.
-type Groups = BTreeMap<VoucherId, Vec<usize>>;
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub entrant: Entrant,
+    pub is_new: bool,
+    pub line: LineState,
+}
+
+/// For each voucher, and apart from it for its line, the indexes of its askers, with buyers first.
+type Groups = BTreeMap<(VoucherId, bool), Vec<usize>>;
+
+impl Intent {
+    fn in_line(self) -> Option<Action> {
+        if let Self::InLine(action) = self { Some(action) } else { None }
+    }
+}
 
 /// What this instance has learnt of a gate.
 #[derive(Default)]
@@ -106,15 +121,19 @@ impl Reserver {
     async fn run(&mut self, asks: &[Ask], groups: &Groups) -> Result<Decided, Fault> {
         let nothing_known = Known::default();
         for _ in 0..4 {
-            let sale = |(&voucher, members): (_, &Vec<usize>)| {
+            let sale = |(&(voucher, _), members): (_, &Vec<usize>)| {
                 let known = self.known.get(&voucher).unwrap_or(&nothing_known);
                 let members = || members.iter().map(|&index| &asks[index]);
                 let request = |ask: &Ask| Request {
                     wish: ask.wish,
                     is_barred: known.unmet_claim(ask).is_some(),
                 };
-                let requests: Vec<_> =
-                    members().take_while(|ask| ask.intent == Intent::Buy).map(request).collect();
+                let requests: Vec<_> = members()
+                    .take_while(|ask| {
+                        matches!(ask.intent, Intent::Buy | Intent::InLine(Action::Enter))
+                    })
+                    .map(request)
+                    .collect();
                 Sale {
                     voucher,
                     seen: known.position,
@@ -122,6 +141,7 @@ impl Reserver {
                     users: members().map(|ask| &ask.user).collect(),
                     buying: requests.len(),
                     requests,
+                    actions: members().filter_map(|ask| ask.intent.in_line()).collect(),
                 }
             };
             let reservation = Reservation {
@@ -151,13 +171,7 @@ impl Reserver {
         Err(Fault::Silent(Server::Redis))
     }
 
-    fn decide(
-        &mut self,
-        ask: &Ask,
-        answer: Answer,
-        sale: &OpenSale,
-        stored_through: Tick,
-    ) -> Decision {
+    fn decide(&self, ask: &Ask, answer: Answer, sale: &OpenSale, stored_through: Tick) -> Decision {
         let held = |Holding { tick, price, units }| {
             let order = QueuedOrder {
                 id: OrderId::new(tick, ask.voucher.shard()),
@@ -172,7 +186,6 @@ impl Reserver {
         };
         Decision::Refused(match answer {
             Answer::Won(tick) => {
-                self.last_tick = tick.max(self.last_tick);
                 return Decision::Won(held(Holding {
                     tick,
                     price: sale.price,
@@ -180,13 +193,22 @@ impl Reserver {
                 }));
             }
             Answer::Holds(Some(holding)) => return Decision::Held(held(holding)),
-            Answer::Holds(None) => return Decision::NoGate,
+            Answer::Entered(entrant) | Answer::Entry(Some(entrant)) => {
+                let is_new = matches!(answer, Answer::Entered(_));
+                let place = |line| Decision::InLine(Box::new(Place { entrant, is_new, line }));
+                return sale.line.clone().map_or(Decision::NoGate, place);
+            }
+            Answer::Holds(None) | Answer::Entry(None) => return Decision::NoGate,
             Answer::Nothing => return Decision::Nothing,
             Answer::Backlog => return Decision::Backlog,
             Answer::Ended => Refusal::Ended,
             Answer::Paused => Refusal::Paused,
             Answer::NotStarted => Refusal::NotStarted { starts_in_ms: sale.starts_in_ms },
             Answer::SoldOut => Refusal::SoldOut,
+            Answer::LineOnly => Refusal::LineOnly,
+            Answer::NoLine => Refusal::NoLine,
+            Answer::LineClosed => Refusal::LineClosed,
+            Answer::LineFull => Refusal::LineFull,
             Answer::NotEligible => {
                 let claim = self.known.get(&ask.voucher).and_then(|known| known.unmet_claim(ask));
                 Refusal::NotEligible { claim: claim.unwrap_or_default().to_owned() }
@@ -219,17 +241,17 @@ impl Handler for Reserver {
         METRICS.batch("reserve", asks.len());
         let mut groups = Groups::new();
         for (index, ask) in asks.iter().enumerate() {
-            groups.entry(ask.voucher).or_default().push(index);
+            groups.entry((ask.voucher, ask.intent.in_line().is_some())).or_default().push(index);
         }
         groups.values_mut().for_each(|members| members.sort_by_key(|&index| asks[index].intent));
 
-        let last_tick = self.last_tick;
-        let Decided { stored_through, sales, .. } = self.run(asks, &groups).await?;
+        let Decided { stored_through, sales, last_tick, .. } = self.run(asks, &groups).await?;
         let mut decisions = vec![Decision::NoGate; asks.len()];
-        for ((voucher, members), sale) in groups.into_iter().zip(sales) {
+        for (((voucher, _), members), sale) in groups.into_iter().zip(sales) {
             match sale {
                 SaleAnswers::Open(sale) => {
-                    self.known.entry(voucher).or_default().position = sale.position;
+                    let known = self.known.entry(voucher).or_default();
+                    known.position = known.position.max(sale.position);
                     let mut counts = Counts::default();
                     for (index, &answer) in members.into_iter().zip(&sale.answers) {
                         decisions[index] = self.decide(&asks[index], answer, &sale, stored_through);
@@ -247,7 +269,8 @@ impl Handler for Reserver {
                 SaleAnswers::NoGate => {}
             }
         }
-        if self.last_tick > last_tick {
+        if let Some(last_tick) = last_tick {
+            self.last_tick = last_tick.max(self.last_tick);
             self.relays.wake(self.shard);
         }
         Ok(decisions)

@@ -3,6 +3,7 @@ use clap::Args;
 use secrecy::SecretString;
 
 use super::items;
+use crate::domain::fields;
 use crate::event::Endpoint;
 
 #[derive(Args)]
@@ -11,6 +12,10 @@ pub struct EventSettings {
     /// Where to send events, as name:whsec_BASE64:URL, separated by commas. To rotate a secret, give two: name:whsec_NEW:whsec_OLD:URL
     #[arg(long, env = "SECKILL_WEBHOOKS", hide_env_values = true, value_name = "ENDPOINTS")]
     webhooks: Option<SecretString>,
+
+    /// The families of event that endpoints get, as name:order+line+entry, separated by commas [default: order+payment]
+    #[arg(long, env = "SECKILL_WEBHOOK_FAMILIES", value_name = "FAMILIES")]
+    webhook_families: Option<SecretString>,
 
     /// How long events and finished deliveries are kept
     #[arg(long, env = "SECKILL_EVENT_RETENTION_SECONDS", default_value_t = 7 * 86_400, value_name = "SECONDS")]
@@ -30,6 +35,17 @@ impl EventSettings {
                 new.name
             );
             endpoints.push(new);
+        }
+        for item in items(&self.webhook_families) {
+            let (name, families) = item.split_once(':').unwrap_or((item, ""));
+            let endpoint = endpoints.iter_mut().find(|endpoint| endpoint.name == name);
+            let endpoint = endpoint.ok_or_else(|| {
+                anyhow!("SECKILL_WEBHOOK_FAMILIES has `{name}`, which SECKILL_WEBHOOKS lacks")
+            })?;
+            endpoint.families =
+                fields::several(fields::choice)(&families.into()).map_err(|invalid| {
+                    anyhow!("in SECKILL_WEBHOOK_FAMILIES, the families of `{name}` {invalid}")
+                })?;
         }
         Ok(endpoints)
     }

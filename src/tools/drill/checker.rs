@@ -1,6 +1,8 @@
 //! Checks a history against the stores. It shares no code with the product's audit, so that one
 //! mistake cannot blind both.
 
+pub mod lines;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::history::{Action, Attempt, CAMPAIGN_LIMIT, History, Outcome, StoredOrder, World};
@@ -11,7 +13,7 @@ use crate::domain::{OrderId, Time, VoucherId};
 pub enum Kind {
     /// An accepted order, or a confirmed payment, cancellation or refund, is not in Postgres.
     Lost,
-    /// An order that was only ever shown as queued went when Redis's data was destroyed.
+    /// An entry, or an order that was only ever shown as queued, went when Redis's data was destroyed.
     LostWithRedis,
     Duplicated,
     /// More units were live than the stock, or than the campaign allows one user.
@@ -25,6 +27,9 @@ pub enum Kind {
     Revived,
     /// A gate was rebuilt although neither store had lost anything, so healing may have hidden a fault.
     Rebuilt,
+    /// A line's draw is not the one that was promised, or that somebody was told of.
+    Redrawn,
+    Overtaken,
 }
 
 impl Kind {

@@ -103,3 +103,42 @@ pub struct GateContents {
     pub was_rebuilt: bool,
     pub buyers: BTreeSet<String>,
 }
+
+#[derive(Clone, Debug)]
+pub struct LineHistory {
+    pub voucher: VoucherId,
+    pub stock: i64,
+    pub told: Vec<Told>,
+}
+
+/// An entry, as its user was shown it.
+#[derive(Clone, Debug, Default)]
+pub struct Told {
+    pub sent: Time,
+    pub answered: Time,
+    pub user: String,
+    pub receipt: String,
+    pub is_in_draw: bool,
+    pub has_left: bool,
+    pub rank: Option<i64>,
+    pub order: Option<OrderId>,
+}
+
+/// What is public of a line's draw, and what Postgres has.
+#[derive(Clone, Debug, Default)]
+pub struct LineWorld {
+    pub commitment: String,
+    pub randomness: String,
+    pub list: String,
+    pub entries: Vec<StoredEntry>,
+    pub orders: Vec<OrderId>,
+}
+
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct StoredEntry {
+    pub receipt: String,
+    pub late: i64,
+    pub status: String,
+    pub order_id: Option<OrderId>,
+    pub live_units: i64,
+}

@@ -5,6 +5,7 @@ mod buyers;
 mod checker;
 mod faults;
 mod history;
+mod lines;
 mod report;
 mod rig;
 
@@ -19,6 +20,7 @@ use tokio::time::{Instant, sleep};
 use self::buyers::Crowd;
 pub use self::faults::InjectedFault;
 use self::history::{Action, Destruction, Outcome};
+use self::lines::Lines;
 pub use self::report::{Report, Row};
 pub use self::rig::Rig;
 use crate::domain::Time;
@@ -46,10 +48,13 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     let crowd = Crowd::gather(rig, random.random()).await?;
     sleep(Duration::from_secs(1)).await;
 
-    let mut episodes = Vec::new();
+    let (mut episodes, mut lines) = (Vec::new(), Lines::default());
     match schedule {
-        Schedule::Alone(fault) => episodes
-            .push(strike(rig, &crowd, vec![fault], Duration::from_secs(4), &mut random).await?),
+        Schedule::Alone(fault) => {
+            lines.open_and_await_seal(rig, &mut random).await?;
+            episodes
+                .push(strike(rig, &crowd, vec![fault], Duration::from_secs(4), &mut random).await?);
+        }
         Schedule::Mixed(faults, duration) => {
             let end = Instant::now() + duration;
             while Instant::now() < end {
@@ -59,6 +64,9 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
                 let must_recover = faults.iter().any(|fault| fault.destroys_data());
                 if must_recover {
                     await_recovery(rig, &crowd, &mut episodes).await?;
+                }
+                if episodes.iter().all(|episode| episode.recovered.is_some()) {
+                    lines.open_and_await_seal(rig, &mut random).await?;
                 }
                 episodes.push(strike(rig, &crowd, faults, hold, &mut random).await?);
                 if random.random_ratio(2, 3) || must_recover {
@@ -70,7 +78,7 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     }
     await_recovery(rig, &crowd, &mut episodes).await?;
 
-    let mut history = crowd.disperse().await;
+    let (mut history, lines) = tokio::join!(crowd.disperse(), lines.close());
     history.had_failover =
         episodes.iter().any(|episode| episode.faults.contains(&InjectedFault::RedisFailover));
     let times_of = |is_wanted: fn(InjectedFault) -> bool| {
@@ -88,7 +96,14 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     // The last orders expire, and units return, for some seconds yet.
     let deadline = Instant::now() + RECOVERY_DEADLINE;
     let violations = loop {
-        let violations = checker::check(&history, &rig.observe(&history).await?);
+        let mut violations = checker::check(&history, &rig.observe(&history).await?);
+        for line in &lines {
+            violations.extend(checker::lines::check(
+                &history,
+                line,
+                &rig.observe_line(line.voucher).await?,
+            ));
+        }
         if violations.iter().all(|violation| violation.kind.is_excused())
             || Instant::now() > deadline
         {

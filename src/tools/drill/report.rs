@@ -69,7 +69,12 @@ impl Report {
                 Kind::Duplicated => count(violation.at, |row| &mut row.duplicated),
                 Kind::Oversold => count(violation.at, |row| &mut row.oversold),
                 Kind::Stranded => count(violation.at, |row| &mut row.stranded),
-                Kind::Denied | Kind::Phantom | Kind::Revived | Kind::Rebuilt => {}
+                Kind::Denied
+                | Kind::Phantom
+                | Kind::Revived
+                | Kind::Rebuilt
+                | Kind::Redrawn
+                | Kind::Overtaken => {}
             }
         }
 

@@ -29,7 +29,7 @@ pub use self::rabbitmq::RabbitMq;
 pub use self::readiness::{Readiness, eventually, http_client};
 pub use self::redis::RedisNode;
 pub use self::redis_group::{RedisGroup, RedisSetup};
-use crate::domain::{Campaign, Voucher};
+use crate::domain::{CampaignId, VoucherId};
 
 pub struct Plan {
     /// The `seckill` binary.
@@ -71,6 +71,12 @@ pub struct Stack {
     pub url: String,
     pub home: Home,
     program: PathBuf,
+}
+
+/// All that every release says of what it has created.
+#[derive(serde::Deserialize)]
+pub struct Created<Id> {
+    pub id: Id,
 }
 
 impl Stack {
@@ -149,7 +155,7 @@ impl Stack {
         &self,
         idempotency_key: &str,
         terms: &serde_json::Value,
-    ) -> anyhow::Result<Voucher> {
+    ) -> anyhow::Result<Created<VoucherId>> {
         let http = http_client()?;
         let attempt = async || {
             let request = http.post(format!("{}/api/v1/admin/vouchers", self.url)).json(terms);
@@ -161,7 +167,10 @@ impl Stack {
         eventually(Duration::from_secs(30), attempt).await
     }
 
-    pub async fn create_campaign(&self, max_units_per_user: i64) -> anyhow::Result<Campaign> {
+    pub async fn create_campaign(
+        &self,
+        max_units_per_user: i64,
+    ) -> anyhow::Result<Created<CampaignId>> {
         let new = serde_json::json!({"name": "Campaign", "max_units_per_user": max_units_per_user});
         let http = http_client()?;
         let attempt = async || {

@@ -18,7 +18,8 @@ pub(super) async fn archive(
     timely(async {
         let mut transaction = stores.db.begin().await?;
         let mark = sqlx::query(sql!(
-            "UPDATE vouchers SET archived = true WHERE id = $1 AND version = $2 AND NOT archived"
+            "UPDATE vouchers SET archived = true WHERE id = $1 AND version = $2 AND NOT archived
+                 AND (line IS NULL OR EXISTS (SELECT FROM draws WHERE voucher_id = id))"
         ));
         if mark
             .bind(stored.id)

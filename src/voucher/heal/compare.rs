@@ -104,8 +104,8 @@ impl Comparison {
         if let Some(drift) = self.drift() {
             return Finding::Drift(drift);
         }
-        let terms = |gate: &Gate| (gate.version, gate.stock);
-        if terms(before) == terms(after) && terms(after) != (stored.version, stored.stock) {
+        let terms = |gate: &Gate| (gate.version, gate.stock, gate.is_held);
+        if terms(before) == terms(after) && terms(after) != (stored.version, stored.stock, false) {
             return Finding::TermsDiffer;
         }
         Finding::Sound
@@ -155,6 +155,7 @@ mod tests {
             stock: 0,
             extra_sold: 0,
             has_edition: true,
+            is_held: false,
         };
         let stored =
             Stored { stored_seq: postgres.0, taken: postgres.1, releasing, ..Stored::default() };

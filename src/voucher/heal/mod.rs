@@ -5,6 +5,7 @@ mod campaigns;
 mod check;
 pub mod compare;
 pub mod holders;
+mod line;
 mod orders;
 pub mod rebuild;
 pub mod restore;
@@ -25,6 +26,9 @@ pub async fn close(
     if stores.gates.close(id, wrong_generation).await? == Closing::Closed {
         METRICS.drifts.inc();
         tracing::warn!(voucher = %id, cause, "gate closed for a rebuild");
+        if let Some(voucher) = id.voucher() {
+            stores.gates.close_campaign_of(voucher).await?;
+        }
     }
     Ok(())
 }

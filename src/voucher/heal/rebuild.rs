@@ -6,6 +6,7 @@
 
 use sqlx::PgPool;
 
+use super::line;
 use super::orders::LiveOrders;
 use crate::domain::{CampaignId, OrderId};
 use crate::gate::{Filling, GateId, Loading, Opening, RebuildId, Stores};
@@ -31,7 +32,7 @@ pub async fn run(
     else {
         return Ok(());
     };
-    // Whatever was wrong with this voucher's buyers is wrong with its campaign's too.
+    // A gate that had gone missing could not say which campaign to close with it.
     if let Some(campaign) = campaign {
         stores.gates.close_anyway(campaign.into()).await?;
     }
@@ -54,6 +55,12 @@ pub async fn run(
         if orders.is_over() {
             break;
         }
+    }
+
+    if let Some(voucher) = id.voucher()
+        && line::load(stores, voucher, rebuild, &mut filling).await? == Loading::Superseded
+    {
+        return Ok(());
     }
 
     if stores.gates.open(&filling).await? == Opening::Opened {

@@ -90,6 +90,7 @@ fn terms(version: i64, settings: &[&str]) -> GateTerms {
     let change = TermsChange::read(&mut fields);
     fields.finish().unwrap();
     GateTerms::new(&Terms::new(change, Time::UNIX_EPOCH).unwrap(), version)
+        .with_salt(Some("salt".into()))
 }
 
 /// `ann*2` wants two units, `ann@50` expects that price, and `ann!` is not eligible.
@@ -144,6 +145,38 @@ impl Caller {
             ["cut", stock, version, settings @ ..] => {
                 words(gates.cut(voucher, &terms(number(version), settings), number(stock)).await?)
             }
+            ["hold", version, settings @ ..] => {
+                words(gates.hold(voucher, &terms(number(version), settings)).await?)
+            }
+            [action @ ("enter" | "leave" | "entry"), buyers @ ..] => {
+                self.act(action, buyers).await?
+            }
+            ["serve", after, users @ ..] => {
+                let head = |(rank, user): (i64, &&str)| Head {
+                    rank,
+                    user: user.parse().unwrap(),
+                    is_late: false,
+                    nonce: Tick(0),
+                };
+                let entries = (number(after) + 1..).zip(users).map(head).collect();
+                let next = Heads {
+                    after: number(after),
+                    through: number(after) + users.len() as i64,
+                    entries,
+                };
+                let (seen, backlog_limit) = (self.seen, self.backlog_limit);
+                words(
+                    gates
+                        .serve(&Serving {
+                            voucher,
+                            campaign: Some(CAMPAIGN),
+                            seen,
+                            backlog_limit,
+                            next: Some(next),
+                        })
+                        .await?,
+                )
+            }
             ["close", generation] => words(gates.close(voucher.into(), number(generation)).await?),
             ["load", generation, users @ ..] => self.load(number(generation), users).await?,
             ["open", generation, buyers, version, settings @ ..] => {
@@ -153,6 +186,7 @@ impl Caller {
                     buyers: number(buyers.split('/').next().unwrap()),
                     taken: number(buyers.rsplit('/').next().unwrap()),
                     highest_tick: self.last_tick,
+                    line: LineCounts::default(),
                     terms: terms(number(version), settings),
                 };
                 words(gates.open(&filling).await?)
@@ -185,6 +219,7 @@ impl Caller {
                     last,
                     issued: u64::MAX >> 12,
                     last_order: self.last_tick,
+                    last_entry: Tick::default(),
                     life: life.first().map(ToString::to_string),
                 };
                 words(gates.announce(shard, self.arrival.as_ref().unwrap(), reached).await?)
@@ -213,7 +248,8 @@ impl Caller {
             }
             ["close-campaign"] => words(gates.close_anyway(CAMPAIGN.into()).await?),
             ["title", user] => {
-                let Some(SaleAnswers::Open(sale)) = self.ask(&[user], 0, i64::MAX >> 12).await?
+                let Some(SaleAnswers::Open(sale)) =
+                    self.ask(&[user], 0, None, i64::MAX >> 12).await?
                 else {
                     panic!()
                 };
@@ -246,6 +282,7 @@ impl Caller {
         &self,
         buyers: &[&str],
         buying: usize,
+        action: Option<Action>,
         void_after: i64,
     ) -> anyhow::Result<Option<SaleAnswers>> {
         let (users, requests): (Vec<_>, Vec<_>) = buyers.iter().map(|word| buyer(word)).unzip();
@@ -258,6 +295,7 @@ impl Caller {
                 users: users.iter().collect(),
                 buying,
                 requests: requests[..buying].to_vec(),
+                actions: action.map(|action| vec![action; users.len()]).unwrap_or_default(),
             };
             let reservation = Reservation {
                 void_after,
@@ -280,7 +318,7 @@ impl Caller {
         buying: usize,
         void_after: i64,
     ) -> anyhow::Result<String> {
-        let sale = match self.ask(buyers, buying, void_after).await? {
+        let sale = match self.ask(buyers, buying, None, void_after).await? {
             None => return Ok("void".into()),
             Some(SaleAnswers::Open(sale)) => sale,
             Some(SaleAnswers::Behind(_)) => return Ok("behind".into()),
@@ -306,6 +344,29 @@ impl Caller {
             }
         };
         Ok(buyers.iter().zip(sale.answers).map(describe).collect::<Vec<_>>().join(" "))
+    }
+
+    /// Gives each entry's status, `+` if it is new, and `#` with its number if it is late.
+    async fn act(&self, action: &str, buyers: &[&str]) -> anyhow::Result<String> {
+        let action = match action {
+            "enter" => Action::Enter,
+            "leave" => Action::Leave,
+            _ => Action::Look,
+        };
+        let Some(SaleAnswers::Open(sale)) =
+            self.ask(buyers, buyers.len(), Some(action), i64::MAX >> 12).await?
+        else {
+            return Ok("no_gate".into());
+        };
+        let describe = |answer: Answer| match answer {
+            Answer::Entered(entry) | Answer::Entry(Some(entry)) => {
+                let new = if answer == Answer::Entered(entry) { "+" } else { "" };
+                let late = if entry.late > 0 { format!("#{}", entry.late) } else { String::new() };
+                format!("{new}{}{late}", words(entry.status))
+            }
+            refusal => words(refusal),
+        };
+        Ok(sale.answers.into_iter().map(describe).collect::<Vec<_>>().join(" "))
     }
 
     /// Loads these users' latest orders, for the rebuild that the gate waits for.

@@ -99,6 +99,48 @@ scenarios! {
         redis HSET gate:7 version 4
         title cy                => unknown"
 
+    a_line_takes_each_user_once_until_it_is_full_and_numbers_the_late: r#"
+        open 1 0 1 starts_at=2999-01-01T00:00:00Z line={"max_entries":2} => opened
+        buy ann                 => line_only
+        enter ann ann bob! bob*2 bob@1 bob cy => +waiting waiting not_eligible too_many1 price_changed +waiting line_full
+        leave bob bob cy        => withdrawn withdrawn nothing
+        enter bob               => +waiting
+        serve 0 ann bob         => at served 0 room 0 orders 0
+        terms 2 line={}
+        enter cy dee            => +waiting#1 +waiting#2
+        leave bob cy            => left left#1
+        terms 3 starts_at=2999-01-01T00:00:00Z line={}
+        enter cy bob            => +waiting#3 +waiting#4
+        terms 4 line={"late_entries":false}
+        enter ann eve           => waiting line_closed
+        redis HDEL entrants:7 0ann
+        entry bob               => no_gate"#
+
+    a_line_is_served_in_order_once_and_only_while_units_last: r#"
+        open 1 0 1 stock=3 max_quantity=2 starts_at=2999-01-01T00:00:00Z line={} => opened
+        enter ann*2 bob@100 cy dee*2 eve => +waiting +waiting +waiting +waiting +waiting
+        leave cy                => withdrawn
+        terms 2 stock=3 max_quantity=2 price=7 paused=true line={}
+        serve 0 ann bob         => at served 0 room 0 orders 0
+        terms 3 stock=3 max_quantity=2 price=7 line={}
+        serve 1 bob cy          => at served 0 room 3 orders 0
+        serve 0 ann bob cy dee eve => at served 4 room 0 orders 2
+        serve 0 ann bob cy dee eve => at served 4 room 0 orders 0
+        entry ann bob cy dee eve => served price_changed withdrawn served waiting
+        enter ann bob           => served +waiting#1
+        state                   => 1.7 3/3"#
+
+    a_hold_is_only_for_an_unused_gate_and_lasts_until_newer_terms: "
+        open 1 0 1              => opened
+        enter ann               => no_line
+        hold 2                  => held
+        terms 2
+        buy ann                 => no_gate
+        terms 3
+        buy ann                 => won@100
+        release ann 1           => released
+        hold 3                  => in_use"
+
     a_late_call_and_a_gate_that_is_behind_sell_nothing: "
         open 1 0 1 stock=5      => opened
         buy-late ann            => void

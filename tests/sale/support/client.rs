@@ -178,6 +178,33 @@ impl TestApp {
         self.admin(&format!("GET {path}"), Value::Null).await.is(200).body
     }
 
+    /// `method` is `PUT`, `GET` or `DELETE`.
+    pub async fn in_line(
+        &self,
+        method: &str,
+        voucher: VoucherId,
+        user: &str,
+        wish: Value,
+    ) -> Answer {
+        let via = user.bytes().map(usize::from).sum();
+        let request =
+            self.as_user(via, user, &format!("{method} /vouchers/{voucher}/entries/mine"));
+        self.send(if wish.is_null() { request } else { request.json(&wish) }).await
+    }
+
+    /// Waits until a user's entry has these fields.
+    pub async fn until_entry(&self, voucher: VoucherId, user: &str, fields: Value) -> Value {
+        until(async || {
+            let entry = self.in_line("GET", voucher, user, Value::Null).await.is(200).body;
+            ensure!(
+                fields.as_object().unwrap().iter().all(|(name, value)| entry[name] == *value),
+                "{entry}"
+            );
+            Ok(entry)
+        })
+        .await
+    }
+
     pub async fn campaign(&self, limit: u32) -> String {
         let new = json!({"name": "New year", "max_units_per_user": limit});
         self.admin("POST /admin/campaigns", new).await.is(201).id()

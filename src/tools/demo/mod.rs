@@ -1,6 +1,8 @@
 //! The demo shop's back end. It runs in `seckill dev` itself, behind that stack's nginx, so no
 //! instance has a route that hands out tokens.
 
+mod contest;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,9 +31,10 @@ struct Shop {
 
 pub fn router(url: String, credentials: Credentials) -> anyhow::Result<Router> {
     Ok(Router::new()
-        .route("/demo", get(Html(include_str!("../console/shop.html"))))
+        .route("/demo", get(Html(include_str!("../../console/shop.html"))))
         .route("/demo/login", post(login))
         .route("/demo/crowd", post(crowd))
+        .route("/demo/contest", post(contest))
         .with_state(Arc::new(Shop { url, credentials, http: http_client()? })))
 }
 
@@ -46,6 +49,10 @@ async fn login(
     Json(login): Json<Login>,
 ) -> Result<Json<String>, StatusCode> {
     shop.credentials.token(login.user.as_str()).map(Json).or(Err(StatusCode::SERVICE_UNAVAILABLE))
+}
+
+async fn contest(shop: State<Arc<Shop>>) -> Result<Json<contest::Contest>, StatusCode> {
+    contest::run(&shop).await.map(Json).or(Err(StatusCode::SERVICE_UNAVAILABLE))
 }
 
 #[derive(Deserialize)]

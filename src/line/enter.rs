@@ -1,0 +1,208 @@
+//! A buyer enters a line, leaves it, or asks for their place.
+//!
+//! Redis answers, in the batches that buying uses, and the ranking is in memory. So a crowd that asks
+//! again and again costs Postgres nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::PgPool;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Draws;
+use crate::domain::{
+    Claims, Entry, EntryStatus, OrderId, Receipt, Refusal, UserId, VoucherId, Wish,
+};
+use crate::gate::{Action, Entrant};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, METRICS, sql};
+use crate::order::Checkout;
+use crate::order::pipeline::reserve::{Ask, Decision, Intent, Place};
+use crate::voucher::entries::{ENTRY, StoredEntry};
+use crate::voucher::{Catalog, Standing};
+
+/// An entry is given without its rank rather than not at all.
+const RANK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub enum Entering {
+    New(Box<Entry>),
+    Found(Box<Entry>),
+    Refused(Refusal),
+    NoSuchEntry,
+    NoSuchVoucher,
+}
+
+/// Where a buyer's request about a line begins.
+pub struct Entrance<'a> {
+    pub checkout: &'a Checkout,
+    pub catalog: &'a Catalog,
+    pub draws: &'a Draws,
+    pub db: &'a PgPool,
+}
+
+impl Entrance<'_> {
+    pub async fn enter(
+        &self,
+        voucher: VoucherId,
+        user: UserId,
+        wish: Wish,
+        claims: Arc<Claims>,
+    ) -> Result<Entering, Fault> {
+        let ask = Ask {
+            voucher,
+            user,
+            intent: Intent::InLine(Action::Enter),
+            wish,
+            claims: Some(claims),
+        };
+        let mut outcome = self.ask(ask.clone()).await;
+        if let Ok(Entering::Found(entry)) = &outcome
+            && let Some(order) = entry.order_id
+            && Box::pin(self.checkout.release_if_dead(order)).await?
+        {
+            outcome = Box::pin(self.ask(ask)).await;
+        }
+        METRICS.entry(match &outcome {
+            Ok(Entering::New(_)) => "entered",
+            Ok(Entering::Found(_)) => "already_entered",
+            Ok(Entering::Refused(refusal)) => refusal.into(),
+            Ok(Entering::NoSuchEntry | Entering::NoSuchVoucher) => "no_such_voucher",
+            Err(_) => "unavailable",
+        });
+        outcome
+    }
+
+    pub async fn act(
+        &self,
+        voucher: VoucherId,
+        user: &UserId,
+        action: Action,
+    ) -> Result<Entering, Fault> {
+        let (intent, wish) = (Intent::InLine(action), Wish::default());
+        self.ask(Ask { voucher, user: user.clone(), intent, wish, claims: None }).await
+    }
+
+    /// Returns when an entry that waits may have had its turn. Everyone shares the readings.
+    pub async fn until_turn(&self, entry: &Entry, deadline: Instant) {
+        while Instant::now() < deadline {
+            sleep(Duration::from_millis(200).min(deadline - Instant::now())).await;
+            let Ok(Some(draw)) = self.draws.draw(entry.voucher_id).await else { continue };
+            if entry.rank.map_or(draw.drawn_at.is_some(), |rank| rank <= draw.served_through) {
+                return;
+            }
+        }
+    }
+
+    async fn ask(&self, ask: Ask) -> Result<Entering, Fault> {
+        let (voucher, user_id, intent) = (ask.voucher, ask.user.clone(), ask.intent);
+        let Place { entrant, is_new, line } = match self.checkout.ask(ask).await? {
+            Decision::InLine(place) => *place,
+            Decision::Refused(refusal) => return Ok(Entering::Refused(refusal)),
+            Decision::Nothing => return Ok(Entering::NoSuchEntry),
+            Decision::Backlog => return Err(Fault::Backlog),
+            _ => return Box::pin(self.without_gate(voucher, &user_id, intent)).await,
+        };
+        let receipt = Receipt::new(&line.salt, entrant.nonce, &user_id);
+        let mut entry =
+            show(StoredEntry { voucher_id: voucher, user_id, receipt, entrant }, line.has_ended);
+        if line.is_sealed {
+            let _ = timeout(RANK_PATIENCE, Box::pin(self.rank(&mut entry, &entrant, line.served)))
+                .await;
+        }
+        Ok(if is_new { Entering::New(entry.into()) } else { Entering::Found(entry.into()) })
+    }
+
+    async fn rank(&self, entry: &mut Entry, entrant: &Entrant, served: i64) -> Result<(), Fault> {
+        // An entry that has had its turn shows that the line is drawn, whatever was last read.
+        let ranking = match entrant.status {
+            EntryStatus::Withdrawn => None,
+            _ if served > 0 => Some(self.draws.of_drawn(entry.voucher_id).await?),
+            _ => self.draws.ranking(entry.voucher_id).await?,
+        };
+        let Some(ranking) = ranking else { return Ok(()) };
+        entry.rank = ranking.rank(entry.receipt, entrant.late);
+        let Some(rank) = entry.rank.filter(|_| entry.status == EntryStatus::Waiting) else {
+            return Ok(());
+        };
+        let ahead = entry.ahead.insert((rank - 1 - served).max(0));
+        let left = self.draws.leavers(entry.voucher_id, &ranking).await?;
+        let left_through = |rank| left.partition_point(|left| *left <= rank) as i64;
+        *ahead -= (left_through(rank - 1) - left_through(served)).max(0);
+        Ok(())
+    }
+
+    async fn without_gate(
+        &self,
+        voucher: VoucherId,
+        user: &UserId,
+        intent: Intent,
+    ) -> Result<Entering, Fault> {
+        match self.catalog.standing(voucher).await? {
+            Standing::Unknown => return Ok(Entering::NoSuchVoucher),
+            Standing::Active => return Err(Fault::Rebuilding),
+            Standing::Archived => {}
+        }
+        let query = sqlx::query_as(sql!(
+            "SELECT {ENTRY} FROM entries WHERE voucher_id = $1 AND user_id = $2 ORDER BY late + 0 DESC LIMIT 1"
+        ));
+        let Some(stored): Option<StoredEntry> =
+            timely(query.bind(voucher).bind(user).fetch_optional(self.db)).await?
+        else {
+            let is_entering = intent == Intent::InLine(Action::Enter);
+            return Ok(if is_entering {
+                Entering::Refused(Refusal::Ended)
+            } else {
+                Entering::NoSuchEntry
+            });
+        };
+        let (entrant, mut entry) = (stored.entrant, show(stored, true));
+        self.rank(&mut entry, &entrant, 0).await?;
+        Ok(Entering::Found(entry.into()))
+    }
+}
+
+fn show(
+    StoredEntry { voucher_id, user_id, receipt, entrant }: StoredEntry,
+    has_ended: bool,
+) -> Entry {
+    Entry {
+        voucher_id,
+        user_id,
+        receipt,
+        status: match entrant.status {
+            EntryStatus::Waiting if has_ended => EntryStatus::Closed,
+            EntryStatus::Withdrawn => EntryStatus::Left,
+            status => status,
+        },
+        quantity: entrant.quantity,
+        expected_price: entrant.expected_price,
+        late: entrant.late > 0,
+        rank: None,
+        ahead: None,
+        order_id: entrant.order.map(|tick| OrderId::new(tick, voucher_id.shard())),
+    }
+}
+
+/// The entries that were given these orders.
+pub async fn served_entries(
+    db: &PgPool,
+    draws: &Draws,
+    orders: &[OrderId],
+) -> Result<HashMap<OrderId, Entry>, Fault> {
+    if orders.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let query = sqlx::query_as(sql!(
+        "SELECT {ENTRY} FROM entries
+         WHERE user_id = ANY(ARRAY(SELECT user_id FROM orders WHERE id = ANY($1))) AND order_id = ANY($1)"
+    ));
+    let mut found = HashMap::new();
+    for stored in timely::<Vec<StoredEntry>, _>(query.bind(orders).fetch_all(db)).await? {
+        let ranking = draws.ranking(stored.voucher_id).await?;
+        let rank = ranking.and_then(|ranking| ranking.rank(stored.receipt, stored.entrant.late));
+        let entry = Entry { rank, ..show(stored, false) };
+        found.extend(entry.order_id.map(|order| (order, entry)));
+    }
+    Ok(found)
+}

@@ -1,0 +1,62 @@
+//! Gives Postgres back a line's entries. Its draw then comes out as before, since Redis has the whole list.
+
+use super::turn::Turn;
+use crate::domain::{EntryStatus, Receipt, Tick, VoucherId};
+use crate::gate::{Entrant, GateEvidence, Gates, ScanCursor};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, sql};
+use crate::voucher::entries::{self, StoredEntry};
+
+/// What has happened since `stored_through` is still in the outbox.
+pub async fn restore(
+    turn: &Turn<'_>,
+    gates: &Gates,
+    voucher_id: VoucherId,
+    gate: &GateEvidence,
+    stored_through: Tick,
+) -> Result<(), Fault> {
+    let mut cursor = gate.number("entrants").map(|_| ScanCursor::default());
+    while let Some(from) = cursor {
+        let mut transaction = turn.begin().await?;
+        let salt = sqlx::query_scalar(sql!(
+            "SELECT line_secret('salt', voucher_id) FROM lines WHERE voucher_id = $1"
+        ));
+        let Some(salt): Option<String> =
+            timely(salt.bind(voucher_id).fetch_optional(&mut *transaction)).await?
+        else {
+            return timely(transaction.commit()).await;
+        };
+        let (found, next) = gates.scan_entrants(voucher_id, &from).await?;
+        let mut restored = Vec::new();
+        for (user_id, mut entrant) in found {
+            // The change that is on its way needs an entry to apply to.
+            if entrant.changed > stored_through {
+                let status = if entrant.status == EntryStatus::Withdrawn {
+                    entrant.status
+                } else {
+                    EntryStatus::Waiting
+                };
+                entrant = Entrant { status, changed: Tick::default(), order: None, ..entrant };
+            }
+            let receipt = Receipt::new(&salt, entrant.nonce, &user_id);
+            restored.push(StoredEntry { voucher_id, user_id, receipt, entrant });
+        }
+        // A scan may give one twice.
+        restored.sort_by_key(|entry| entry.receipt);
+        restored.dedup_by_key(|entry| entry.receipt);
+        timely(entries::save(&mut transaction, &restored)).await?;
+        timely(transaction.commit()).await?;
+        cursor = next;
+    }
+
+    let update = sqlx::query(sql!(
+        "UPDATE lines SET is_sealed = is_sealed OR $2, served_through = greatest(served_through, $3),
+             last_late = greatest(last_late, (SELECT max(late) FROM entries WHERE voucher_id = $1 AND late > 0))
+         WHERE voucher_id = $1"
+    ));
+    let is_sealed = gate.number("sealed").is_some_and(|tick| Tick(tick) <= stored_through);
+    let update = update.bind(voucher_id).bind(is_sealed).bind(gate.number("served"));
+    let mut transaction = turn.begin().await?;
+    timely(update.execute(&mut *transaction)).await?;
+    timely(transaction.commit()).await
+}
