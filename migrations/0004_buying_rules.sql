@@ -121,6 +121,8 @@ CREATE TRIGGER keep_edition BEFORE UPDATE OF version ON vouchers
 
 ALTER TABLE orders
     ADD quantity         bigint NOT NULL DEFAULT 1,
+    -- Units that were refunded while the others stay spent, and so taken.
+    ADD returned         bigint NOT NULL DEFAULT 0,
     ADD edition          bigint NOT NULL DEFAULT 0,
     ADD campaign_version bigint,
     ADD CONSTRAINT some_units CHECK (quantity > 0) NOT VALID;
@@ -177,7 +179,7 @@ BEGIN
                 FROM new_rows WHERE voucher_id = ANY(members) AND is_live(status) GROUP BY campaign_version
             ) AS won, unnest(users) AS buyer
             WHERE allowed < (
-                SELECT sum(quantity) FILTER (WHERE voucher_id = ANY(members))
+                SELECT sum(quantity - returned) FILTER (WHERE voucher_id = ANY(members))
                 FROM orders WHERE user_id = buyer AND is_live(status)
             )
         ) THEN

@@ -1,4 +1,4 @@
-CALL lock_together('fences, vouchers');
+CALL lock_together('fences, vouchers, event_batches');
 
 ALTER TABLE vouchers ADD line jsonb;
 
@@ -67,9 +67,13 @@ CREATE TABLE draws (
 
 ALTER TABLE draws ALTER ranking SET STORAGE EXTERNAL;
 
+-- All events of a batch are one shop's.
+ALTER TABLE event_batches ADD shop_id text;
+
 CREATE FUNCTION log_draw() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO event_batches (type, subjects) VALUES ('line.drawn', ARRAY[NEW.voucher_id]);
+    INSERT INTO event_batches (type, shop_id, subjects)
+    SELECT 'line.drawn', shop_id, ARRAY[id] FROM vouchers WHERE id = NEW.voucher_id;
     RETURN NULL;
 END $$;
 
@@ -78,11 +82,13 @@ CREATE TRIGGER log_draw AFTER INSERT ON draws FOR EACH ROW EXECUTE FUNCTION log_
 -- An entry is served once, and its order is the event's subject.
 CREATE FUNCTION log_served_entries() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO event_batches (type, subjects)
-    SELECT 'entry.served', array_agg(order_id ORDER BY order_id) FROM (
+    INSERT INTO event_batches (type, shop_id, subjects)
+    SELECT 'entry.served', shop_id, array_agg(order_id ORDER BY order_id) FROM (
         SELECT order_id FROM new_rows WHERE order_id IS NOT NULL EXCEPT SELECT order_id FROM old_rows
-    ) AS served
-    GROUP BY (SELECT voucher_id FROM orders WHERE id = order_id);
+    ) AS served, LATERAL (
+        SELECT shop_id FROM orders JOIN editions USING (voucher_id, edition) WHERE id = order_id LIMIT 1
+    ) AS sold
+    GROUP BY shop_id;
     RETURN NULL;
 END $$;
 

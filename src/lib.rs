@@ -44,6 +44,8 @@ pub mod service;
 
 mod rollback;
 
+mod shop;
+
 mod event;
 
 mod line;

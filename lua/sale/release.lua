@@ -4,7 +4,8 @@
 -- for an hour, in case Postgres forgets that they ended.
 --
 -- Keys   released, and for the voucher and its campaign: gate, buyers
--- Args   voucher, is_archived, perhaps campaign (its gate), orders = [{user, tick, status}]
+-- Args   voucher, is_archived, perhaps campaign (its gate), orders = [{user, tick, status, keeps}]
+--        An order that is partly spent keeps those units
 -- Reply  'released' | 'no_gate' (so the release must wait)
 
 local call, gates = require('call'), require('gates')
@@ -17,35 +18,47 @@ if gate.state ~= 'open' and not args.is_archived or campaign and campaign.state 
   return call.reply('no_gate')
 end
 
--- Returns the holding that it took out of the buyer's entry, and whether that was their last.
+-- Returns the holding that it took units from, how many, and whether the buyer has gone with them.
 local function take_back(from, order)
-  local kept, taken = {}, nil
+  local kept, found, units = {}, nil, 0
   for holding in (redis.call('HGET', from.buyers, order.user) or ''):gmatch('%S+') do
-    if gates.read_holding(holding) == order.tick then taken = holding else kept[#kept + 1] = holding end
+    local tick, price, held = gates.read_holding(holding)
+    if tick == order.tick and held > order.keeps then
+      found, units = holding, held - order.keeps
+      kept[#kept + 1] = order.keeps > 0 and gates.holding(tick, price, order.keeps) or nil
+    else
+      kept[#kept + 1] = holding
+    end
   end
-  if taken and #kept == 0 then
+  if found and #kept == 0 then
     redis.call('HDEL', from.buyers, order.user)
-  elseif taken then
+  elseif found then
     redis.call('HSET', from.buyers, order.user, table.concat(kept, ' '))
   end
-  return taken, taken and #kept == 0
+  return found, units, found and #kept == 0
 end
 
-local returned, units = {}, 0
+local ended, units, buyers = {}, 0, 0
 for _, order in ipairs(args.orders) do
-  local holding = gate.state == 'open' and take_back(gate, order)
-  if holding then
-    returned[#returned + 1] = { order.user, holding, order.status }
-    units = units + select(3, gates.read_holding(holding))
+  local holding, freed, has_gone
+  if gate.state == 'open' then
+    holding, freed, has_gone = take_back(gate, order)
+    units, buyers = units + freed, buyers + (has_gone and 1 or 0)
   end
-  if campaign and campaign.state == 'open' and select(2, take_back(campaign, order)) then
-    redis.call('HINCRBY', campaign.key, 'taken', -1)
+  if campaign and campaign.state == 'open' then
+    local in_campaign, _, has_left = take_back(campaign, order)
+    if has_left then redis.call('HINCRBY', campaign.key, 'taken', -1) end
+    holding = holding or in_campaign
   end
+  ended[#ended + 1] = holding and order.keeps == 0 and { order.user, holding, order.status } or nil
 end
-if #returned > 0 then
-  redis.call('HSET', gate.key, 'taken', gate.taken - units, 'extra_held', gate.extra_held - units + #returned)
+
+if units > 0 then
+  redis.call('HSET', gate.key, 'taken', gate.taken - units, 'extra_held', gate.extra_held - units + buyers)
+end
+if #ended > 0 then
   local oldest = call.digits(require('clock').now - REMEMBER_MS)
-  redis.call('XADD', call.key('released'), 'MINID', '~', oldest, '*', gate.id, cjson.encode(returned))
+  redis.call('XADD', call.key('released'), 'MINID', '~', oldest, '*', gate.id, cjson.encode(ended))
   redis.call('PEXPIRE', call.key('released'), REMEMBER_MS)
 end
 return call.reply('released')

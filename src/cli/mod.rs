@@ -9,10 +9,12 @@ mod doctor;
 mod draw;
 #[cfg(feature = "tools")]
 mod drill;
+mod key;
 mod migrate;
 mod repair;
 mod serve;
 mod service;
+mod shop;
 mod token;
 mod voucher;
 mod webhook;
@@ -52,6 +54,14 @@ enum Command {
     /// Check a line's draw
     #[command(subcommand)]
     Draw(draw::Action),
+    /// Make, list and revoke operators' keys on a running service
+    Key(key::Args),
+    /// Check a code, redeem it, or undo that
+    Till(shop::With<shop::Till>),
+    /// Find an order, read its history or refund it, or erase its user
+    Order(shop::With<shop::Support>),
+    /// Sum up what each shop took, spent and gave back on each day, in minor units
+    Settlement(shop::Settlement),
     /// List and resolve what was put right after Postgres went back in time
     Repair(repair::Args),
     /// List webhook endpoints, and resume one that has stopped
@@ -101,6 +111,10 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Migrate(args) => migrate::run(args).await?,
         Command::Voucher(args) => voucher::run(args).await?,
         Command::Campaign(args) => campaign::run(args).await?,
+        Command::Key(args) => key::run(args).await?,
+        Command::Till(args) => shop::till(args).await?,
+        Command::Order(args) => shop::support(args).await?,
+        Command::Settlement(args) => shop::settlement(args).await?,
         Command::Repair(args) => repair::run(args).await?,
         Command::Webhook(args) => webhook::run(args).await?,
         Command::Completions { shell } => {

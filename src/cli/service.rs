@@ -23,7 +23,7 @@ pub struct Service {
     #[arg(long, global = true, env = "SECKILL_URL", default_value = "http://127.0.0.1:8080")]
     url: Url,
 
-    /// A key with the scope `admin`. Reading vouchers needs none
+    /// A key with the scope that the action needs. Reading vouchers needs none
     #[arg(long, global = true, env = "SECKILL_ADMIN_KEY", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
     admin_key: Option<SecretString>,
 

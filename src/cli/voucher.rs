@@ -109,6 +109,22 @@ struct New {
     #[arg(value_parser = |text: &str| text.parse::<Value>())]
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<Value>,
+    /// When its codes begin to work [default: once paid]
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    valid_from: Option<Time>,
+    /// When they stop [default: never]
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    valid_until: Option<Time>,
+    /// For how long after the payment they work
+    #[arg(long, value_name = "DAYS")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    valid_for_days: Option<u32>,
+    /// Make what is unspent by then a refund due
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    refund_unused: bool,
     /// Sell nothing until it is resumed
     #[arg(long)]
     paused: bool,

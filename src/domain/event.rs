@@ -3,7 +3,8 @@ use utoipa::ToSchema;
 
 use super::draw::Draw;
 use super::{
-    DeliveryId, Entry, EventId, Order, OrderStatus, Payment, PaymentStatus, Time, with_columns,
+    DeliveryId, Entry, EventId, Order, OrderStatus, OrderStep, Payment, PaymentStatus, Time,
+    VoucherStep, What, with_columns,
 };
 
 /// Something that happened, in the feed and as a webhook alike.
@@ -26,6 +27,8 @@ pub enum Subject {
     Payment(Payment),
     Draw(Draw),
     Entry(Entry),
+    Redemption(OrderStep),
+    Voucher(VoucherStep),
 }
 
 /// The part of an event's type before the dot.
@@ -38,6 +41,8 @@ pub enum Family {
     Payment,
     Line,
     Entry,
+    Redemption,
+    Voucher,
 }
 
 impl Family {
@@ -46,23 +51,47 @@ impl Family {
 }
 
 impl Order {
-    /// The order when it reached an earlier status. Each field is set once and never changed, so
-    /// events need not store a copy.
-    pub fn as_it_was(mut self, status: OrderStatus, at: Time) -> Self {
-        if status == self.status {
-            return self;
+    /// The order when it reached a status, given its history, which has the step unless that was its win.
+    /// So events need not store a copy.
+    pub fn as_it_was(self, status: OrderStatus, at: Time, history: &[OrderStep]) -> Self {
+        let is_the_step = |step: &&OrderStep| {
+            (step.status, step.at) == (status, at) && !step.what.is_about_a_payment_alone()
+        };
+        let version = match history.iter().find(is_the_step) {
+            Some(step) => step.version,
+            None if status == self.status && status != OrderStatus::Unpaid => self.version,
+            None => 1,
+        };
+        let so_far: Vec<_> =
+            history.iter().filter(|step| step.version <= version).cloned().collect();
+        let redemption = OrderStep::standing_redemptions(&so_far).last();
+        let refunds = so_far.iter().filter(|step| step.what == What::Refunded);
+        let then = Self {
+            status,
+            version,
+            updated_at: at,
+            redeemed_at: redemption.map(|step| step.at),
+            redeemed_by: redemption.and_then(|step| step.actor.clone()),
+            redeemed_quantity: so_far.last().map_or(0, |step| step.spent),
+            refunded_quantity: refunds.map(|step| step.units).sum(),
+            ..self
+        };
+        match status {
+            OrderStatus::Unpaid => Self {
+                payment_id: None,
+                paid_at: None,
+                redemption_code: None,
+                expires_at: None,
+                ..then
+            },
+            _ => then,
         }
-        if status == OrderStatus::Unpaid {
-            (self.payment_id, self.paid_at, self.redemption_code) = (None, None, None);
-        }
-        let version = if status == OrderStatus::Unpaid { 1 } else { self.version - 1 };
-        Self { status, version, updated_at: at, redeemed_at: None, ..self }
     }
 }
 
 impl Payment {
-    pub fn as_it_was_recorded(self) -> Self {
-        Self { status: PaymentStatus::RefundDue, updated_at: self.created_at, ..self }
+    pub fn as_it_fell_due(self, at: Time) -> Self {
+        Self { status: PaymentStatus::RefundDue, updated_at: at, ..self }
     }
 }
 

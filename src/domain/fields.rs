@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use chrono::{Datelike, NaiveDate};
+use chrono_tz::Tz;
 use serde_json::Value;
 
 use super::{Amount, FieldError, Invalid, Paging, Reason, Time, UserId, parse_time};
@@ -126,6 +128,18 @@ pub fn several<T>(
             _ => Err(Reason::OutOfRange.because("must list 1 to 100, with commas between them")),
         }
     }
+}
+
+pub fn date(value: &Value) -> Result<NaiveDate, Invalid> {
+    let date = string(value)?.trim().replace('/', "-").parse::<NaiveDate>().ok();
+    let date = date.filter(|date| (1970..=9999).contains(&date.year()));
+    date.ok_or_else(|| Reason::InvalidFormat.because("must be a date, such as 2027-01-31"))
+}
+
+pub fn time_zone(value: &Value) -> Result<Tz, Invalid> {
+    let unknown =
+        |_| Reason::InvalidFormat.because("must name a time zone, such as Asia/Shanghai or UTC");
+    Tz::from_str_insensitive(string(value)?.trim()).map_err(unknown)
 }
 
 pub fn boolean(value: &Value) -> Result<bool, Invalid> {

@@ -78,6 +78,16 @@ numeric_id! {
 }
 
 numeric_id! {
+    /// An API key's id.
+    KeyId
+}
+
+numeric_id! {
+    /// A step's place in a history.
+    StepId
+}
+
+numeric_id! {
     /// A repair's id.
     RepairId
 }

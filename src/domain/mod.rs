@@ -1,14 +1,17 @@
 //! What the product talks about, and the rules that need no I/O.
 
 mod campaign;
+mod code;
 pub mod draw;
 mod edition;
 mod eligibility;
 mod event;
 pub mod fields;
 mod for_script;
+mod history;
 mod id;
 mod input;
+mod key;
 mod line;
 mod money;
 mod order;
@@ -20,17 +23,21 @@ mod text;
 mod voucher;
 
 pub use campaign::{Campaign, CampaignChange, CampaignRules, Totals};
+pub use code::RedemptionCode;
 pub use edition::Edition;
 pub use eligibility::{Claims, Requirements};
 pub use event::{Delivery, DeliveryStatus, Event, Family, Subject, Webhook};
 pub use for_script::ForScript;
+pub use history::{OrderStep, VoucherStep, What};
 pub use id::{
-    CampaignId, DeliveryId, EventId, OrderId, ParkedId, RepairId, Shard, Tick, VoucherId,
+    CampaignId, DeliveryId, EventId, KeyId, OrderId, ParkedId, RepairId, Shard, StepId, Tick,
+    VoucherId,
 };
 pub use input::{FieldError, Invalid, Reason, parse_time};
+pub use key::{ApiKey, Scope};
 pub use line::{Entry, EntryStatus, Line, LineTerms, Receipt};
 pub use money::{Amount, Currency};
-pub use order::{Order, OrderStatus, QueuedOrder, RedemptionCode, Wish};
+pub use order::{Order, OrderStatus, QueuedOrder, Wish};
 pub use page::{Page, Paging};
 pub use payment::{Payment, PaymentStatus};
 pub use repair::{Repair, RepairKind};

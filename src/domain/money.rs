@@ -33,6 +33,13 @@ impl Amount {
     }
 }
 
+/// In minor units.
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 impl TryFrom<i64> for Amount {
     type Error = Invalid;
 

@@ -1,12 +1,10 @@
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::fields::{Fields, amount, integer};
 use super::{
-    Amount, CampaignId, Currency, Edition, Invalid, Label, OrderId, Reason, Time, UserId,
-    VoucherId, with_columns,
+    Amount, CampaignId, Currency, Edition, Label, OrderId, RedemptionCode, Time, UserId, VoucherId,
+    with_columns,
 };
 
 with_columns! {
@@ -36,7 +34,15 @@ with_columns! {
         pub paid_at: Option<Time>,
         pub redemption_code: Option<RedemptionCode>,
         #[schema(value_type = Option<String>, format = DateTime)]
+        /// This and `redeemed_by`, a key's name, are of the latest redemption that stands.
         pub redeemed_at: Option<Time>,
+        pub redeemed_by: Option<String>,
+        pub redeemed_quantity: i64,
+        /// It is `redeemed` too once some units are spent and all the others refunded.
+        pub refunded_quantity: i64,
+        /// When its code stops working. It is known once the order is paid.
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub expires_at: Option<Time>,
         /// This and the terms after it are the voucher's, as they were when the order was won.
         #[schema(value_type = String)]
         pub title: Label,
@@ -45,6 +51,28 @@ with_columns! {
         /// Of one unit.
         pub face_value: Option<Amount>,
         pub campaign_id: Option<CampaignId>,
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub valid_from: Option<Time>,
+        #[schema(value_type = Option<String>, format = DateTime)]
+        pub valid_until: Option<Time>,
+        pub valid_for_days: Option<i64>,
+        pub refund_unused: bool,
+    }
+}
+
+impl Order {
+    /// Units that can still be spent, or refunded.
+    pub fn unspent(&self) -> i64 {
+        self.quantity - self.redeemed_quantity - self.refunded_quantity
+    }
+
+    /// Units that count against the stock and the limits.
+    pub fn held(&self) -> i64 {
+        if self.status.is_live() { self.quantity - self.refunded_quantity } else { 0 }
+    }
+
+    pub fn worth(&self, units: i64) -> Amount {
+        self.price.times(units).unwrap_or(self.total)
     }
 }
 
@@ -90,7 +118,16 @@ pub struct QueuedOrder {
 impl QueuedOrder {
     pub fn with(self, edition: Edition) -> Order {
         let Self { id, voucher_id, user_id, price, quantity, currency } = self;
-        let Edition { title, shop_id, face_value, campaign_id } = edition;
+        let Edition {
+            title,
+            shop_id,
+            face_value,
+            campaign_id,
+            valid_from,
+            valid_until,
+            valid_for_days,
+            refund_unused,
+        } = edition;
         let created_at = id.tick().time();
         Order {
             id,
@@ -110,10 +147,18 @@ impl QueuedOrder {
             paid_at: None,
             redemption_code: None,
             redeemed_at: None,
+            redeemed_by: None,
+            redeemed_quantity: 0,
+            refunded_quantity: 0,
+            expires_at: None,
             title,
             shop_id,
             face_value,
             campaign_id,
+            valid_from,
+            valid_until,
+            valid_for_days,
+            refund_unused,
         }
     }
 }
@@ -163,53 +208,7 @@ impl OrderStatus {
             (Queued, Unpaid | Paid | Rejected)
                 | (Unpaid, Paid | Cancelled | Expired)
                 | (Paid, Redeemed | Refunded)
+                | (Redeemed, Paid)
         )
-    }
-}
-
-/// What a buyer shows at the till: 16 characters that nobody can guess, and that are hard to mistake
-/// for each other.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, sqlx::Type, ToSchema)]
-#[sqlx(transparent)]
-pub struct RedemptionCode(String);
-
-impl RedemptionCode {
-    /// Crockford's base 32.
-    const ALPHABET: &[u8; 32] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
-    const LENGTH: usize = 16;
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl FromStr for RedemptionCode {
-    type Err = Invalid;
-
-    /// Reads a code as a cashier types it: any case, in groups, with look-alikes for 0 and 1.
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let code: String = (text.chars().filter(|c| !c.is_whitespace() && *c != '-'))
-            .map(|c| match c.to_ascii_uppercase() {
-                'O' => '0',
-                'I' | 'L' => '1',
-                other => other,
-            })
-            .collect();
-        if code.len() != Self::LENGTH || !code.bytes().all(|byte| Self::ALPHABET.contains(&byte)) {
-            return Err(Reason::InvalidFormat.because("must be 16 letters and digits"));
-        }
-        Ok(Self(code))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_code_is_read_as_a_cashier_types_it() {
-        let typed: RedemptionCode = " oil4-abcd efgh-2345\n".parse().unwrap();
-        assert_eq!(typed.as_str(), "0114ABCDEFGH2345");
-        assert!("0114ABCDEFGH234".parse::<RedemptionCode>().is_err());
     }
 }

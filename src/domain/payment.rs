@@ -11,11 +11,15 @@ with_columns! {
         #[schema(value_type = String)]
         pub id: Label,
         pub order_id: OrderId,
+        /// For a refund due, what is owed.
         pub amount: Amount,
         pub currency: Option<Currency>,
         pub status: PaymentStatus,
-        /// Why it could not be applied: `wrong_amount`, or `order_` and the order's status then.
+        /// Why it goes back: `refund`, `unused`, `wrong_amount`, or `order_` and the status of an order that
+        /// could not be paid.
         pub reason: Option<String>,
+        /// The payment that this is a part of, if it is the refund of what was left unspent.
+        pub refund_of: Option<String>,
         #[schema(value_type = String, format = DateTime)]
         pub created_at: Time,
         #[schema(value_type = String, format = DateTime)]
@@ -33,6 +37,7 @@ with_columns! {
     ToSchema,
     sqlx::Type,
     strum::EnumString,
+    strum::IntoStaticStr,
     strum::VariantNames,
 )]
 #[serde(rename_all = "snake_case")]
@@ -50,7 +55,7 @@ impl Order {
     /// buyer has paid, so that is no obstacle.
     pub fn obstacle_to_payment(&self, amount: Amount) -> Option<String> {
         let has_lost_its_payment = self.status == OrderStatus::Refunded && self.paid_at.is_none();
-        if !self.status.may_become(OrderStatus::Paid) && !has_lost_its_payment {
+        if self.status != OrderStatus::Unpaid && !has_lost_its_payment {
             return Some(format!("order_{}", self.status));
         }
         (amount != self.total).then(|| "wrong_amount".to_owned())

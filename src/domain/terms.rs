@@ -184,6 +184,31 @@ terms! {
         given: (value_type = Option<LineTerms>),
         in_scripts: "line",
     }
+    /// When its codes begin to work.
+    valid_from: Option<Time> {
+        read: nullable(time),
+        default: |_| Some(None),
+        shown: (value_type = Option<String>, format = DateTime),
+        given: (value_type = Option<String>, format = DateTime),
+    }
+    valid_until: Option<Time> {
+        read: nullable(time),
+        default: |_| Some(None),
+        shown: (value_type = Option<String>, format = DateTime),
+        given: (value_type = Option<String>, format = DateTime),
+    }
+    /// Days of 24 hours from the payment, or from `valid_from` if that is later. `valid_until` still holds.
+    valid_for_days: Option<i64> {
+        read: nullable(integer(1..=36_500)),
+        default: |_| Some(None),
+        given: (minimum = 1, maximum = 36_500),
+    }
+    /// Whether what is unspent when a code stops working becomes a refund due.
+    refund_unused: bool {
+        read: boolean,
+        default: |_| Some(false),
+        given: (nullable = false),
+    }
 }
 
 impl Terms {
@@ -210,6 +235,9 @@ impl Terms {
             let detail = "must open before starts_at, since it takes no late entries";
             errors.push(Reason::OutOfRange.because(detail).at("line"));
         }
+        if new.valid_until.is_some() && new.valid_until <= new.valid_from {
+            errors.push(Reason::OutOfRange.because("must be after valid_from").at("valid_until"));
+        }
         if new.campaign_id != self.campaign_id {
             let detail = "cannot change: a voucher joins a campaign when it is created";
             errors.push(Reason::Immutable.because(detail).at("campaign_id"));
@@ -228,6 +256,9 @@ impl TermsChange {
         let uses = [
             ("max_quantity", self.max_quantity > Some(1)),
             ("campaign_id", matches!(self.campaign_id, Some(Some(_)))),
+            ("valid_from", matches!(self.valid_from, Some(Some(_)))),
+            ("valid_until", matches!(self.valid_until, Some(Some(_)))),
+            ("valid_for_days", matches!(self.valid_for_days, Some(Some(_)))),
             ("line", matches!(self.line, Some(Some(_)))),
             ("requires", matches!(self.requires, Some(Some(_)))),
         ];

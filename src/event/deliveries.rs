@@ -28,7 +28,7 @@ pub async fn register(db: &mut PgConnection, endpoints: &[Endpoint]) -> Result<(
 /// Makes out deliveries for an endpoint's next events. Tells whether there were any.
 pub(super) async fn make_out(feed: &Feed, endpoint: &Endpoint) -> Result<bool, Fault> {
     let (db, interest, endpoint) =
-        (&feed.db, Interest { families: &endpoint.families }, &endpoint.name);
+        (&feed.db, Interest { families: &endpoint.families, shop: None }, &endpoint.name);
     let cursor = sqlx::query_as(sql!(
         "SELECT webhook_cursors.last_event, greatest(webhook_cursors.last_event, last_pruned), event_log.last_event
          FROM webhook_cursors, event_log WHERE endpoint = $1"

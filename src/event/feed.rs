@@ -3,7 +3,7 @@
 use sqlx::PgPool;
 
 use super::subjects;
-use crate::domain::{Event, EventId, Family, Page, Paging};
+use crate::domain::{Event, EventId, Family, Label, Page, Paging};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 use crate::line::Draws;
@@ -23,6 +23,7 @@ pub enum BadCursor {
 /// Which events a reader wants.
 pub struct Interest<'a> {
     pub families: &'a [Family],
+    pub shop: Option<&'a Label>,
 }
 
 #[derive(Clone)]
@@ -65,6 +66,7 @@ impl Feed {
                      ) AS events_before
                  FROM cursor, LATERAL (
                      SELECT * FROM event_batches WHERE last_event > after AND split_part(type, '.', 1) = ANY($3)
+                         AND ($4::text IS NULL OR shop_id = $4)
                      ORDER BY last_event LIMIT $2
                  ) AS batch
              )
@@ -74,7 +76,11 @@ impl Feed {
              ORDER BY 1 LIMIT $2"
         ));
         let families: Vec<&str> = interest.families.iter().map(Into::into).collect();
-        let query = query.bind(paging.starting_after).bind(paging.rows_to_fetch()).bind(families);
+        let query = query
+            .bind(paging.starting_after)
+            .bind(paging.rows_to_fetch())
+            .bind(families)
+            .bind(interest.shop);
         let rows = timely(query.fetch_all(db)).await?;
         let last_pruned: EventId =
             timely(sqlx::query_scalar(sql!("SELECT last_pruned FROM event_log")).fetch_one(db))

@@ -2,11 +2,12 @@
 
 use super::Feed;
 use crate::domain::draw::Draw;
-use crate::domain::{Event, EventId, Family, OrderId, Subject, Time, VoucherId};
+use crate::domain::{Event, EventId, Family, OrderId, StepId, Subject, Time, VoucherId};
 use crate::infra::Fault;
 use crate::line;
 use crate::order::read::list;
-use crate::order::settle::pay;
+use crate::order::{history, payments};
+use crate::voucher;
 
 #[derive(sqlx::FromRow)]
 pub struct StoredEvent {
@@ -32,10 +33,14 @@ pub async fn describe(
         let own = stored
             .iter()
             .filter(move |event| event.parts().is_some_and(|(family, _)| family == wanted));
-        own.map(|event| OrderId(event.subject)).collect::<Vec<_>>()
+        own.map(|event| event.subject).collect::<Vec<_>>()
     };
-    let orders = list::by_ids(db, &subjects_of(Family::Order)).await?;
-    let entries = line::served_entries(db, draws, &subjects_of(Family::Entry)).await?;
+    let orders_of = |family| Vec::from_iter(subjects_of(family).into_iter().map(OrderId));
+    let orders = list::by_ids(db, &orders_of(Family::Order)).await?;
+    let histories = history::of_orders(db, &orders_of(Family::Order)).await?;
+    let entries = line::served_entries(db, draws, &orders_of(Family::Entry)).await?;
+    let redemptions = history::at_tills(db, &subjects_of(Family::Redemption)).await?;
+    let edits = voucher::history::by_ids(db, &subjects_of(Family::Voucher)).await?;
 
     let mut events = Vec::new();
     for event in &stored {
@@ -43,19 +48,26 @@ pub async fn describe(
         let data = match event.parts() {
             Some((Family::Order, status)) => {
                 let order = orders.get(&OrderId(subject)).cloned().zip(status.parse().ok());
+                let history = histories.get(&OrderId(subject)).map_or(&[][..], Vec::as_slice);
                 order.map(|(order, status)| {
-                    Subject::Order(order.as_it_was(status, timestamp).into())
+                    Subject::Order(order.as_it_was(status, timestamp, history).into())
                 })
             }
-            Some((Family::Payment, _)) => pay::by_serial(db, subject)
+            Some((Family::Payment, _)) => payments::by_serial(db, subject)
                 .await?
-                .map(|payment| Subject::Payment(payment.as_it_was_recorded())),
+                .map(|payment| Subject::Payment(payment.as_it_fell_due(timestamp))),
             Some((Family::Line, _)) => {
                 let as_drawn =
                     |draw| Subject::Draw(Draw { late_entries: 0, served_through: 0, ..draw });
                 line::read_draw(db, VoucherId(subject)).await?.map(as_drawn)
             }
             Some((Family::Entry, _)) => entries.get(&OrderId(subject)).cloned().map(Subject::Entry),
+            Some((Family::Redemption, _)) => {
+                redemptions.get(&StepId(subject)).cloned().map(Subject::Redemption)
+            }
+            Some((Family::Voucher, _)) => {
+                edits.get(&StepId(subject)).cloned().map(Subject::Voucher)
+            }
             None => None,
         };
         events.extend(data.map(|data| Event {

@@ -4,6 +4,7 @@
 //! reply. `lua/sale/lib` describes what the keys hold.
 
 mod evidence;
+mod forget;
 mod holders;
 mod id;
 mod inspect;

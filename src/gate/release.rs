@@ -24,6 +24,8 @@ pub struct DeadOrder<'a> {
     pub id: OrderId,
     pub user: &'a UserId,
     pub status: OrderStatus,
+    /// Units that are spent, and so stay taken.
+    pub keeps: i64,
 }
 
 /// Where units go back to.
@@ -51,7 +53,7 @@ impl Gates {
         Returning { voucher_id: voucher, campaign_id, archived }: Returning,
         orders: &[DeadOrder<'_>],
     ) -> Result<Release, Fault> {
-        let describe = |&DeadOrder { id, user, status }| json!({"user": user, "tick": id.tick(), "status": status});
+        let describe = |&DeadOrder { id, user, status, keeps }| json!({"user": user, "tick": id.tick(), "status": status, "keeps": keeps});
         let orders: Vec<_> = orders.iter().map(describe).collect();
         let campaign = campaign_id.map(GateId::from);
         let args = json!({"voucher": voucher, "is_archived": archived, "campaign": campaign, "orders": orders});

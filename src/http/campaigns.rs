@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use utoipa::ToSchema;
 
 use super::State;
-use super::access::{Admin, Reader};
+use super::access::{ShopAdmin, ShopReader};
 use super::problem::{Problem, no_such_campaign};
 use super::request::{Body, PageParameters, Query};
 use crate::domain::{Campaign, CampaignChange, CampaignId, CampaignRules, Page, fields};
@@ -38,13 +38,14 @@ struct NewCampaign {
 )]
 pub async fn create_campaign(
     app: State,
-    _: Admin,
+    key: ShopAdmin,
     Body(mut body): Body,
 ) -> Result<impl IntoResponse, Problem> {
     let name = body.required("name", fields::text);
     let shop = body.optional("shop_id", fields::text_or_blank).flatten();
     let given = CampaignChange::read(&mut body);
     let name = body.finish_with(name)?;
+    let shop = key.shop_for(shop)?;
     let rules = CampaignRules {
         max_units_per_user: given.max_units_per_user.flatten(),
         paused: given.paused.unwrap_or_default(),
@@ -63,12 +64,12 @@ pub async fn create_campaign(
 )]
 pub async fn list_campaigns(
     app: State,
-    _: Reader,
+    key: ShopReader,
     Query(mut query): Query,
 ) -> Result<Json<Page<Campaign>>, Problem> {
     let paging = query.paging();
     query.finish()?;
-    Ok(Json(campaign::list(&app.stores.db, None, &paging).await?))
+    Ok(Json(campaign::list(&app.stores.db, key.shop.as_ref(), &paging).await?))
 }
 
 /// Read a campaign and its totals
@@ -79,7 +80,7 @@ pub async fn list_campaigns(
 )]
 pub async fn get_campaign(
     app: State,
-    _: Reader,
+    _: ShopReader,
     id: CampaignId,
 ) -> Result<Json<Campaign>, Problem> {
     campaign::find(&app.stores.db, id).await?.map(Json).ok_or_else(no_such_campaign)
@@ -96,7 +97,7 @@ pub async fn get_campaign(
 )]
 pub async fn change_campaign(
     app: State,
-    _: Admin,
+    _: ShopAdmin,
     id: CampaignId,
     Body(mut body): Body,
 ) -> Result<Json<Campaign>, Problem> {

@@ -1,11 +1,13 @@
-//! Orders as rows for a spreadsheet.
+//! Rows for a spreadsheet.
 
+use axum::body::Body;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
 use chrono::SecondsFormat;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
-use crate::domain::{Order, Time};
-
-const HEADER: &str = "id,voucher_id,user_id,status,version,price,currency,created_at,updated_at,pay_by,\
-    payment_id,paid_at,redemption_code,redeemed_at,shop_id,title,quantity,total,face_value\r\n";
+use crate::domain::Time;
+use crate::infra::Fault;
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames, utoipa::ToSchema)]
 #[strum(serialize_all = "snake_case")]
@@ -14,38 +16,73 @@ pub enum Audience {
     Excel,
 }
 
-pub fn header(audience: Option<Audience>) -> Vec<u8> {
-    // Without a byte order mark, Excel reads the file in the machine's legacy encoding.
-    format!("{}{HEADER}", if audience.is_some() { "\u{feff}" } else { "" }).into()
+pub enum Cell {
+    /// What only this program writes, such as a number or a status.
+    Plain(String),
+    /// Somebody's text, or an id that is too long for a spreadsheet's numbers.
+    Text(String),
 }
 
-pub fn rows(orders: &[Order], audience: Option<Audience>) -> std::io::Result<Vec<u8>> {
-    let time = |time: Time| time.to_rfc3339_opts(SecondsFormat::Millis, true);
-    let text = |text: &str| as_text(text, audience);
+pub fn plain(value: Option<impl ToString>) -> Cell {
+    Cell::Plain(value.map(|value| value.to_string()).unwrap_or_default())
+}
+
+pub fn text(value: Option<impl ToString>) -> Cell {
+    Cell::Text(value.map(|value| value.to_string()).unwrap_or_default())
+}
+
+pub fn time(time: Option<Time>) -> Cell {
+    plain(time.map(|time| time.to_rfc3339_opts(SecondsFormat::Millis, true)))
+}
+
+/// Streams pages of rows. If one fails the connection is broken off, so a file that arrives whole is whole.
+pub fn download<Row: IntoIterator<Item = Cell>>(
+    name: &str,
+    header: &str,
+    audience: Option<Audience>,
+    pages: impl Stream<Item = Result<Vec<Row>, Fault>> + Send + 'static,
+) -> Response {
+    // Without a byte order mark, Excel reads the file in the machine's legacy encoding.
+    let header = format!("{}{header}\r\n", if audience.is_some() { "\u{feff}" } else { "" });
+    let rows = pages
+        .err_into::<axum::BoxError>()
+        .map(move |rows| Ok::<_, axum::BoxError>(write(rows?, audience)?));
+    let headers = [
+        (CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.csv\"")),
+    ];
+    (headers, Body::from_stream(stream::iter([Ok(header.into_bytes())]).chain(rows)))
+        .into_response()
+}
+
+/// The first page, and then each next one until that is empty. A slow download so holds no connection.
+pub fn pages<T, Next>(
+    first: Vec<T>,
+    after: impl Fn(&T) -> Next,
+) -> impl Stream<Item = Result<Vec<T>, Fault>>
+where
+    Next: Future<Output = Result<Vec<T>, Fault>>,
+{
+    stream::try_unfold(first, move |page| {
+        let next = page.last().map(&after);
+        async move {
+            let Some(next) = next else { return Ok(None) };
+            Ok(Some((page, next.await?)))
+        }
+    })
+}
+
+fn write(
+    rows: Vec<impl IntoIterator<Item = Cell>>,
+    audience: Option<Audience>,
+) -> std::io::Result<Vec<u8>> {
     let mut writer =
         csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
-    for order in orders {
-        writer.write_record([
-            text(&order.id.to_string()),
-            order.voucher_id.to_string(),
-            text(order.user_id.as_str()),
-            order.status.to_string(),
-            order.version.to_string(),
-            order.price.minor_units().to_string(),
-            order.currency.as_ref().map(ToString::to_string).unwrap_or_default(),
-            time(order.created_at),
-            time(order.updated_at),
-            order.pay_by.map(time).unwrap_or_default(),
-            order.payment_id.as_deref().map(text).unwrap_or_default(),
-            order.paid_at.map(time).unwrap_or_default(),
-            order.redemption_code.as_ref().map(|code| text(code.as_str())).unwrap_or_default(),
-            order.redeemed_at.map(time).unwrap_or_default(),
-            order.shop_id.as_ref().map(|shop| text(shop.as_str())).unwrap_or_default(),
-            text(order.title.as_str()),
-            order.quantity.to_string(),
-            order.total.minor_units().to_string(),
-            order.face_value.map(|value| value.minor_units().to_string()).unwrap_or_default(),
-        ])?;
+    for row in rows {
+        writer.write_record(row.into_iter().map(|cell| match cell {
+            Cell::Plain(plain) => plain,
+            Cell::Text(text) => as_text(&text, audience),
+        }))?;
     }
     writer.into_inner().map_err(csv::IntoInnerError::into_error)
 }

@@ -2,7 +2,7 @@ use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
-use super::access::{Admin, Reader};
+use super::access::{Admin, Reader, ShopReader};
 use super::problem::{Code, Problem, no_such_delivery};
 use super::request::{Body, PageParameters, Query};
 use super::{State, path};
@@ -22,13 +22,16 @@ use crate::event::{deliveries, webhooks};
 )]
 pub async fn list_events(
     app: State,
-    _: Reader,
+    key: ShopReader,
     Query(mut query): Query,
 ) -> Result<Json<Page<Event>>, Problem> {
     let (families, paging) =
         (query.optional("families", fields::several(fields::choice)), query.paging());
     query.finish()?;
-    let interest = Interest { families: families.as_deref().unwrap_or(&Family::USUAL) };
+    let interest = Interest {
+        families: families.as_deref().unwrap_or(&Family::USUAL),
+        shop: key.shop.as_ref(),
+    };
     let feed = Feed { db: app.stores.db.clone(), draws: app.draws.clone() };
     feed.read(&interest, &paging).await?.map(Json).map_err(|bad| match bad {
         BadCursor::Pruned => Code::CursorPruned

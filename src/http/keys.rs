@@ -1,88 +1,109 @@
-//! Operators' keys. Two keys may share a name and scope, which is how one is rotated.
+//! Making, listing and revoking operators' keys.
 
-use std::time::Duration;
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::CACHE_CONTROL;
+use axum::response::IntoResponse;
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
 
-use anyhow::{Context, ensure};
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use aws_lc_rs::digest::{Digest, SHA256, digest};
-use secrecy::ExposeSecret;
+use super::State;
+use super::access::{ShopAdmin, not_its_shop};
+use super::problem::{Problem, no_such_key};
+use super::request::{Body, PageParameters, Query};
+use crate::domain::{ApiKey, Invalid, KeyId, Page, Reason, Scope, fields};
+use crate::shop::keys;
 
-use crate::service::settings::{Access, items};
-use crate::token::{Signer, Verifier};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Scope {
-    Admin,
-    Payments,
-    Redeem,
-    Read,
-    Buy,
+/// Describes what [`create_key`] reads.
+#[derive(ToSchema, Serialize)]
+#[serde(deny_unknown_fields)]
+struct NewKey {
+    /// Histories show it. To rotate a till's key, give the new one the same name.
+    #[schema(min_length = 1, max_length = 255)]
+    name: String,
+    #[schema(min_items = 1, max_items = 6)]
+    scopes: Vec<Scope>,
+    /// By default, that of the key that asks.
+    #[schema(max_length = 255)]
+    shop_id: Option<String>,
 }
 
-pub struct Key {
-    pub name: String,
-    pub scope: Scope,
-    digest: Digest,
-    sessions: (Signer, Verifier),
+#[derive(ToSchema, Serialize)]
+struct MadeKey {
+    #[serde(flatten)]
+    key: ApiKey,
+    /// It is shown this once.
+    secret: String,
 }
 
-impl Key {
-    pub fn new_session(&self, lifetime: Duration) -> anyhow::Result<String> {
-        self.sessions.0.sign("console", lifetime)
+fn scopes(value: &Value) -> Result<Vec<Scope>, Invalid> {
+    let form = r#"must list 1 to 6 scopes, such as ["redeem"]"#;
+    let given = value.as_array().ok_or_else(|| Reason::WrongType.because(form))?;
+    if !(1..=6).contains(&given.len()) {
+        return Err(Reason::OutOfRange.because(form));
     }
+    let scopes: std::collections::BTreeSet<_> =
+        given.iter().map(fields::choice).collect::<Result<_, _>>()?;
+    Ok(scopes.into_iter().collect())
 }
 
-pub struct ApiKeys(Vec<Key>);
-
-impl ApiKeys {
-    pub fn new(access: &Access) -> anyhow::Result<Self> {
-        const FORM: &str = "each of SECKILL_API_KEYS must be name:scope:secret, with the scope admin, payments, redeem, read or buy";
-        let mut keys = Self(Vec::new());
-        keys.add("admin", Scope::Admin, access.admin_key.expose_secret())?;
-        for item in items(&access.api_keys) {
-            let (name, rest) = item.split_once(':').context(FORM)?;
-            let (scope, secret) = rest.split_once(':').context(FORM)?;
-            ensure!(!name.is_empty() && !secret.is_empty(), FORM);
-            keys.add(name, scope.parse().ok().context(FORM)?, secret)?;
-        }
-        Ok(keys)
+/// Make a key
+#[utoipa::path(
+    post, path = "/api/v1/admin/keys", tag = "shops", security(("key" = ["admin"])),
+    request_body(content = NewKey, example = json!({"name": "till 1", "scopes": ["redeem"], "shop_id": "east"})),
+    responses((status = 201, description = "The key, with its secret", body = MadeKey)),
+    extensions(("x-problems" = json!(["upgrade_unfinished"]))),
+)]
+pub async fn create_key(
+    app: State,
+    maker: ShopAdmin,
+    Body(mut body): Body,
+) -> Result<impl IntoResponse, Problem> {
+    let given = body.required("name", fields::text).zip(body.required("scopes", scopes));
+    let shop = body.optional("shop_id", fields::text_or_blank);
+    let (name, scopes) = body.finish_with(given)?;
+    if maker.shop.is_some() && shop == Some(None) {
+        return Err(not_its_shop());
     }
+    let shop = maker.shop_for(shop.flatten())?;
+    app.require_upgrade(Some("keys")).await?;
+    let (key, secret) = keys::create(&app.stores.db, &name, &scopes, shop.as_ref()).await?;
+    Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(MadeKey { key, secret })))
+}
 
-    fn add(&mut self, name: &str, scope: Scope, secret: &str) -> anyhow::Result<()> {
-        ensure!(self.find(secret).is_none(), "the key `{name}` has the same secret as another");
-        ensure!(
-            secret.bytes().all(|byte| matches!(byte, b' '..=b'~')),
-            "the key `{name}` must be printable ASCII, since it is sent in a header"
-        );
-        // With the prefix, a session is no buyer's token even if the two secrets are the same.
-        let session_secret = format!("console:{secret}");
-        self.0.push(Key {
-            sessions: (
-                Signer::new(&session_secret, "sub")?,
-                Verifier::new(Some(&session_secret.into()), "sub")?,
-            ),
-            name: name.to_owned(),
-            scope,
-            digest: digest(&SHA256, secret.as_bytes()),
-        });
-        Ok(())
-    }
+/// List keys
+///
+/// Those that were made through the API and are not revoked. Keys from the settings are not listed.
+#[utoipa::path(
+    get, path = "/api/v1/admin/keys", tag = "shops", security(("key" = ["admin"])),
+    params(PageParameters),
+    responses((status = 200, description = "Newest first", body = Page<ApiKey>)),
+)]
+pub async fn list_keys(
+    app: State,
+    key: ShopAdmin,
+    Query(mut query): Query,
+) -> Result<Json<Page<ApiKey>>, Problem> {
+    let paging = query.paging();
+    query.finish()?;
+    Ok(Json(keys::list(&app.stores.db, key.shop.as_ref(), &paging).await?))
+}
 
-    pub async fn of_session(&self, token: &str) -> Option<&Key> {
-        for key in self.0.iter().filter(|key| key.scope == Scope::Admin) {
-            if key.sessions.1.verify(token).await.is_ok() {
-                return Some(key);
-            }
-        }
-        None
-    }
-
-    /// Compares digests, so that the time taken tells nothing about a key, not even its length.
-    pub fn find(&self, secret: &str) -> Option<&Key> {
-        let given = digest(&SHA256, secret.as_bytes());
-        self.0
-            .iter()
-            .find(|key| verify_slices_are_equal(given.as_ref(), key.digest.as_ref()).is_ok())
-    }
+/// Revoke a key
+///
+/// Within a second it works on no instance, and nor do its console sign-ins.
+#[utoipa::path(
+    delete, path = "/api/v1/admin/keys/{key}", tag = "shops", security(("key" = ["admin"])),
+    params(("key" = KeyId, Path)),
+    responses((status = 200, description = "The key", body = ApiKey)),
+)]
+pub async fn revoke_key(
+    app: State,
+    key: ShopAdmin,
+    id: KeyId,
+    Body(body): Body,
+) -> Result<Json<ApiKey>, Problem> {
+    body.finish()?;
+    app.keys.stored.revoke(id, key.shop.as_ref()).await?.map(Json).ok_or_else(no_such_key)
 }

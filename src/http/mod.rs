@@ -6,6 +6,7 @@ mod campaigns;
 mod csv;
 mod events;
 mod health;
+mod keyring;
 mod keys;
 mod limits;
 mod line;
@@ -22,7 +23,10 @@ mod request;
 mod server;
 mod session;
 mod settle;
+mod settlements;
+mod till;
 mod upgrade;
+mod users;
 mod vouchers;
 mod watch;
 
@@ -39,7 +43,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use self::keys::ApiKeys;
+use self::keyring::Keyring;
 use self::limits::Limits;
 use self::problem::Code;
 pub use self::server::serve;
@@ -62,7 +66,8 @@ pub struct App {
     pub checkout: Checkout,
     pub draws: Draws,
     pub tokens: Verifier,
-    pub keys: ApiKeys,
+    pub keys: Keyring,
+    pub undo_within: Duration,
     pub limits: Limits,
     pub origins: Vec<HeaderValue>,
     was_upgraded: AtomicBool,
@@ -80,7 +85,8 @@ impl App {
             checkout: instance.checkout(),
             draws: instance.draws.clone(),
             tokens: settings.access.verifier()?,
-            keys: ApiKeys::new(&settings.access)?,
+            keys: Keyring::new(&settings.access, instance.stores.db.clone())?,
+            undo_within: Duration::from_secs(settings.undo_seconds.into()),
             limits: Limits::new(
                 settings.rate_limit,
                 settings.max_requests,
@@ -129,7 +135,17 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(settle::refund_order))
         .routes(routes!(settle::list_payments))
         .routes(routes!(settle::refund_payment))
-        .routes(routes!(settle::redeem))
+        .routes(routes!(till::check_code))
+        .routes(routes!(till::redeem))
+        .routes(routes!(till::undo_redemption))
+        .routes(routes!(keys::create_key, keys::list_keys))
+        .routes(routes!(keys::revoke_key))
+        .routes(routes!(settlements::list_settlements))
+        .routes(routes!(settlements::export_settlements))
+        .routes(routes!(settlements::export_movements))
+        .routes(routes!(records::order_history))
+        .routes(routes!(vouchers::voucher_history))
+        .routes(routes!(users::erase_user))
         .routes(routes!(events::list_events))
         .routes(routes!(events::list_deliveries))
         .routes(routes!(events::retry_delivery))

@@ -10,6 +10,8 @@ use axum::http::header::LOCATION;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
 
+use tokio::time::timeout;
+
 use super::access::{Agent, Buyer};
 use super::problem::{Problem, no_such_order, no_such_voucher};
 use super::request::{Body, PageParameters, Query};
@@ -17,7 +19,7 @@ use super::{App, State};
 use crate::domain::{Order, OrderId, OrderStatus, Page, VoucherId, Wish, fields};
 use crate::infra::Fault;
 use crate::order::read::list::{self, Filter};
-use crate::order::{Purchase, Search};
+use crate::order::{Purchase, Search, history};
 use crate::token::Identity;
 
 /// Buy a voucher
@@ -74,11 +76,11 @@ struct WishOfUser {
         (status = 201, description = "Won, and stored; only with `Prefer: wait`", body = Order, headers(("Location" = String))),
         (status = 200, description = "This user already holds it", body = Order, headers(("Location" = String))),
     ),
-    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "not_enough_stock", "campaign_limit", "price_changed", "line_only"]))),
+    extensions(("x-problems" = json!(["sold_out", "not_started", "ended", "paused", "order_not_found", "not_enough_stock", "campaign_limit", "price_changed", "line_only"]))),
 )]
 pub async fn buy_for_user(
     app: State,
-    _: Agent,
+    key: Agent,
     voucher: VoucherId,
     wait: Wait,
     Body(mut body): Body,
@@ -86,7 +88,23 @@ pub async fn buy_for_user(
     let (user, wish) = (body.required("user_id", fields::user), Wish::read(&mut body));
     let user = body.finish_with(user)?;
     let purchase = app.checkout.buy(voucher, &user, wish, None).await?;
+    match &purchase {
+        // The win is made whether or not Postgres can note who made it.
+        Purchase::Won(order) => {
+            let _ = timeout(
+                Duration::from_millis(500),
+                history::note_buyer(&app.stores.db, order, &key.name),
+            )
+            .await;
+        }
+        // The voucher was another shop's when this was won.
+        Purchase::AlreadyHeld(order) if key.shop.is_some() && key.shop != order.shop_id => {
+            return Err(no_such_order());
+        }
+        _ => {}
+    }
     let (status, order) = answer(&app, purchase, wait).await?;
+    let order = key.show(order);
     Ok((status, [(LOCATION, format!("/api/v1/admin/orders/{}", order.id))], Json(order)))
 }
 

@@ -6,7 +6,7 @@ use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
 
 use super::problem::{self, Problem};
-use crate::domain::{CampaignId, DeliveryId, OrderId, ParkedId, RepairId, VoucherId};
+use crate::domain::{CampaignId, DeliveryId, KeyId, OrderId, ParkedId, RepairId, VoucherId};
 
 pub async fn parameter<T: FromStr>(parts: &mut Parts, name: &str) -> Option<T> {
     let parameters = RawPathParams::from_request_parts(parts, &()).await.ok()?;
@@ -26,6 +26,7 @@ macro_rules! from_path {
 }
 from_path!(VoucherId, "id", problem::no_such_voucher);
 from_path!(CampaignId, "campaign", problem::no_such_campaign);
+from_path!(KeyId, "key", problem::no_such_key);
 from_path!(OrderId, "order", problem::no_such_order);
 from_path!(DeliveryId, "delivery", problem::no_such_delivery);
 from_path!(ParkedId, "message", problem::no_such_message);

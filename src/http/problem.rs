@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::{Amount, FieldError, OrderStatus, Reason, Refusal};
+use crate::domain::{Amount, FieldError, Order, OrderStatus, Reason, Refusal, Time};
 use crate::infra::Fault;
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
@@ -41,6 +41,8 @@ pub enum Code {
     EntryNotFound,
     OrderNotFound,
     PaymentNotFound,
+    RedemptionNotFound,
+    KeyNotFound,
     DeliveryNotFound,
     MessageNotFound,
     RepairNotFound,
@@ -66,6 +68,12 @@ pub enum Code {
     PaymentIdReused,
     PaymentApplied,
     AlreadyRedeemed,
+    CodeNotYetValid,
+    CodeExpired,
+    NotEnoughUnits,
+    RedemptionUndone,
+    TooLateToUndo,
+    UserInUse,
     OrderUnpaid,
     OrderPaid,
     OrderRedeemed,
@@ -90,15 +98,18 @@ impl Code {
             Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
             Forbidden | NotEligible => StatusCode::FORBIDDEN,
             NotFound | VoucherNotFound | CampaignNotFound | EntryNotFound | OrderNotFound
-            | PaymentNotFound | DeliveryNotFound | MessageNotFound | RepairNotFound
-            | WebhookNotFound => StatusCode::NOT_FOUND,
+            | PaymentNotFound | RedemptionNotFound | KeyNotFound | DeliveryNotFound
+            | MessageNotFound | RepairNotFound | WebhookNotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             SoldOut | NotStarted | Ended | Paused | NotEnoughStock | CampaignLimit
             | PriceChanged | LineOnly | NoLine | LineFull | LineClosed | NotDrawn
             | AlreadyServed | UpgradeUnfinished | StockBelowTaken | RefundDue | PaymentIdReused
-            | PaymentApplied | AlreadyRedeemed | OrderUnpaid | OrderPaid | OrderRedeemed
-            | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => StatusCode::CONFLICT,
+            | PaymentApplied | AlreadyRedeemed | CodeNotYetValid | CodeExpired | NotEnoughUnits
+            | RedemptionUndone | TooLateToUndo | UserInUse | OrderUnpaid | OrderPaid
+            | OrderRedeemed | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => {
+                StatusCode::CONFLICT
+            }
             CursorPruned | CursorLost => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
@@ -131,6 +142,8 @@ impl Code {
             remaining: None,
             price: None,
             claim: None,
+            valid_from: None,
+            valid_until: None,
             retry_after_seconds: (self == Self::Unavailable).then_some(1),
             cause: None,
         }
@@ -146,7 +159,7 @@ pub struct Problem {
     detail: Cow<'static, str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     errors: Vec<FieldError>,
-    /// With `not_enough_stock`, the units that are left. With `campaign_limit`, how many more this user may have.
+    /// With `not_enough_stock` and `not_enough_units`, the units that are left. With `campaign_limit`, how many more this user may have.
     #[serde(skip_serializing_if = "Option::is_none")]
     remaining: Option<i64>,
     /// With `price_changed`, the price of one unit now.
@@ -155,6 +168,13 @@ pub struct Problem {
     /// With `not_eligible`, the claim that the token does not meet.
     #[serde(skip_serializing_if = "Option::is_none")]
     claim: Option<String>,
+    /// This and `valid_until` come with `code_not_yet_valid` and `code_expired`, if the order has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    valid_from: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    valid_until: Option<Time>,
     #[serde(skip)]
     retry_after_seconds: Option<u32>,
     #[serde(skip)]
@@ -162,6 +182,23 @@ pub struct Problem {
 }
 
 impl Problem {
+    pub fn with_remaining(self, units: i64) -> Self {
+        Self { remaining: Some(units), ..self }
+    }
+
+    pub fn with_validity(self, order: &Order) -> Self {
+        let (valid_from, valid_until) = (order.valid_from, order.expires_at);
+        let [from, until] = [(" from", valid_from), (" until", valid_until)].map(|(word, time)| {
+            time.map(|time| format!("{word} {}", time.to_rfc3339())).unwrap_or_default()
+        });
+        Self {
+            detail: format!("{}: it is valid{from}{until}", self.detail).into(),
+            valid_from,
+            valid_until,
+            ..self
+        }
+    }
+
     pub fn retry_after_ms(self, ms: u64) -> Self {
         let seconds = ms.div_ceil(1000).max(1).try_into().unwrap_or(u32::MAX);
         Self { retry_after_seconds: Some(seconds), ..self }
@@ -269,6 +306,14 @@ pub fn no_such_campaign() -> Problem {
 
 pub fn no_such_order() -> Problem {
     Code::OrderNotFound.because("there is no such order")
+}
+
+pub fn no_such_payment() -> Problem {
+    Code::PaymentNotFound.because("there is no such payment")
+}
+
+pub fn no_such_key() -> Problem {
+    Code::KeyNotFound.because("there is no such key")
 }
 
 pub fn no_such_delivery() -> Problem {

@@ -1,19 +1,17 @@
 //! Stored orders, for operators.
 
 use axum::Json;
-use axum::body::Body;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 
 use super::State;
-use super::access::Reader;
-use super::csv::{self, Audience};
+use super::access::OrderReader;
+use super::csv::{self, Audience, Cell, plain, text, time};
 use super::problem::{Problem, no_such_order};
 use super::request::{PageParameters, Query};
 use crate::domain::fields::{self, Fields};
-use crate::domain::{Order, OrderId, OrderStatus, Page, Paging, VoucherId};
-use crate::infra::Fault;
+use crate::domain::{Order, OrderId, OrderStatus, OrderStep, Page, Paging, VoucherId};
+use crate::order::history;
 use crate::order::read::list::{self, Filter};
 
 const EXPORT_PAGE: u16 = 2000;
@@ -28,41 +26,74 @@ struct FilterParameters {
     status: Option<OrderStatus>,
     #[param(format = DateTime)]
     updated_since: Option<String>,
+    /// The shop that it was sold by.
+    shop_id: Option<String>,
+    /// Its redemption code.
+    code: Option<String>,
+    payment_id: Option<String>,
 }
 
-fn filter(query: &mut Fields) -> Filter {
-    Filter {
+fn filter(key: &OrderReader, query: &mut Fields) -> Result<Filter, Problem> {
+    Ok(Filter {
+        shop: key.shop_for(query.optional("shop_id", fields::text))?,
+        code: query.optional("code", fields::text),
+        payment: query.optional("payment_id", fields::text),
         voucher: query.optional("voucher_id", fields::text),
         user: query.optional("user_id", fields::user),
         status: query.optional("status", fields::choice),
         updated_since: query.optional("updated_since", fields::time_in_query),
-    }
+    })
 }
 
 /// List stored orders
 #[utoipa::path(
-    get, path = "/api/v1/admin/orders", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/orders", tag = "operators", security(("key" = ["read", "support"])),
     params(FilterParameters, PageParameters),
     responses((status = 200, description = "Newest first", body = Page<Order>)),
 )]
 pub async fn list_orders(
     app: State,
-    _: Reader,
+    key: OrderReader,
     Query(mut query): Query,
 ) -> Result<Json<Page<Order>>, Problem> {
-    let (filter, paging) = (filter(&mut query), query.paging());
+    let (filter, paging) = (filter(&key, &mut query)?, query.paging());
     query.finish()?;
-    Ok(Json(list::list(&app.stores.db, &filter, &paging).await?))
+    let Page { data, has_more } = list::list(&app.stores.db, &filter, &paging).await?;
+    Ok(Json(Page { data: data.into_iter().map(|order| key.show(order)).collect(), has_more }))
 }
 
 /// Read a stored order
 #[utoipa::path(
-    get, path = "/api/v1/admin/orders/{order}", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/orders/{order}", tag = "operators", security(("key" = ["read", "support"])),
     params(("order" = OrderId, Path)),
     responses((status = 200, description = "The order", body = Order)),
 )]
-pub async fn read_order(app: State, _: Reader, id: OrderId) -> Result<Json<Order>, Problem> {
-    app.checkout.await_stored(id).await?.map(Json).ok_or_else(no_such_order)
+pub async fn read_order(app: State, key: OrderReader, id: OrderId) -> Result<Json<Order>, Problem> {
+    app.checkout
+        .await_stored(id)
+        .await?
+        .map(|order| Json(key.show(order)))
+        .ok_or_else(no_such_order)
+}
+
+/// Read an order's history
+///
+/// It is kept for as long as the order is.
+#[utoipa::path(
+    get, path = "/api/v1/admin/orders/{order}/history", tag = "shops", security(("key" = ["read", "support"])),
+    params(("order" = OrderId, Path), PageParameters),
+    responses((status = 200, description = "Oldest first", body = Page<OrderStep>)),
+)]
+pub async fn order_history(
+    app: State,
+    _: OrderReader,
+    id: OrderId,
+    Query(mut query): Query,
+) -> Result<Json<Page<OrderStep>>, Problem> {
+    let paging = query.paging();
+    query.finish()?;
+    let order = app.checkout.await_stored(id).await?.ok_or_else(no_such_order)?;
+    Ok(Json(history::of_order(&app.stores.db, &order, &paging).await?))
 }
 
 /// Export stored orders as CSV
@@ -70,42 +101,61 @@ pub async fn read_order(app: State, _: Reader, id: OrderId) -> Result<Json<Order
 /// Streamed, newest first. If it fails half way the connection is broken off, so a file that arrives
 /// whole is whole. Text that a spreadsheet would run as a formula gets a leading apostrophe.
 #[utoipa::path(
-    get, path = "/api/v1/admin/orders.csv", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/orders.csv", tag = "operators", security(("key" = ["read", "support"])),
     params(FilterParameters, ("for" = Option<Audience>, Query, description = "`excel` keeps long ids and non-Latin text intact there")),
     responses((status = 200, description = "The orders", content_type = "text/csv", body = String)),
 )]
 pub async fn export_orders(
     app: State,
-    _: Reader,
+    key: OrderReader,
     Query(mut query): Query,
 ) -> Result<impl IntoResponse, Problem> {
-    let (filter, audience) = (filter(&mut query), query.optional("for", fields::choice));
+    let (filter, audience) = (filter(&key, &mut query)?, query.optional("for", fields::choice));
     query.finish()?;
 
-    // A page at a time: a slow download then holds no connection and no snapshot.
     let db = app.stores.db.clone();
     let page_after = move |starting_after| {
         let (db, filter) = (db.clone(), filter.clone());
-        async move { list::list(&db, &filter, &Paging { starting_after, limit: EXPORT_PAGE }).await }
-    };
-    let next_start =
-        |page: &Page<Order>| page.data.last().filter(|_| page.has_more).map(|last| last.id);
-    let first = page_after(None).await?;
-    let rest = stream::try_unfold(next_start(&first), move |start| {
-        let page = start.map(|id| page_after(Some(id)));
         async move {
-            let Some(page) = page else { return Ok::<_, Fault>(None) };
-            let page = page.await?;
-            let next = next_start(&page);
-            Ok(Some((page.data, next)))
+            Ok::<_, crate::infra::Fault>(
+                list::list(&db, &filter, &Paging { starting_after, limit: EXPORT_PAGE })
+                    .await?
+                    .data,
+            )
         }
-    });
-    let rows = (stream::iter([Ok(first.data)]).chain(rest).err_into::<axum::BoxError>())
-        .and_then(move |orders| async move { Ok(csv::rows(&orders, audience)?) });
+    };
+    let pages = csv::pages(page_after(None).await?, move |last: &Order| page_after(Some(last.id)));
+    let rows =
+        pages.map_ok(move |orders| orders.into_iter().map(|order| row(key.show(order))).collect());
+    Ok(csv::download("orders", HEADER, audience, rows))
+}
 
-    let headers = [
-        (CONTENT_TYPE, "text/csv; charset=utf-8"),
-        (CONTENT_DISPOSITION, "attachment; filename=\"orders.csv\""),
-    ];
-    Ok((headers, Body::from_stream(stream::iter([Ok(csv::header(audience))]).chain(rows))))
+const HEADER: &str = "id,voucher_id,user_id,status,version,price,currency,created_at,updated_at,pay_by,payment_id,\
+    paid_at,redemption_code,redeemed_at,shop_id,title,quantity,total,till,face_value,redeemed_quantity,refunded_quantity";
+
+fn row(order: Order) -> [Cell; 22] {
+    [
+        text(Some(order.id)),
+        plain(Some(order.voucher_id)),
+        text(Some(order.user_id.as_str())),
+        plain(Some(order.status)),
+        plain(Some(order.version)),
+        plain(Some(order.price)),
+        plain(order.currency),
+        time(Some(order.created_at)),
+        time(Some(order.updated_at)),
+        time(order.pay_by),
+        text(order.payment_id),
+        time(order.paid_at),
+        text(order.redemption_code.as_ref().map(|code| code.as_str())),
+        time(order.redeemed_at),
+        text(order.shop_id),
+        text(Some(order.title)),
+        plain(Some(order.quantity)),
+        plain(Some(order.total)),
+        text(order.redeemed_by),
+        plain(order.face_value),
+        plain(Some(order.redeemed_quantity)),
+        plain(Some(order.refunded_quantity)),
+    ]
 }

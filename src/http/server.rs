@@ -113,7 +113,13 @@ async fn operate(routes: Router, request: Request<Incoming>) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let Ok(response) = routes.oneshot(request).await;
     if response.status() != StatusCode::UNAUTHORIZED {
-        tracing::info!(%method, path = uri.path(), status = response.status().as_u16(), "operator's action");
+        // The log must not keep the id that has just been erased everywhere else.
+        let path = if uri.path().contains("/admin/users/") {
+            "/api/v1/admin/users/…"
+        } else {
+            uri.path()
+        };
+        tracing::info!(%method, path, status = response.status().as_u16(), "operator's action");
     }
     response
 }

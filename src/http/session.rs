@@ -1,5 +1,5 @@
-//! The console's sign-in. Its cookie holds a token that is signed with the operator's key, so it is
-//! good on every instance, and for no longer than the key.
+//! The console's sign-in. Its cookie holds a signed token, so it is good on every instance, and for no longer
+//! than its key.
 
 use std::time::Duration;
 
@@ -8,16 +8,15 @@ use axum::http::header::{CACHE_CONTROL, COOKIE, SET_COOKIE};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::IntoResponse;
 use cookie::{Cookie, SameSite};
-use serde_json::json;
 
-use super::keys::{Key, Scope};
+use super::keyring::Key;
 use super::problem::{Code, Problem};
 use super::request::Body;
 use super::{App, State};
 use crate::domain::fields;
+use crate::shop::keys::SIGN_IN_LIFETIME;
 
 const NAME: &str = "seckill_session";
-const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 
 /// SameSite alone would trust the shop's other hosts. No form can send this header, and no other
 /// origin's script can send it together with the cookie.
@@ -27,12 +26,7 @@ fn refuse_forgery(headers: &HeaderMap) -> Result<(), Problem> {
     headers.get("seckill-console").map(drop).ok_or_else(refusal)
 }
 
-/// The key with which this browser signed in, if it has.
-pub async fn key<'a>(
-    app: &'a App,
-    method: &Method,
-    headers: &HeaderMap,
-) -> Result<Option<&'a Key>, Problem> {
+fn token(headers: &HeaderMap) -> Option<String> {
     // Another site's cookie on this host may hold any bytes.
     let lines: Vec<_> = headers
         .get_all(COOKIE)
@@ -40,11 +34,16 @@ pub async fn key<'a>(
         .map(|line| String::from_utf8_lossy(line.as_bytes()))
         .collect();
     let found = Cookie::split_parse(lines.join(";")).flatten().find(|cookie| cookie.name() == NAME);
-    let Some(cookie) = found else { return Ok(None) };
+    found.map(|cookie| cookie.value().to_owned())
+}
+
+/// The key with which this browser signed in, if it has.
+pub async fn key(app: &App, method: &Method, headers: &HeaderMap) -> Result<Option<Key>, Problem> {
+    let Some(token) = token(headers) else { return Ok(None) };
     if !method.is_safe() {
         refuse_forgery(headers)?;
     }
-    app.keys.of_session(cookie.value()).await.map(Some).ok_or_else(signed_out)
+    app.keys.of_sign_in(&token).await?.map(Some).ok_or_else(signed_out)
 }
 
 fn signed_out() -> Problem {
@@ -53,7 +52,7 @@ fn signed_out() -> Problem {
 
 pub async fn show(app: State, headers: HeaderMap) -> Result<impl IntoResponse, Problem> {
     let key = key(&app, &Method::GET, &headers).await?.ok_or_else(signed_out)?;
-    Ok(([(CACHE_CONTROL, "no-store")], Json(json!({"name": key.name}))))
+    Ok(([(CACHE_CONTROL, "no-store")], Json(key)))
 }
 
 pub async fn sign_in(
@@ -64,20 +63,21 @@ pub async fn sign_in(
     refuse_forgery(&headers)?;
     let secret =
         body.required("key", |value| fields::string(value).map(|key| key.trim().to_owned()));
-    let key = app.keys.find(&body.finish_with(secret)?);
-    let key = key.ok_or_else(|| Code::Unauthorized.because("the key is not known"))?;
-    if key.scope != Scope::Admin {
-        return Err(Code::Forbidden.because("the console takes a key with the scope `admin`"));
-    }
-    let token = key
-        .new_session(LIFETIME)
-        .map_err(|_| Code::Unavailable.because("could not sign you in"))?;
-    tracing::info!(key = key.name, "signed in to the console");
-    Ok(([(SET_COOKIE, cookie(&headers, token, LIFETIME))], Json(json!({"name": key.name}))))
+    let key =
+        app.keys.find(&body.finish_with(secret)?).await?.ok_or_else(|| app.limits.refuse_key())?;
+    let token =
+        app.keys.sign_in(&key).map_err(|_| Code::Unavailable.because("could not sign you in"))?;
+    tracing::info!(key = &*key.name, "signed in to the console");
+    Ok(([(SET_COOKIE, cookie(&headers, token, SIGN_IN_LIFETIME))], Json(key)))
 }
 
-pub async fn sign_out(headers: HeaderMap) -> Result<impl IntoResponse, Problem> {
+pub async fn sign_out(app: State, headers: HeaderMap) -> Result<impl IntoResponse, Problem> {
     refuse_forgery(&headers)?;
+    if let Some(token) = token(&headers)
+        && app.keys.of_sign_in(&token).await?.is_some()
+    {
+        app.keys.stored.sign_out(&token).await?;
+    }
     Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie(&headers, String::new(), Duration::ZERO))]))
 }
 

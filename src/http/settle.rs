@@ -5,17 +5,28 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use utoipa::ToSchema;
 
-use super::access::{Buyer, Cashier, CashierOrReader, Till};
-use super::problem::{Code, Problem, no_such_order};
+use super::access::{Buyer, Cashier, CashierOrReader, Refunder};
+use super::problem::{Code, Problem, no_such_order, no_such_payment};
 use super::request::{Body, PageParameters, Query};
-use super::{State, path};
-use crate::domain::fields;
+use super::{App, State, path};
 use crate::domain::{
-    Amount, Label, Order, OrderId, OrderStatus, Page, Payment, PaymentStatus, RedemptionCode,
-    VoucherId,
+    Amount, Label, Order, OrderId, Page, Payment, PaymentStatus, VoucherId, fields,
 };
-use crate::order::settle::pay::{self, Paying, Report};
-use crate::order::settle::{self, Move};
+use crate::order::payments;
+use crate::order::settle::{Action, Command, Money, Outcome, Report, Target};
+
+async fn end(
+    app: &App,
+    key: Option<&Refunder>,
+    id: OrderId,
+    action: Action,
+) -> Result<Json<Order>, Problem> {
+    let (actor, shop) = (key.map(|key| key.name.clone()), key.and_then(|key| key.shop.clone()));
+    let order = made(
+        app.checkout.settle(Command { target: Target::Order(id), action, actor, shop }).await?,
+    )?;
+    Ok(Json(key.into_iter().fold(order, |order, key| key.show(order))))
+}
 
 /// Cancel your unpaid order
 ///
@@ -35,43 +46,58 @@ pub async fn cancel_my_order(
 ) -> Result<Json<Order>, Problem> {
     body.finish()?;
     app.checkout.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
-    answer(app.checkout.end(id, OrderStatus::Cancelled).await?)
+    end(&app, None, id, Action::Cancel).await
 }
 
 /// Cancel an unpaid order
 #[utoipa::path(
-    post, path = "/api/v1/admin/orders/{order}/cancel", tag = "payments", security(("key" = ["payments"])),
+    post, path = "/api/v1/admin/orders/{order}/cancel", tag = "payments", security(("key" = ["payments", "support"])),
     params(("order" = OrderId, Path)),
     responses((status = 200, description = "The order", body = Order)),
     extensions(("x-problems" = json!(["order_paid", "order_redeemed", "order_expired", "order_refunded", "order_rejected"]))),
 )]
 pub async fn cancel_order(
     app: State,
-    _: Cashier,
+    key: Refunder,
     id: OrderId,
     Body(body): Body,
 ) -> Result<Json<Order>, Problem> {
     body.finish()?;
-    answer(app.checkout.end(id, OrderStatus::Cancelled).await?)
+    end(&app, Some(&key), id, Action::Cancel).await
 }
 
-/// Refund a paid order
+#[derive(ToSchema, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+struct Refund {
+    /// The money has yet to go back. By default, the caller has returned it.
+    #[schema(required = false, default = false)]
+    refund_due: bool,
+}
+
+/// Refund what is unspent of a paid order
 ///
-/// Its unit goes back on sale. Returning the money is up to the shop.
+/// Those units go back on sale. Returning the money is up to the shop.
 #[utoipa::path(
-    post, path = "/api/v1/admin/orders/{order}/refund", tag = "payments", security(("key" = ["payments"])),
-    params(("order" = OrderId, Path)),
+    post, path = "/api/v1/admin/orders/{order}/refund", tag = "payments", security(("key" = ["payments", "support"])),
+    params(("order" = OrderId, Path)), request_body = Option<Refund>,
     responses((status = 200, description = "The order", body = Order)),
-    extensions(("x-problems" = json!(["order_unpaid", "order_redeemed", "order_cancelled", "order_expired", "order_rejected"]))),
+    extensions(("x-problems" = json!(["order_unpaid", "order_redeemed", "order_cancelled", "order_expired", "order_rejected", "upgrade_unfinished"]))),
 )]
 pub async fn refund_order(
     app: State,
-    _: Cashier,
+    key: Refunder,
     id: OrderId,
-    Body(body): Body,
+    Body(mut body): Body,
 ) -> Result<Json<Order>, Problem> {
-    body.finish()?;
-    answer(app.checkout.end(id, OrderStatus::Refunded).await?)
+    let refund_due = body.optional("refund_due", fields::boolean).unwrap_or_default();
+    let Refund { refund_due } = body.finish_with(Some(Refund { refund_due }))?;
+    app.require_upgrade(refund_due.then_some("refund_due")).await?;
+    let money = match refund_due {
+        true => Money::Due,
+        false if app.is_upgraded().await? => Money::Returned,
+        false => Money::Unrecorded,
+    };
+    end(&app, Some(&key), id, Action::Refund(money)).await
 }
 
 #[derive(ToSchema, serde::Serialize)]
@@ -99,7 +125,7 @@ struct NewPayment {
 )]
 pub async fn pay_order(
     app: State,
-    _: Cashier,
+    key: Cashier,
     id: OrderId,
     Body(mut body): Body,
 ) -> Result<Json<Order>, Problem> {
@@ -109,21 +135,8 @@ pub async fn pay_order(
     let NewPayment { payment_id, amount, rebuy } = body
         .finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount, rebuy }))?;
     app.require_upgrade(rebuy.then_some("rebuy")).await?;
-    match app.checkout.pay(&Report { order: id, payment_id, amount }, rebuy).await? {
-        Paying::Applied(order) => {
-            app.checkout.remember_payment(order.id).await;
-            Ok(Json(*order))
-        }
-        Paying::RefundDue(Payment { reason, .. }) => Err(Code::RefundDue.because(format!(
-            "the payment was not applied ({}), and is recorded as a refund due",
-            reason.unwrap_or_default()
-        ))),
-        Paying::IdReused => {
-            Err(Code::PaymentIdReused.because("this payment belongs to another order"))
-        }
-        Paying::Expired => Err(Code::Unavailable.because("the order has just expired; ask again")),
-        Paying::NoSuchOrder => Err(no_such_order()),
-    }
+    made(app.checkout.pay(&Report { order: id, payment_id, amount }, rebuy, &key.name).await?)
+        .map(Json)
 }
 
 /// List payments
@@ -134,12 +147,12 @@ pub async fn pay_order(
 )]
 pub async fn list_payments(
     app: State,
-    _: CashierOrReader,
+    key: CashierOrReader,
     Query(mut query): Query,
 ) -> Result<Json<Page<Payment>>, Problem> {
     let (status, paging) = (query.optional("status", fields::choice), query.paging());
     query.finish()?;
-    Ok(Json(pay::list(&app.stores.db, status, &paging).await?))
+    Ok(Json(payments::list(&app.stores.db, status, key.shop.as_ref(), &paging).await?))
 }
 
 pub struct PaymentId(Label);
@@ -152,10 +165,6 @@ impl<S: Sync> FromRequestParts<S> for PaymentId {
     }
 }
 
-fn no_such_payment() -> Problem {
-    Code::PaymentNotFound.because("there is no such payment")
-}
-
 /// Note that a refund due has been made
 #[utoipa::path(
     post, path = "/api/v1/admin/payments/{payment}/refund", tag = "payments", security(("key" = ["payments"])),
@@ -165,12 +174,14 @@ fn no_such_payment() -> Problem {
 )]
 pub async fn refund_payment(
     app: State,
-    _: Cashier,
+    key: Cashier,
     PaymentId(id): PaymentId,
     Body(body): Body,
 ) -> Result<Json<Payment>, Problem> {
     body.finish()?;
-    let payment = pay::mark_refunded(&app.stores.db, &id).await?.ok_or_else(no_such_payment)?;
+    let payment = payments::mark_refunded(&app.stores.db, &id, &key.name)
+        .await?
+        .ok_or_else(no_such_payment)?;
     if payment.status == PaymentStatus::Applied {
         return Err(Code::PaymentApplied
             .because("this payment paid for its order; refund the order instead"));
@@ -178,49 +189,37 @@ pub async fn refund_payment(
     Ok(Json(payment))
 }
 
-#[derive(ToSchema, serde::Serialize)]
-#[serde(deny_unknown_fields)]
-struct Redemption {
-    /// Case, spaces and hyphens do not matter.
-    #[schema(value_type = String, min_length = 1, max_length = 255)]
-    code: Label,
-    /// The till's own id for this visit, such as a receipt number.
-    #[schema(value_type = String, min_length = 1, max_length = 255)]
-    redemption_id: Label,
-}
-
-/// Redeem a paid order by its code
-///
-/// Repeats as `200` with the same `redemption_id`, so that a till can retry.
-#[utoipa::path(
-    post, path = "/api/v1/admin/redemptions", tag = "payments", security(("key" = ["redeem"])),
-    request_body = Redemption,
-    responses((status = 200, description = "The order", body = Order)),
-    extensions(("x-problems" = json!(["order_not_found", "already_redeemed", "order_refunded"]))),
-)]
-pub async fn redeem(app: State, _: Till, Body(mut body): Body) -> Result<Json<Order>, Problem> {
-    let given =
-        body.required("code", fields::text).zip(body.required("redemption_id", fields::text));
-    let Redemption { code, redemption_id } =
-        body.finish_with(given.map(|(code, redemption_id)| Redemption { code, redemption_id }))?;
-    let code = code.as_str().parse::<RedemptionCode>();
-    let code = code.map_err(|invalid| {
-        Code::OrderNotFound.because(format!("no order has this code, which {invalid}"))
-    })?;
-    match settle::redeem(&app.stores.db, &code, &redemption_id).await? {
-        Move::Impossible(OrderStatus::Redeemed) => {
-            Err(Code::AlreadyRedeemed.because("this code has been used"))
+/// The order, if the move is made, and else the problem.
+pub fn made(outcome: Outcome) -> Result<Order, Problem> {
+    Err(match outcome {
+        Outcome::Made(order) => return Ok(*order),
+        Outcome::Impossible(status) => {
+            Code::of_order(status).because(format!("the order is {status}"))
         }
-        other => answer(other),
-    }
-}
-
-fn answer(outcome: Move) -> Result<Json<Order>, Problem> {
-    match outcome {
-        Move::Made(order) => Ok(Json(*order)),
-        Move::Impossible(status) => {
-            Err(Code::of_order(status).because(format!("the order is {status}")))
+        Outcome::NoSuchOrder => no_such_order(),
+        Outcome::RefundDue(payment) => Code::RefundDue.because(format!(
+            "the payment was not applied ({}), and is recorded as a refund due",
+            payment.reason.unwrap_or_default()
+        )),
+        Outcome::IdReused => Code::PaymentIdReused.because("this payment belongs to another order"),
+        Outcome::PaidInstead(_) | Outcome::Undecided => {
+            Code::Unavailable.because("the payment is not decided; ask again")
         }
-        Move::NoSuchOrder => Err(no_such_order()),
-    }
+        Outcome::NotYetValid(order) => {
+            Code::CodeNotYetValid.because("this code does not work yet").with_validity(&order)
+        }
+        Outcome::NoLongerValid(order) => {
+            Code::CodeExpired.because("this code no longer works").with_validity(&order)
+        }
+        Outcome::TooFewLeft(units) => Code::NotEnoughUnits
+            .because(format!("too few of the order's units are left: {units}"))
+            .with_remaining(units),
+        Outcome::Undone => {
+            Code::RedemptionUndone.because("this redemption was undone; use a new redemption_id")
+        }
+        Outcome::NoSuchRedemption => {
+            Code::RedemptionNotFound.because("this key has made no such redemption of this code")
+        }
+        Outcome::TooLateToUndo => Code::TooLateToUndo.because("this redemption is too old to undo"),
+    })
 }

@@ -6,13 +6,14 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa::openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema};
 
-use super::access::{Admin, Reader};
+use super::access::{ShopAdmin, ShopReader, not_its_shop};
 use super::problem::{Code, Problem, no_such_voucher};
 use super::request::{Body, PageParameters, Query};
 use super::{App, State, cached};
 use crate::domain::fields::{self, Fields};
-use crate::domain::{Label, Page, Shard, TermsChange, Time, Voucher, VoucherId};
+use crate::domain::{Label, Page, Shard, TermsChange, Time, Voucher, VoucherId, VoucherStep};
 use crate::service::audit::{self, VoucherAudit};
+use crate::shop::{self, Possession};
 use crate::voucher::{self, Creation, Rejection};
 
 #[derive(Serialize, ToSchema)]
@@ -84,12 +85,13 @@ impl utoipa::PartialSchema for NewTerms {
 )]
 pub async fn create_voucher(
     app: State,
-    _: Admin,
+    key: ShopAdmin,
     headers: HeaderMap,
     Body(body): Body,
 ) -> Result<impl IntoResponse, Problem> {
-    match voucher::create(&app.stores, terms(&app, body).await?, idempotency_key(&headers)?).await?
-    {
+    let mut terms = terms(&app, &key, body).await?;
+    terms.shop_id = terms.shop_id.or(key.shop.clone().map(Some));
+    match voucher::create(&app.stores, terms, idempotency_key(&key, &headers)?, &key.name).await? {
         Creation::Created(voucher) => {
             app.catalog.forget();
             let location = format!("/api/v1/vouchers/{}", voucher.id);
@@ -115,13 +117,13 @@ pub async fn create_voucher(
 )]
 pub async fn change_voucher(
     app: State,
-    _: Admin,
+    key: ShopAdmin,
     id: VoucherId,
     Body(body): Body,
 ) -> Result<Json<Voucher>, Problem> {
-    let change = terms(&app, body).await?;
+    let change = terms(&app, &key, body).await?;
     tracing::info!(voucher = %id, change = %serde_json::json!(change), "changing terms");
-    let changed = voucher::change(&app.stores, id, change).await?;
+    let changed = voucher::change(&app.stores, id, change, &key.name).await?;
     app.catalog.forget();
     changed.map(Json).map_err(|rejection| match rejection {
         Rejection::Invalid(errors) => errors.into(),
@@ -139,22 +141,54 @@ pub async fn change_voucher(
 )]
 pub async fn audit_voucher(
     app: State,
-    _: Reader,
+    _: ShopReader,
     id: VoucherId,
 ) -> Result<Json<VoucherAudit>, Problem> {
     audit::audit_voucher(&app.stores, id).await?.map(Json).ok_or_else(no_such_voucher)
 }
 
-async fn terms(app: &App, mut body: Fields) -> Result<TermsChange, Problem> {
+/// Read a voucher's history
+#[utoipa::path(
+    get, path = "/api/v1/admin/vouchers/{id}/history", tag = "shops", security(("key" = ["read"])),
+    params(("id" = VoucherId, Path), PageParameters),
+    responses((status = 200, description = "Oldest first", body = Page<VoucherStep>)),
+)]
+pub async fn voucher_history(
+    app: State,
+    _: ShopReader,
+    id: VoucherId,
+    Query(mut query): Query,
+) -> Result<Json<Page<VoucherStep>>, Problem> {
+    let paging = query.paging();
+    query.finish()?;
+    voucher::history::of_voucher(&app.stores.db, id, &paging)
+        .await?
+        .map(Json)
+        .ok_or_else(no_such_voucher)
+}
+
+async fn terms(app: &App, key: &ShopAdmin, mut body: Fields) -> Result<TermsChange, Problem> {
     let change = TermsChange::read(&mut body);
     body.finish()?;
+    if let Some(shop) = &key.shop {
+        if change.shop_id.as_ref().is_some_and(|named| *named != key.shop) {
+            return Err(not_its_shop());
+        }
+        if let Some(Some(campaign)) = change.campaign_id
+            && !shop::owns(&app.stores.db, shop, &Possession::Campaign(campaign)).await?
+        {
+            return Err(voucher::campaign::no_such_campaign().into());
+        }
+    }
     app.require_upgrade(change.unknown_to_format_1()).await?;
     Ok(change)
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<Label>, Problem> {
+/// Each shop has its own. No header has a line end, so no other key can pass for one of them.
+fn idempotency_key(owner: &ShopAdmin, headers: &HeaderMap) -> Result<Option<String>, Problem> {
     let key = headers
         .get("idempotency-key")
         .map(|key| key.as_bytes().escape_ascii().to_string().parse::<Label>());
-    Ok(key.transpose().map_err(|invalid| invalid.at("Idempotency-Key"))?)
+    let key = key.transpose().map_err(|invalid| invalid.at("Idempotency-Key"))?;
+    Ok(key.map(|key| owner.shop.as_ref().map_or(key.to_string(), |shop| format!("{shop}\n{key}"))))
 }

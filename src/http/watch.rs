@@ -5,7 +5,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::State;
-use super::access::Reader;
+use super::access::{Reader, ShopReader};
 use super::problem::{Problem, no_such_voucher};
 use crate::domain::{Time, Voucher, VoucherId};
 use crate::gate::Second;
@@ -38,7 +38,11 @@ pub struct Stats {
     params(("id" = VoucherId, Path)),
     responses((status = 200, description = "The voucher, its traffic, and whether its counters agree", body = Stats)),
 )]
-pub async fn voucher_stats(app: State, _: Reader, id: VoucherId) -> Result<Json<Stats>, Problem> {
+pub async fn voucher_stats(
+    app: State,
+    _: ShopReader,
+    id: VoucherId,
+) -> Result<Json<Stats>, Problem> {
     let (voucher, audit, traffic, now) = tokio::join!(
         app.catalog.read(id),
         audit::glance(&app.stores, id),

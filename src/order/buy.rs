@@ -11,7 +11,7 @@ use super::pipeline::reserve::{Ask, Decision, Held, Intent, Reserver};
 use super::read::list::live_order;
 use super::read::lookup::Lookup;
 use super::read::traffic::Meter;
-use super::settle::{self, Move, release_now};
+use super::settle::{Command, Outcome, Settler, Target, release_now};
 use crate::domain::{
     Claims, Edition, Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId, Wish,
 };
@@ -39,6 +39,7 @@ pub struct Checkout {
     catalog: Catalog,
     reservers: Vec<Batcher<Reserver>>,
     lookup: Lookup,
+    settler: Settler,
     relays: RelayWakers,
 }
 
@@ -56,7 +57,14 @@ impl Checkout {
         let pace = Pace::new(Duration::from_millis(1));
         let reservers =
             Shard::all().map(|shard| Batcher::spawn(reserver(shard), pace.clone())).collect();
-        Self { lookup: Lookup::new(&stores), stores, catalog, reservers, relays }
+        Self {
+            lookup: Lookup::new(&stores),
+            settler: Settler::new(stores.clone()),
+            stores,
+            catalog,
+            reservers,
+            relays,
+        }
     }
 
     /// Without the `claims` of a token, eligibility is not asked for.
@@ -180,20 +188,16 @@ impl Checkout {
         }
     }
 
-    /// Cancels or refunds an order.
-    pub async fn end(&self, id: OrderId, ending: OrderStatus) -> Result<Move, Fault> {
-        self.await_stored(id).await?;
-        let outcome = settle::end(&self.stores.db, id, ending).await?;
-        if let Move::Made(order) = &outcome {
-            // The worker would get to it, but this way the unit is on sale by the time of the answer.
-            let _ = timeout(Duration::from_millis(250), release_now(&self.stores, order)).await;
+    /// Moves an order. One that may still be in the queue is waited for, briefly.
+    pub async fn settle(&self, command: Command) -> Result<Outcome, Fault> {
+        match (self.settler.settle(command.clone()).await?, &command.target) {
+            (Outcome::NoSuchOrder, Target::Order(id))
+                if self.await_stored(*id).await?.is_some() =>
+            {
+                self.settler.settle(command).await
+            }
+            (outcome, _) => Ok(outcome),
         }
-        Ok(outcome)
-    }
-
-    /// So that losing it shows, however soon Postgres fails. It is made either way.
-    pub async fn remember_payment(&self, id: OrderId) {
-        let _ = timeout(Duration::from_millis(250), self.stores.gates.remember_payment(id)).await;
     }
 
     /// Waits for a queued order to be stored, and gives it back as it was if that takes too long.

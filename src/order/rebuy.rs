@@ -3,46 +3,84 @@
 //! The new order is an ordinary one, and only the row of the payment decides between goods and
 //! refund. After a crash in between, the repeat finds that order as the user's live one, and pays it.
 
-use super::settle::pay::{self, Late, Paying, Report};
+use std::sync::Arc;
+
+use super::read::list;
+use super::settle::{Action, Command, Late, Outcome, Report, Target};
 use super::{Checkout, Purchase};
-use crate::domain::{Order, OrderStatus, Wish};
+use crate::domain::{OrderId, OrderStatus, Wish};
 use crate::infra::Fault;
 
 impl Checkout {
-    pub async fn pay(&self, report: &Report, may_rebuy: bool) -> Result<Paying, Fault> {
-        let db = &self.stores.db;
-        let Some(order) = self.await_stored(report.order).await? else {
-            return Ok(Paying::NoSuchOrder);
+    pub async fn pay(
+        &self,
+        report: &Report,
+        may_rebuy: bool,
+        actor: &Arc<str>,
+    ) -> Result<Outcome, Fault> {
+        let late = if may_rebuy { Late::Ask } else { Late::Refund };
+        let outcome = match self.offer(report, report.order, late, actor).await? {
+            Outcome::Undecided => Box::pin(self.rebuy(report, actor)).await?,
+            decided => decided,
         };
-        if !may_rebuy || order.total != report.amount {
-            return pay::pay(db, report, Late::Refund).await;
-        }
-        // The order may expire at any moment, so only the transaction can tell that it has.
-        match pay::pay(db, report, Late::Ask).await? {
-            Paying::Expired => self.rebuy(report, order).await,
-            decided => Ok(decided),
-        }
+        let Outcome::PaidInstead(order) = outcome else { return Ok(outcome) };
+        Ok(self
+            .await_stored(order)
+            .await?
+            .map_or(Outcome::NoSuchOrder, |order| Outcome::Made(order.into())))
     }
 
-    async fn rebuy(&self, report: &Report, expired: Order) -> Result<Paying, Fault> {
+    async fn offer(
+        &self,
+        report: &Report,
+        to: OrderId,
+        late: Late,
+        actor: &Arc<str>,
+    ) -> Result<Outcome, Fault> {
+        let (action, actor) = (Action::Pay(report.clone(), late), Some(actor.clone()));
+        self.settle(Command { target: Target::Order(to), action, actor, shop: None }).await
+    }
+
+    async fn rebuy(&self, report: &Report, actor: &Arc<str>) -> Result<Outcome, Fault> {
+        let expired = self.await_stored(report.order).await?.ok_or(Fault::PostgresChanged)?;
         let wish = Wish { quantity: expired.quantity, expected_price: Some(expired.price) };
-        let (order, is_new) =
-            match self.buy(expired.voucher_id, &expired.user_id, wish, None).await? {
-                Purchase::Won(order) => (order, true),
-                Purchase::AlreadyHeld(order) => (order, false),
-                Purchase::Refused(_) | Purchase::NoSuchVoucher => {
-                    return pay::pay(&self.stores.db, report, Late::Refund).await;
+        let found = match list::refunded_without_payment(&self.stores.db, &expired).await? {
+            Some(order) => Some((order, false)),
+            None => match self.buy(expired.voucher_id, &expired.user_id, wish, None).await? {
+                Purchase::Won(order) => Some((order.id, true)),
+                Purchase::AlreadyHeld(order) if order.shop_id == expired.shop_id => {
+                    Some((order.id, false))
                 }
-            };
-        let stored = self.await_stored(order.id).await?;
-        if stored.is_none_or(|order| order.status == OrderStatus::Rejected) {
-            return Err(Fault::Rebuilding);
+                _ => None,
+            },
+        };
+
+        if let Some((order, is_new)) = found {
+            let outcome = self.offer(report, order, Late::Ask, actor).await?;
+            // Another report of this payment has decided it, so nobody wants the new order.
+            if is_new
+                && matches!(
+                    outcome,
+                    Outcome::RefundDue(_) | Outcome::IdReused | Outcome::PaidInstead(_)
+                )
+            {
+                let (target, actor) = (Target::Order(order), Some(actor.clone()));
+                self.settle(Command { target, action: Action::Cancel, actor, shop: None }).await?;
+            }
+            match outcome {
+                Outcome::NoSuchOrder => return Err(Fault::Rebuilding),
+                Outcome::Undecided
+                    if self
+                        .await_stored(order)
+                        .await?
+                        .is_some_and(|order| order.status == OrderStatus::Rejected) =>
+                {
+                    return Err(Fault::Rebuilding);
+                }
+                Outcome::Undecided => {}
+                decided => return Ok(decided),
+            }
         }
-        let outcome = pay::pay(&self.stores.db, report, Late::PayInstead(order.id)).await?;
-        // Another report of this payment has made it a refund due, so nobody wants the new order.
-        if is_new && !matches!(outcome, Paying::Applied(_)) {
-            self.end(order.id, OrderStatus::Cancelled).await?;
-        }
-        Ok(outcome)
+        self.offer(report, report.order, Late::Refund, actor).await
     }
 }

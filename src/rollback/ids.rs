@@ -47,7 +47,8 @@ pub async fn skip_those_that_may_be_used(
         let vouchers = sqlx::query(sql!(
             "SELECT setval('vouchers_id_seq', greatest(last_value, (SELECT max(id) FROM vouchers), $1)),
                  (SELECT setval('campaigns_id_seq', greatest(last_value, (SELECT max(id) FROM campaigns), $1))
-                  FROM campaigns_id_seq)
+                  FROM campaigns_id_seq),
+                 (SELECT setval('api_keys_id_seq', greatest(last_value, $1)) FROM api_keys_id_seq)
              FROM vouchers_id_seq"
         ));
         vouchers.bind(ms * VOUCHERS_A_MS).execute(db).await?;

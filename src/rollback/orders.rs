@@ -7,7 +7,7 @@ use super::repairs;
 use super::turn::Turn;
 use crate::domain::{OrderId, OrderStatus, RepairKind, Shard, UserId, VoucherId};
 use crate::gate::{EntryId, GateEvidence, Gates, Holding, OfGates, Released, ScanCursor};
-use crate::infra::postgres::{refused_data, timely};
+use crate::infra::postgres::{column, refused_data, timely};
 use crate::infra::{Fault, sql};
 use crate::order::pipeline::parked::park;
 
@@ -37,10 +37,6 @@ impl<'a> Releases<'a> {
         let chunk = self.read.split_off(self.read.len().saturating_sub(CHUNK));
         Ok((!chunk.is_empty()).then_some(chunk))
     }
-}
-
-fn column<'a, Row, T>(rows: &'a [Row], value: impl Fn(&'a Row) -> T) -> Vec<T> {
-    rows.iter().map(value).collect()
 }
 
 pub async fn has_forgotten_an_ending(

@@ -174,7 +174,7 @@ async fn audit_campaigns(stores: &Stores, audits: &mut [VoucherAudit]) -> Result
         let query = sqlx::query_as(sql!(
             "SELECT EXISTS (
                  SELECT FROM (
-                     SELECT campaign_version, seq, sum(quantity) OVER (PARTITION BY user_id ORDER BY id) AS units
+                     SELECT campaign_version, seq, sum(quantity - returned) OVER (PARTITION BY user_id ORDER BY id) AS units
                      FROM orders WHERE voucher_id IN (SELECT id FROM vouchers WHERE campaign_id = $1) AND is_live(status)
                  ) AS held WHERE seq > 0 GROUP BY campaign_version HAVING max(units) > allowance($1, campaign_version)
              ), EXISTS (SELECT FROM vouchers WHERE campaign_id = $1 AND NOT archived)"
@@ -226,6 +226,9 @@ async fn audit_alone(stores: &Stores, id: VoucherId) -> Result<Option<VoucherAud
     if count.taken != count.units {
         audit.note(Verdict::Broken, "the voucher's count of units taken is wrong");
     }
+    if (count.paid, count.spent) != (count.booked_paid, count.booked_spent) {
+        audit.note(Verdict::Broken, "the history that settlements sum up differs from the orders");
+    }
     if count.has_line {
         for problem in line::audit::problems(&stores.db, id).await? {
             audit.note(Verdict::Broken, problem);
@@ -249,16 +252,28 @@ struct Recount {
     units: i64,
     too_large: i64,
     has_line: bool,
+    paid: i64,
+    spent: i64,
+    booked_paid: i64,
+    booked_spent: i64,
     buyers: i64,
     rejected: i64,
 }
 
 async fn recount(stores: &Stores, id: VoucherId) -> Result<Recount, Fault> {
     let query = sqlx::query_as(sql!(
-        "SELECT stock, taken, line IS NOT NULL AS has_line, counts.* FROM vouchers, LATERAL (
+        "SELECT stock, taken, line IS NOT NULL AS has_line, counts.*, books.* FROM vouchers, LATERAL (
+             SELECT coalesce(sum(units) FILTER (WHERE what = 'paid'), 0)::bigint AS booked_paid,
+                 coalesce(sum(CASE what WHEN 'redeemed' THEN units WHEN 'undone' THEN -units END)
+                     FILTER (WHERE orders.status <> 'refunded'), 0)::bigint AS booked_spent
+             FROM orders JOIN order_history ON order_id = orders.id WHERE voucher_id = $1 AND paid_at IS NOT NULL
+         ) AS books, LATERAL (
              SELECT count(*) FILTER (WHERE is_live(status)) AS live,
-                 coalesce(sum(quantity) FILTER (WHERE is_live(status)), 0)::bigint AS units,
+                 coalesce(sum(quantity - returned) FILTER (WHERE is_live(status)), 0)::bigint AS units,
                  count(*) FILTER (WHERE is_live(status) AND seq > 0 AND quantity > editions.max_quantity) AS too_large,
+                 coalesce(sum(quantity) FILTER (WHERE paid_at IS NOT NULL), 0)::bigint AS paid,
+                 coalesce(sum(quantity - returned) FILTER (WHERE status = 'redeemed'), 0)::bigint
+                     + coalesce(sum(spent) FILTER (WHERE status = 'paid'), 0)::bigint AS spent,
                  count(DISTINCT user_id) FILTER (WHERE is_live(status)) AS buyers,
                  count(*) FILTER (WHERE status = 'rejected') AS rejected
              FROM orders JOIN editions USING (voucher_id, edition) WHERE voucher_id = $1

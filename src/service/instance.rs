@@ -25,7 +25,7 @@ use crate::lock::Locks;
 use crate::order::Checkout;
 use crate::order::pipeline::{Consumer, Relay, RelayWakers};
 use crate::order::read::traffic::{Meter, Reporter};
-use crate::order::settle::{Expirer, Releaser};
+use crate::order::settle::{Expirer, Releaser, UnusedRefunder};
 use crate::rollback::RollbackWatch;
 use crate::voucher::Catalog;
 use crate::voucher::heal::{BackgroundCheck, HolderCheck};
@@ -155,6 +155,7 @@ impl Instance {
         workers.start(BackgroundCheck::new(stores.clone(), retention));
         workers.start(HolderCheck::new(stores.clone()));
         workers.start(Expirer(stores.db.clone()));
+        workers.start(UnusedRefunder(stores.clone()));
         workers.start(Releaser::new(stores.clone()));
         workers.start(Drawer(stores.db.clone()));
         let (draws, relays) = (self.draws.clone(), self.relays.clone());

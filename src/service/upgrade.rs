@@ -27,8 +27,24 @@ pub async fn finish(db: &mut PgConnection, gates: &Gates) -> anyhow::Result<()> 
         "an older release is still running ({listening} of its instances listen to Redis, and it has \
          {connected} connections to Postgres); replace them all, and try again"
     );
+    catch_up(&mut transaction).await?;
     schema::mark_finished(&mut *transaction).await?;
     timely(transaction.commit()).await?;
     // One that was cut off, and so not seen, finds that it may no longer sell.
     Ok(gates.shut_out_older_releases_everywhere().await?)
+}
+
+/// Format 1 gave a payment no shop, and left that of a refunded order `applied`.
+async fn catch_up(db: &mut PgConnection) -> sqlx::Result<()> {
+    let update = sqlx::query(sql!(
+        "UPDATE payments SET shop_id = editions.shop_id, was_applied = own.was_applied OR is_refunded,
+             status = CASE WHEN is_refunded THEN 'refunded' ELSE payments.status END,
+             reason = CASE WHEN is_refunded THEN 'refund' ELSE own.reason END
+         FROM orders JOIN editions USING (voucher_id, edition), payments AS own,
+             LATERAL (SELECT orders.status = 'refunded' AND own.status = 'applied' AS is_refunded) AS fate
+         WHERE own.id = payments.id AND orders.id = own.order_id
+             AND (is_refunded OR own.shop_id IS DISTINCT FROM editions.shop_id)"
+    ));
+    sqlx::raw_sql("SET LOCAL statement_timeout = 0").execute(&mut *db).await?;
+    update.execute(db).await.map(drop)
 }

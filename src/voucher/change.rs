@@ -8,6 +8,7 @@
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use super::history::{self, Edit};
 use super::{ROW, Row, TERMS, campaign};
 use crate::domain::{FieldError, Reason, TermsChange, Voucher, VoucherId};
 use crate::gate::{Cut, Hold, Stores};
@@ -24,8 +25,9 @@ pub async fn change(
     stores: &Stores,
     id: VoucherId,
     change: TermsChange,
+    actor: &str,
 ) -> Result<Result<Voucher, Rejection>, Fault> {
-    match timely(commit(stores, id, change)).await? {
+    match timely(commit(stores, id, change, actor)).await? {
         Ok(row) => {
             stores.gates.set_terms(id.into(), &row.gate_terms()).await?;
             row.once_open(stores).await.map(Ok)
@@ -38,6 +40,7 @@ async fn commit(
     stores: &Stores,
     id: VoucherId,
     change: TermsChange,
+    actor: &str,
 ) -> Result<Result<Row, Rejection>, Fault> {
     let mut transaction = stores.db.begin().await?;
     let lock = sqlx::query_as(sql!("SELECT {ROW} FROM vouchers WHERE id = $1 FOR NO KEY UPDATE"));
@@ -79,6 +82,12 @@ async fn commit(
     ));
     let update = update.bind(id).bind(Json(&terms)).bind(terms.ends_at == old.terms.ends_at);
     let row = update.fetch_one(&mut *transaction).await?;
+    history::note(
+        &mut transaction,
+        actor,
+        &[Edit { id, before: Some(&old.terms), after: Some(&terms) }],
+    )
+    .await?;
     transaction.commit().await?;
     Ok(Ok(row))
 }

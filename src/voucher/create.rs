@@ -6,8 +6,9 @@
 
 use sqlx::types::Json;
 
+use super::history::{self, Edit};
 use super::{ROW, Row, TERMS, campaign};
-use crate::domain::{FieldError, Label, Shard, Terms, TermsChange, Voucher};
+use crate::domain::{FieldError, Shard, Terms, TermsChange, Voucher};
 use crate::gate::Stores;
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
@@ -22,7 +23,8 @@ pub enum Creation {
 pub async fn create(
     stores: &Stores,
     request: TermsChange,
-    idempotency_key: Option<Label>,
+    idempotency_key: Option<String>,
+    actor: &str,
 ) -> Result<Creation, Fault> {
     if let Some(earlier) = repeat(stores, &request, idempotency_key.as_ref()).await? {
         return Ok(earlier);
@@ -46,7 +48,19 @@ pub async fn create(
         .bind(Json(&terms))
         .bind(&idempotency_key)
         .bind(idempotency_key.as_ref().map(|_| Json(&request)));
-    let Some(row) = timely(insert.fetch_optional(&stores.db)).await? else {
+    let store = async {
+        let mut transaction = stores.db.begin().await?;
+        let Some(row) = insert.fetch_optional(&mut *transaction).await? else { return Ok(None) };
+        history::note(
+            &mut transaction,
+            actor,
+            &[Edit { id: row.id, before: None, after: Some(&terms) }],
+        )
+        .await?;
+        transaction.commit().await?;
+        Ok::<_, Fault>(Some(row))
+    };
+    let Some(row) = timely(store).await? else {
         return repeat(stores, &request, idempotency_key.as_ref()).await?.ok_or(Fault::Locked);
     };
 
@@ -57,7 +71,7 @@ pub async fn create(
 async fn repeat(
     stores: &Stores,
     request: &TermsChange,
-    key: Option<&Label>,
+    key: Option<&String>,
 ) -> Result<Option<Creation>, Fault> {
     #[derive(sqlx::FromRow)]
     struct Earlier {

@@ -4,6 +4,7 @@ use sqlx::PgConnection;
 
 use crate::domain::{OrderId, Receipt, UserId, VoucherId};
 use crate::gate::Entrant;
+use crate::infra::postgres::column;
 use crate::infra::{Fault, sql};
 
 /// The columns of a [`StoredEntry`].
@@ -21,9 +22,6 @@ pub struct StoredEntry {
 
 /// Stores those that are new, or later than what is stored.
 pub async fn save(db: &mut PgConnection, entries: &[StoredEntry]) -> Result<(), Fault> {
-    fn column<'a, T>(entries: &'a [StoredEntry], value: impl Fn(&'a StoredEntry) -> T) -> Vec<T> {
-        entries.iter().map(value).collect()
-    }
     let order = |entry: &StoredEntry| {
         entry.entrant.order.map(|tick| OrderId::new(tick, entry.voucher_id.shard()))
     };

@@ -8,6 +8,7 @@ mod create;
 mod directory;
 pub mod entries;
 pub mod heal;
+pub mod history;
 
 use std::time::Duration;
 

@@ -160,7 +160,7 @@ async fn a_session_is_good_on_every_instance_for_its_own_site_and_while_its_key_
     };
     let own = |request: reqwest::RequestBuilder| request.header("Seckill-Console", "1");
     sign_in(&app.credentials.admin_key).answer().await.problem(403, "forbidden");
-    own(sign_in("till-secret")).answer().await.problem(403, "forbidden");
+    own(sign_in("till-secret")).answer().await.is(200).has(json!({"scopes": ["redeem"]}));
     let session = own(sign_in(&app.credentials.admin_key))
         .header("X-Forwarded-Proto", "https")
         .answer()

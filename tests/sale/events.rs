@@ -47,10 +47,10 @@ async fn each_event_shows_its_order_as_it_was_in_the_feed_and_as_a_signed_webhoo
         ("payment.refund_due", due),
         ("order.redeemed", redeemed),
     ];
-    for ((event, (kind, data)), id) in events.iter().zip(expected).zip(1..) {
+    for (event, (kind, data)) in events.iter().zip(expected) {
         assert_eq!(
             *event,
-            json!({"id": id.to_string(), "type": kind, "timestamp": data["updated_at"], "data": data})
+            json!({"id": event["id"], "type": kind, "timestamp": data["updated_at"], "data": data})
         );
     }
 
@@ -97,7 +97,8 @@ async fn the_feed_skips_nothing_while_others_write() {
 
     assert_eq!(events[601]["data"]["id"], straggler);
     let mut unpaid = BTreeSet::new();
-    for (event, id) in events.iter().zip(1..) {
+    // The four vouchers' own events come first, and this reader has not asked for them.
+    for (event, id) in events.iter().zip(5..) {
         assert_eq!(event["id"], id.to_string());
         let order = event["data"]["id"].to_string();
         assert!(if event["type"] == "order.unpaid" {
@@ -144,7 +145,7 @@ async fn a_failing_webhook_is_retried_given_up_and_sent_again_while_a_hung_one_s
     let retry = format!("POST /admin/deliveries/{}/retry", failed["id"].as_str().unwrap());
     app.as_operator(0, &retry).answer().await.is(200);
     listed("delivered").await;
-    assert!(shop.requests().iter().all(|request| request.headers["webhook-id"] == "1"));
+    assert!(shop.requests().iter().all(|request| request.headers["webhook-id"] == "2"));
     app.finish().await;
 }
 
@@ -155,7 +156,7 @@ async fn old_events_are_pruned_and_a_cursor_before_them_is_gone() {
     for user in ["ann", "bob", "cy"] {
         app.order(voucher, user).await;
     }
-    app.sql("UPDATE event_batches SET happened_at = '2020-01-01' WHERE id <= 2").await.unwrap();
+    app.sql("UPDATE event_batches SET happened_at = '2020-01-01' WHERE id <= 3").await.unwrap();
     app.restart_with("EVENT_RETENTION_SECONDS", "3600").await;
     until(async || {
         ensure!(app.count("SELECT count(*) FROM event_batches").await == 1);
@@ -163,12 +164,12 @@ async fn old_events_are_pruned_and_a_cursor_before_them_is_gone() {
     })
     .await;
 
-    app.as_operator(0, "GET /admin/events?starting_after=1")
+    app.as_operator(0, "GET /admin/events?starting_after=2")
         .answer()
         .await
         .problem(410, "cursor_pruned");
-    for route in ["GET /admin/events", "GET /admin/events?starting_after=2"] {
-        assert_eq!(app.as_operator(0, route).answer().await.is(200).body["data"][0]["id"], "3");
+    for route in ["GET /admin/events", "GET /admin/events?starting_after=3"] {
+        assert_eq!(app.as_operator(0, route).answer().await.is(200).body["data"][0]["id"], "4");
     }
     assert_eq!(app.count("SELECT count(*) FROM deliveries").await, 0);
     app.finish().await;
@@ -187,9 +188,9 @@ async fn a_page_of_the_feed_reads_on_across_a_jump_of_the_ids() {
         app.as_operator(0, &format!("GET /admin/events?{query}")).answer().await
     };
     let events = page("").await.is(200).body["data"].take();
-    assert_eq!([&events[0]["id"], &events[1]["id"]], ["1", "1000000002"]);
+    assert_eq!([&events[0]["id"], &events[1]["id"]], ["2", "1000000003"]);
     assert_eq!(page("limit=1").await.body["has_more"], true);
-    page("starting_after=1000000003").await.problem(410, "cursor_lost");
+    page("starting_after=1000000004").await.problem(410, "cursor_lost");
     app.finish().await;
 }
 

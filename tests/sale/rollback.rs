@@ -182,7 +182,7 @@ async fn each_kind_of_evidence_is_enough_by_itself() {
         until(async || {
             ensure!(
                 evidence != "events"
-                    || app.ask_redis::<u32>(&["HGET", &witness, "events"]).await == 2
+                    || app.ask_redis::<u32>(&["HGET", &witness, "events"]).await == 3
             );
             Ok(())
         })
@@ -221,11 +221,11 @@ async fn event_ids(app: &TestApp, query: &str) -> Vec<String> {
 async fn no_id_is_reused_and_a_lost_voucher_keeps_its_orders_but_sells_nothing() {
     let mut app = start().await;
     app.order(app.voucher(1).await, "ann").await;
-    assert_eq!(event_ids(&app, "").await, ["1"]);
+    assert_eq!(event_ids(&app, "").await, ["2"]);
     take_copy(&mut app).await;
     let cheap = app.voucher_with(json!({"price": 1})).await;
     let won = app.order(cheap, "bob").await;
-    assert_eq!(event_ids(&app, "starting_after=1").await, ["2"]);
+    assert_eq!(event_ids(&app, "starting_after=2").await, ["4"]);
     app.settle().await;
     promote_copy(&mut app).await;
 
@@ -236,10 +236,10 @@ async fn no_id_is_reused_and_a_lost_voucher_keeps_its_orders_but_sells_nothing()
     assert_eq!(app.buy(1, cheap, "bob").retrying().await.is(200).id(), won.id());
     assert_eq!(repairs(&app).await["null"], "restored_voucher");
 
-    let lost = app.as_operator(0, "GET /admin/events?starting_after=2").answer().await;
-    assert!(lost.problem(410, "cursor_lost").text.contains("starting_after=1\""));
-    let later = event_ids(&app, "starting_after=1").await;
-    assert!(later.len() == 2 && !later.contains(&"2".into()), "{later:?}");
+    let lost = app.as_operator(0, "GET /admin/events?starting_after=4").answer().await;
+    assert!(lost.problem(410, "cursor_lost").text.contains("starting_after=2\""));
+    let later = event_ids(&app, "starting_after=2").await;
+    assert!(later.len() == 2 && !later.contains(&"4".into()), "{later:?}");
     app.finish_healed().await;
 }
 

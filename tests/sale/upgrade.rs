@@ -49,6 +49,13 @@ async fn instances_are_replaced_one_at_a_time_under_load() {
     let (paid, unpaid) = (app.order(old_voucher, "ann").await, app.order(old_voucher, "bob").await);
     let code = app.pay(&paid.id(), "before").await.is(200).body["redemption_code"].take();
 
+    let spent =
+        app.pay(&app.order(old_voucher, "eve").await.id(), "spent").await.body["redemption_code"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+    app.redeem(&spent, "old till").await.is(200);
+
     let (http, credentials) = (app.http.clone(), app.credentials.clone());
     let (is_over, buyers) = (AtomicBool::new(false), AtomicUsize::new(0));
     let keep_buying = async |wait: usize| {
@@ -111,6 +118,8 @@ async fn instances_are_replaced_one_at_a_time_under_load() {
         .has(json!({"title": "Hotpot", "quantity": 1, "total": 8000}));
     assert_eq!(app.pay(&paid.id(), "before").await.is(200).body["redemption_code"], code);
     app.redeem(code.as_str().unwrap(), "till").await.is(200);
+    app.redeem(spent.as_str(), "old till").await.is(200);
+    assert_eq!(app.read("/admin/payments?status=refunded").await["data"][0]["id"], "meanwhile");
     assert!(
         app.run(&["audit"]).await.status.success() && app.run(&["doctor"]).await.status.success()
     );

@@ -138,3 +138,12 @@ fn has_class(error: &sqlx::Error, classes: &[&str]) -> bool {
     let code = error.as_database_error().and_then(|error| error.code());
     code.is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
 }
+
+pub fn is_deadlock(fault: &Fault) -> bool {
+    matches!(fault, Fault::Postgres(error) if has_class(error, &["40P01"]))
+}
+
+/// One array for `unnest`, by which a statement takes many rows.
+pub fn column<'a, Row, T>(rows: &'a [Row], value: impl Fn(&'a Row) -> T) -> Vec<T> {
+    rows.iter().map(value).collect()
+}

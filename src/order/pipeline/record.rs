@@ -12,7 +12,7 @@ use super::lines::Lines;
 use super::message::{Record, Win};
 use super::parked::park;
 use crate::domain::{OrderId, OrderStatus, Shard, Tick, UserId, VoucherId};
-use crate::infra::postgres::{begin_fenced, is_refused_by, refused_data, timely};
+use crate::infra::postgres::{begin_fenced, column, is_refused_by, refused_data, timely};
 use crate::infra::{Fault, METRICS, sql};
 
 /// Far fewer than Postgres stores within a transaction's deadline.
@@ -264,9 +264,6 @@ async fn insert(
     tallies: &Tallies,
     status: impl Fn(&Win<'_>) -> OrderStatus,
 ) -> Result<HashSet<OrderId>, Fault> {
-    fn column<'a, T>(wins: &[Win<'a>], value: impl Fn(&Win<'a>) -> T) -> Vec<T> {
-        wins.iter().map(value).collect()
-    }
     // Nearly always the latest. A trigger finds it for a line that does not name its terms.
     let terms = |win: &Win<'_>| {
         let tally = tallies.get(&win.of.voucher)?;

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use sqlx::PgPool;
 
-use crate::domain::{Order, OrderId, OrderStatus, Page, Paging, Time, UserId, VoucherId};
+use crate::domain::{
+    Label, Order, OrderId, OrderStatus, Page, Paging, RedemptionCode, Time, UserId, VoucherId,
+};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 use crate::order::{ORDER, ORDERS};
@@ -15,6 +17,9 @@ pub struct Filter {
     pub user: Option<UserId>,
     pub status: Option<OrderStatus>,
     pub updated_since: Option<Time>,
+    pub shop: Option<Label>,
+    pub code: Option<RedemptionCode>,
+    pub payment: Option<Label>,
 }
 
 pub async fn list(
@@ -22,20 +27,39 @@ pub async fn list(
     filter: &Filter,
     paging: &Paging<OrderId>,
 ) -> Result<Page<Order>, Fault> {
-    let query = sqlx::query_as(sql!(
-        "SELECT {ORDER} FROM {ORDERS}
-         WHERE ($1::bigint IS NULL OR voucher_id = $1) AND ($2::text IS NULL OR user_id = $2)
-             AND ($3::text IS NULL OR status = $3) AND ($4::timestamptz IS NULL OR updated_at >= $4)
-             AND ($5::bigint IS NULL OR id < $5)
-         ORDER BY id DESC LIMIT $6"
-    ));
+    const MATCHES: &str =
+        "($1::bigint IS NULL OR voucher_id = $1) AND ($2::text IS NULL OR user_id = $2)
+        AND ($3::text IS NULL OR status = $3) AND ($4::timestamptz IS NULL OR updated_at >= $4)
+        AND ($5::bigint IS NULL OR id < $5) AND ($8::text IS NULL OR redemption_code = $8)
+        AND ($9::text IS NULL OR id = (SELECT order_id FROM payments WHERE payments.id = $9))";
+    let names_few = filter.user.is_some() || filter.code.is_some() || filter.payment.is_some();
+    let query = sqlx::query_as(if filter.shop.is_none() || names_few {
+        sql!(
+            "SELECT {ORDER} FROM {ORDERS} WHERE {MATCHES} AND ($7::text IS NULL OR shop_id = $7)
+             ORDER BY id DESC LIMIT $6"
+        )
+    } else {
+        // The newest of each of the shop's editions, so that no other shop's orders are read.
+        sql!(
+            "SELECT {ORDER} FROM {ORDERS} WHERE id = ANY(ARRAY(
+                 SELECT id FROM editions AS own, LATERAL (
+                     SELECT id FROM orders WHERE (voucher_id, edition) = (own.voucher_id, own.edition) AND {MATCHES}
+                     ORDER BY voucher_id DESC, id DESC LIMIT $6
+                 ) AS newest
+                 WHERE shop_id = $7 ORDER BY id DESC LIMIT $6
+             )) ORDER BY id DESC"
+        )
+    });
     let query = query
         .bind(filter.voucher)
         .bind(&filter.user)
         .bind(filter.status)
         .bind(filter.updated_since)
         .bind(paging.starting_after)
-        .bind(paging.rows_to_fetch());
+        .bind(paging.rows_to_fetch())
+        .bind(&filter.shop)
+        .bind(&filter.code)
+        .bind(&filter.payment);
     Ok(paging.page(timely(query.fetch_all(db)).await?))
 }
 
@@ -54,4 +78,18 @@ pub async fn by_ids(db: &PgPool, ids: &[OrderId]) -> Result<HashMap<OrderId, Ord
     let query = sqlx::query_as(sql!("SELECT {ORDER} FROM {ORDERS} WHERE id = ANY($1)"));
     let orders: Vec<Order> = timely(query.bind(ids).fetch_all(db)).await?;
     Ok(orders.into_iter().map(|order| (order.id, order)).collect())
+}
+
+/// An order that was won instead of this expired one, and whose payment and refund a rollback has lost.
+pub async fn refunded_without_payment(
+    db: &PgPool,
+    expired: &Order,
+) -> Result<Option<OrderId>, Fault> {
+    let query = sqlx::query_scalar(sql!(
+        "SELECT min(id + 0) FROM orders WHERE user_id = $1 AND voucher_id + 0 = $2 AND id > $3
+             AND status = 'refunded' AND paid_at IS NULL AND price * quantity = $4"
+    ));
+    let query =
+        query.bind(&expired.user_id).bind(expired.voucher_id).bind(expired.id).bind(expired.total);
+    timely(query.fetch_one(db)).await
 }

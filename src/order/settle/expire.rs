@@ -1,4 +1,4 @@
-//! Step 5: expires unpaid orders.
+//! Step 5: expires unpaid orders, and refunds what is unspent of those whose codes have run out.
 //!
 //! Deadlines are rows rather than timers, so a restart forgets none. An order that a payment or
 //! another instance has locked is skipped, and judged afresh in the next round.
@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use sqlx::PgPool;
 
+use super::batch::{Company, settle};
+use super::{Action, Command, Target};
+use crate::gate::Stores;
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
@@ -33,5 +36,34 @@ impl Worker for Expirer {
 
     async fn rest(&mut self) {
         tokio::time::sleep(Duration::from_millis(400)).await;
+    }
+}
+
+pub struct UnusedRefunder(pub Stores);
+
+impl Worker for UnusedRefunder {
+    const STEP: &str = "unused";
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        let due = sqlx::query_scalar(sql!(
+            "SELECT id FROM orders WHERE status = 'paid' AND refund_at <= now() ORDER BY refund_at LIMIT 256"
+        ));
+        let lapse = |id| Command {
+            target: Target::Order(id),
+            action: Action::Lapse,
+            actor: None,
+            shop: None,
+        };
+        let commands: Vec<_> =
+            timely(due.fetch_all(&self.0.db)).await?.into_iter().map(lapse).collect();
+        if commands.is_empty() {
+            return Ok(Progress::Idle);
+        }
+        let made = settle(&self.0, &commands, Company::Batch).await?.into_iter().flatten().count();
+        Ok(if made == 256 { Progress::Busy } else { Progress::Idle })
+    }
+
+    async fn rest(&mut self) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }

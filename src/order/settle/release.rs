@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 use crate::domain::{Order, OrderId, OrderStatus, Shard, UserId};
@@ -21,16 +22,33 @@ struct Due {
     order_id: OrderId,
     user_id: UserId,
     status: OrderStatus,
+    keeps: i64,
     #[sqlx(flatten)]
     to: Returning,
 }
 
-/// Returns a dead order's unit ahead of the worker.
-pub async fn release_now(stores: &Stores, order: &Order) -> Result<Release, Fault> {
-    let dead = DeadOrder { id: order.id, user: &order.user_id, status: order.status };
+fn to_and_from(order: &Order) -> (Returning, DeadOrder<'_>) {
     let to =
         Returning { voucher_id: order.voucher_id, campaign_id: order.campaign_id, archived: false };
+    (
+        to,
+        DeadOrder { id: order.id, user: &order.user_id, status: order.status, keeps: order.held() },
+    )
+}
+
+/// Returns a dead order's units ahead of the worker.
+pub async fn release_now(stores: &Stores, order: &Order) -> Result<Release, Fault> {
+    let (to, dead) = to_and_from(order);
     stores.gates.release(to, &[dead]).await
+}
+
+/// The same for many. What fails is left to the worker.
+pub async fn release_all(stores: &Stores, orders: &[&Order]) {
+    let mut by_voucher = BTreeMap::<_, Vec<_>>::new();
+    for (to, dead) in orders.iter().map(|order| to_and_from(order)) {
+        by_voucher.entry(to).or_default().push(dead);
+    }
+    join_all(by_voucher.iter().map(|(to, dead)| stores.gates.release(*to, dead))).await;
 }
 
 async fn release(stores: &Stores, to: Returning, dues: &[Due]) -> Result<Release, Fault> {
@@ -39,7 +57,12 @@ async fn release(stores: &Stores, to: Returning, dues: &[Due]) -> Result<Release
     }
     let orders: Vec<_> = dues
         .iter()
-        .map(|due| DeadOrder { id: due.order_id, user: &due.user_id, status: due.status })
+        .map(|due| DeadOrder {
+            id: due.order_id,
+            user: &due.user_id,
+            status: due.status,
+            keeps: due.keeps,
+        })
         .collect();
     stores.gates.release(to, &orders).await
 }
@@ -63,10 +86,10 @@ impl Worker for Releaser {
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let query = sqlx::query_as(sql!(
-            "SELECT order_id, voucher_id, user_id, (SELECT status FROM orders WHERE id = order_id),
-                 archived, campaign_id
+            "SELECT order_id, voucher_id, user_id, status, quantity - units AS keeps, archived, campaign_id
              FROM (SELECT * FROM releases WHERE order_id > $1 ORDER BY order_id LIMIT $2) AS due
-             JOIN vouchers ON id = voucher_id ORDER BY order_id"
+             JOIN vouchers ON id = voucher_id, LATERAL (SELECT status, quantity FROM orders WHERE id = order_id LIMIT 1) AS own
+             ORDER BY order_id"
         ));
         let dues: Vec<Due> =
             timely(query.bind(self.after).bind(BATCH as i64).fetch_all(&self.stores.db)).await?;

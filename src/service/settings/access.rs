@@ -14,7 +14,7 @@ pub struct Access {
     #[arg(long, env = "SECKILL_ADMIN_KEY", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
     pub admin_key: SecretString,
 
-    /// More keys, as name:scope:secret, separated by commas. Scopes: admin, payments, redeem, read, buy
+    /// More keys, as name:scope:secret, separated by commas. Scopes: admin, payments, redeem, read, buy, support
     #[arg(long, env = "SECKILL_API_KEYS", hide_env_values = true, value_name = "KEYS")]
     pub api_keys: Option<SecretString>,
 

@@ -95,6 +95,10 @@ pub struct Settings {
     )]
     pub sale_retention_seconds: u32,
 
+    /// How long a till can undo a redemption
+    #[arg(long, env = "SECKILL_UNDO_SECONDS", default_value_t = 3600, value_name = "SECONDS")]
+    pub undo_seconds: u32,
+
     #[command(flatten)]
     pub servers: Servers,
 

@@ -1,5 +1,6 @@
 //! Buyers who arrive at a steady rate whatever happens, and note down every answer.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -33,6 +34,7 @@ struct Shop {
     vouchers: Vec<(VoucherId, usize)>,
     campaign: Vec<VoucherId>,
     attempts: Mutex<Vec<Attempt>>,
+    codes: Mutex<HashMap<OrderId, Value>>,
     customers: AtomicU64,
     closing: CancellationToken,
 }
@@ -67,6 +69,7 @@ impl Crowd {
             campaign: vouchers[1..].iter().map(|(id, _)| *id).collect(),
             vouchers,
             attempts: Mutex::default(),
+            codes: Mutex::default(),
             customers: 0.into(),
             closing: CancellationToken::new(),
         });
@@ -158,11 +161,23 @@ impl Shop {
             0 => &[],
             1 => &[Action::Buy],
             2 => &[Action::Cancel(order), Action::Buy],
-            3 if is_plentiful => &[Action::Pay(order), Action::Buy],
+            3 if is_plentiful => &[
+                Action::Pay(order),
+                Action::Redeem(order, 1),
+                Action::Undo(order, 1),
+                Action::Redeem(order, 2),
+                Action::Redeem(order, 2),
+                Action::Buy,
+            ],
             _ => &[Action::Pay(order), Action::Buy, Action::Refund(order)],
         };
         for &action in actions {
-            buyer.insist(action, wait).await;
+            // A till goes no further after a refusal, or without knowing where it stands.
+            let outcome = buyer.insist(action, wait).await;
+            if actions.contains(&Action::Undo(order, 1)) && !matches!(outcome, Outcome::Won { .. })
+            {
+                break;
+            }
         }
     }
 }
@@ -218,6 +233,7 @@ impl Customer<'_> {
         let as_shop = |order: OrderId, verb| {
             post(format!("admin/orders/{order}/{verb}")).bearer_auth(&credentials.admin_key)
         };
+        let codes = || self.shop.codes.lock().unwrap_or_else(PoisonError::into_inner);
         let request = match action {
             Action::Buy => {
                 let wish = json!({"quantity": self.quantity, "expected_price": PRICE});
@@ -230,9 +246,23 @@ impl Customer<'_> {
             Action::Pay(order) => as_shop(order, "pay")
                 .json(&json!({"payment_id": order, "amount": PRICE * self.quantity})),
             Action::Refund(order) => as_shop(order, "refund"),
+            Action::Redeem(order, visit) | Action::Undo(order, visit) => {
+                let mut body =
+                    json!({"code": codes().get(&order), "redemption_id": visit.to_string()});
+                let is_undo = matches!(action, Action::Undo(..));
+                if !is_undo {
+                    body["quantity"] = json!(1);
+                }
+                post(format!("admin/redemptions{}", if is_undo { "/undo" } else { "" }))
+                    .bearer_auth(&credentials.admin_key)
+                    .json(&body)
+            }
         };
         let response = request.send().await?;
         let (status, body) = (response.status().as_u16(), response.json::<Value>().await?);
+        if let (Action::Pay(order), 200) = (action, status) {
+            codes().insert(order, body["redemption_code"].clone());
+        }
         Ok(match status {
             200..=202 => Outcome::Won {
                 order: serde_json::from_value(body["id"].clone())?,

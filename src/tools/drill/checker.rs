@@ -93,6 +93,7 @@ pub fn check(history: &History, world: &World) -> Vec<Violation> {
     case.read_answers();
     case.every_win_is_stored();
     case.every_confirmed_move_is_stored();
+    case.every_visit_counted_once();
     case.never_too_many_at_once();
     case.every_retry_got_its_order();
     case.every_refusal_had_a_cause();
@@ -170,7 +171,7 @@ impl<'a> Case<'a> {
                 self.rows.get(&order).is_none_or(|row| check(row))
             };
             let is_stored = match attempt.action {
-                Action::Buy => true,
+                Action::Buy | Action::Redeem(..) | Action::Undo(..) => true,
                 // Only Postgres knew of it, and the shop has to report it again.
                 Action::Pay(_) if self.history.was_rolled_back(attempt) => true,
                 Action::Pay(order) => holds(order, |row| row.is_paid && row.status != "expired"),
@@ -183,6 +184,38 @@ impl<'a> Case<'a> {
                     attempt.answered,
                     format!("{:?} of {}", attempt.action, attempt.user),
                 );
+            }
+        }
+    }
+
+    /// A visit whose last request got no answer, or that a rollback may have taken, can count either way.
+    fn every_visit_counted_once(&mut self) {
+        let mut visits = BTreeMap::new();
+        for attempt in &self.history.attempts {
+            let (Action::Redeem(order, visit) | Action::Undo(order, visit)) = attempt.action else {
+                continue;
+            };
+            let units = i64::from(matches!(attempt.action, Action::Redeem(..)));
+            let (least, most, at) =
+                visits.entry((order, visit)).or_insert((0, 0, attempt.answered));
+            match attempt.outcome {
+                _ if self.history.was_rolled_back(attempt) => (*least, *most) = (0, 1),
+                Outcome::Won { .. } => (*least, *most, *at) = (units, units, attempt.answered),
+                Outcome::Unknown => (*least, *most) = (units.min(*least), units.max(*most)),
+                Outcome::Refused(_) => {}
+            }
+        }
+        for row in &self.world.orders {
+            let own = || visits.range((row.id, 0)..=(row.id, u8::MAX)).map(|(_, visit)| visit);
+            let (least, most) =
+                own().fold((0, 0), |(least, most), visit| (least + visit.0, most + visit.1));
+            if !(least..=most).contains(&row.spent) {
+                let kind = if row.spent < least { Kind::Lost } else { Kind::Duplicated };
+                let what = format!(
+                    "order {} has {} units spent, rather than {least} to {most}",
+                    row.id, row.spent
+                );
+                self.find(kind, own().next().map_or(row.updated_at, |visit| visit.2), what);
             }
         }
     }
@@ -292,6 +325,10 @@ impl<'a> Case<'a> {
                     "not_eligible" => !attempt.is_eligible,
                     _ => false,
                 },
+                // The payment that gave the code may have been lost.
+                Action::Redeem(..) | Action::Undo(..) => {
+                    self.history.rollbacks.iter().any(|lost| lost.began <= attempt.answered)
+                }
                 Action::Pay(order) | Action::Cancel(order) | Action::Refund(order) => {
                     code != "order_not_found" || !self.rows.contains_key(&order)
                 }

@@ -39,6 +39,9 @@ pub enum Action {
     Pay(OrderId),
     Cancel(OrderId),
     Refund(OrderId),
+    /// One unit, at the visit with this number.
+    Redeem(OrderId, u8),
+    Undo(OrderId, u8),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,6 +97,7 @@ pub struct StoredOrder {
     /// Known only for an order that has a payment period, which starts then.
     pub stored_at: Option<Time>,
     pub is_paid: bool,
+    pub spent: i64,
     pub was_ended_by_repair: bool,
 }
 

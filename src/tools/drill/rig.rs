@@ -66,7 +66,7 @@ impl Rig {
                  AND NOT EXISTS (SELECT FROM orders WHERE status = 'unpaid' AND pay_by IS NOT NULL)",
         );
         let orders = sqlx::query_as(
-            "SELECT id, voucher_id, user_id, quantity, status, created_at, updated_at, paid_at IS NOT NULL AS is_paid,
+            "SELECT id, voucher_id, user_id, quantity, spent, status, created_at, updated_at, paid_at IS NOT NULL AS is_paid,
                  coalesce(statuses, '{}') AS statuses,
                  id IN (SELECT order_id FROM repairs WHERE kind = 'ended_order') AS was_ended_by_repair,
                  pay_by - (SELECT pay_within_seconds FROM vouchers WHERE id = voucher_id) * interval '1 second'

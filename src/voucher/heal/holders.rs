@@ -84,7 +84,7 @@ impl Pass {
             .map(|order| order.id)
             .collect();
         let still_live = sqlx::query_scalar(sql!(
-            "SELECT EXISTS (SELECT FROM orders WHERE id = ANY($1) AND is_live(status))"
+            "SELECT EXISTS (SELECT FROM orders WHERE id = ANY($1) AND is_live(status) AND returned = 0)"
         ));
         if !unmatched.is_empty() && timely(still_live.bind(unmatched).fetch_one(&stores.db)).await?
         {
@@ -134,7 +134,7 @@ impl Pass {
         let ids: Vec<_> = holders.iter().filter_map(|(_, entry)| entry.map(id)).collect();
         // As a condition, the voucher would tempt the planner to read all of its orders.
         let query = sqlx::query_as(sql!(
-            "SELECT id, user_id, price, quantity,
+            "SELECT id, user_id, price, quantity, quantity - returned * is_live(status)::integer,
                  (voucher_id = $2 OR voucher_id IN (SELECT id FROM vouchers WHERE campaign_id = $3)) IS TRUE
                  AND (is_live(status) OR EXISTS (SELECT FROM releases WHERE order_id = id))
              FROM orders WHERE id = ANY($1)"
@@ -143,14 +143,15 @@ impl Pass {
             GateId::Voucher(id) => (Some(id), None),
             GateId::Campaign(id) => (None, Some(id)),
         };
-        let rows: Vec<(OrderId, UserId, Amount, i64, bool)> =
+        let rows: Vec<(OrderId, UserId, Amount, i64, i64, bool)> =
             timely(query.bind(ids).bind(voucher).bind(campaign).fetch_all(&stores.db)).await?;
         let rows: HashMap<_, _> = rows.iter().map(|row| (row.0, row)).collect();
         let is_right = |user: &str, holding: Holding| match rows.get(&id(holding)) {
-            Some((_, buyer, price, units, has_unit)) => {
+            Some((_, buyer, price, units, kept, has_unit)) => {
                 *has_unit
                     && buyer.as_str() == user
-                    && (*price, *units) == (holding.price, holding.units)
+                    && *price == holding.price
+                    && [*units, *kept].contains(&holding.units)
             }
             None => holders.may_be_queued(holding.tick),
         };

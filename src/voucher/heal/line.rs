@@ -24,6 +24,12 @@ pub(super) async fn load(
     };
     filling.line = counts;
 
+    let salt = sqlx::query_scalar(sql!("SELECT line_secret('salt', $1)"));
+    let salt: String = timely(salt.bind(id).fetch_one(&stores.db)).await?;
+    let is_erased = |entry: &StoredEntry| {
+        entry.receipt != Receipt::new(&salt, entry.entrant.nonce, &entry.user_id)
+    };
+
     // Those from before the seal, and then the late ones in their order.
     let early = sql!(
         "SELECT {ENTRY} FROM entries WHERE voucher_id = $1 AND ($2::bytea IS NULL OR receipt > $2) AND late = 0
@@ -45,8 +51,11 @@ pub(super) async fn load(
             (Some(last), None) => after_receipt = Some(last.receipt),
             (Some(last), Some(_)) => after_late = Some(last.entrant.late),
         }
-        let entrants: Vec<_> =
-            chunk.into_iter().map(|entry| (entry.user_id, entry.entrant)).collect();
+        let entrants: Vec<_> = chunk
+            .into_iter()
+            .filter(|entry| !is_erased(entry))
+            .map(|entry| (entry.user_id, entry.entrant))
+            .collect();
         if entrants.is_empty() {
             continue;
         }

@@ -42,7 +42,7 @@ impl LiveOrders {
 
     pub async fn next(&mut self, db: &PgPool, limit: usize) -> Result<Vec<LiveOrder>, Fault> {
         let query = sqlx::query_as(sql!(
-            "SELECT id, user_id, price, quantity FROM orders
+            "SELECT id, user_id, price, quantity - returned FROM orders
              WHERE voucher_id = $1 AND id > $2 AND is_live(status) ORDER BY id LIMIT $3"
         ));
         let query = query.bind(self.vouchers.last()).bind(self.after).bind(limit as i64);

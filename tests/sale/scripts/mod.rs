@@ -119,7 +119,7 @@ impl Caller {
             ["buy", users @ ..] => self.reserve(users, users.len(), i64::MAX >> 12).await?,
             ["look", users @ ..] => self.reserve(users, 0, i64::MAX >> 12).await?,
             ["buy-late", users @ ..] => self.reserve(users, users.len(), 1).await?,
-            ["release", user, which] => {
+            ["release", user, which, keeps @ ..] => {
                 let user: UserId = user.parse()?;
                 let order = self
                     .won
@@ -134,7 +134,12 @@ impl Caller {
                                 campaign_id: Some(CAMPAIGN),
                                 archived: false,
                             },
-                            &[DeadOrder { id, user: &user, status: OrderStatus::Expired }],
+                            &[DeadOrder {
+                                id,
+                                user: &user,
+                                status: OrderStatus::Expired,
+                                keeps: keeps.iter().copied().map(number).sum(),
+                            }],
                         )
                         .await?,
                 )

@@ -141,6 +141,17 @@ scenarios! {
         release ann 1           => released
         hold 3                  => in_use"
 
+    spent_units_stay_taken_from_the_stock_and_the_campaign: r#"
+        campaign 1 3
+        open 1 0 1 stock=9 max_quantity=3 campaign_id="7" => opened
+        buy ann*3               => won@100
+        release ann 1 1         => released
+        release ann 1 1         => released
+        state                   => 1.1 1/9
+        on 23
+        open 1 0 1 stock=9 max_quantity=3 campaign_id="7" => opened
+        buy ann*3 ann*2         => campaign_limit2 won@100"#
+
     a_late_call_and_a_gate_that_is_behind_sell_nothing: "
         open 1 0 1 stock=5      => opened
         buy-late ann            => void

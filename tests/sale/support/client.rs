@@ -205,6 +205,29 @@ impl TestApp {
         .await
     }
 
+    /// Makes a key, and returns its secret.
+    pub async fn key(&self, name: &str, scope: &str, shop: Option<&str>) -> String {
+        let new = json!({"name": name, "scopes": [scope], "shop_id": shop});
+        self.admin("POST /admin/keys", new).await.is(201).body["secret"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    /// Wins and pays an order, with its id as the payment's. Returns that id, and its code.
+    pub async fn paid(&self, voucher: VoucherId, user: &str, quantity: i64) -> (String, String) {
+        let order = self.wish(voucher, user, json!({"quantity": quantity})).await.is(201);
+        let payment = json!({"payment_id": order.id(), "amount": order.body["total"]});
+        let paid =
+            self.admin(&format!("POST /admin/orders/{}/pay", order.id()), payment).await.is(200);
+        (order.id(), paid.body["redemption_code"].as_str().unwrap().to_owned())
+    }
+
+    /// `step` is `/check`, `/undo` or nothing.
+    pub async fn at_till(&self, key: &str, step: &str, body: Value) -> Answer {
+        self.with_key(key, &format!("POST /admin/redemptions{step}"), body).await
+    }
+
     pub async fn campaign(&self, limit: u32) -> String {
         let new = json!({"name": "New year", "max_units_per_user": limit});
         self.admin("POST /admin/campaigns", new).await.is(201).id()

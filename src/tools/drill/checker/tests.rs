@@ -43,6 +43,7 @@ fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
         updated_at: at(second),
         stored_at: None,
         is_paid: false,
+        spent: 0,
         was_ended_by_repair: false,
     }
 }
@@ -127,6 +128,28 @@ fn it_finds_a_broken_rule_and_a_refusal_by_a_rule_that_did_not_apply() {
         let refused = Outcome::Refused(code.into());
         assert_eq!(kinds_after(|history, _| history.attempts[4].outcome = refused), [Kind::Denied]);
     }
+}
+
+#[test]
+fn it_finds_a_redemption_or_an_undo_that_counted_never_or_twice() {
+    let after = |actions: &'static [Action], spent| {
+        kinds_after(move |history, world| {
+            let made = Outcome::Won { order: OrderId(3), stored: true };
+            history
+                .attempts
+                .extend(actions.iter().map(|action| attempt(60, "cy", *action, made.clone())));
+            world.orders[2].spent = spent;
+        })
+    };
+    let (once, undone) = (
+        &[Action::Redeem(OrderId(3), 1); 2],
+        &[Action::Redeem(OrderId(3), 1), Action::Undo(OrderId(3), 1)],
+    );
+    assert_eq!((after(once, 1), after(undone, 0)), (vec![], vec![]));
+    assert_eq!(
+        (after(once, 0), after(once, 2), after(undone, 1)),
+        (vec![Kind::Lost], vec![Kind::Duplicated], vec![Kind::Duplicated])
+    );
 }
 
 #[test]

@@ -1,0 +1,78 @@
+//! Operators' keys, through a running service's API.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
+use crate::domain::{ApiKey, KeyId, Page, Scope};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    service: Service,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a key, and print its secret this once
+    Create {
+        name: String,
+        /// Of admin, payments, redeem, read, buy and support, separated by commas
+        #[arg(long, required = true, value_delimiter = ',')]
+        scopes: Vec<Scope>,
+        /// Lets it see and change only this shop's data
+        #[arg(long)]
+        shop_id: Option<String>,
+    },
+    /// List keys, newest first
+    List {
+        /// The last id of the page before
+        #[arg(long, value_name = "ID")]
+        starting_after: Option<KeyId>,
+    },
+    /// Revoke a key, and its console sign-ins
+    Revoke { id: KeyId },
+}
+
+pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+    match action {
+        Action::Create { name, scopes, shop_id } => {
+            let mut new = json!({"name": name, "scopes": scopes});
+            shop_id.into_iter().for_each(|shop| new["shop_id"] = shop.into());
+            let create = service.operate(Method::POST, &["keys"])?.json(&new);
+            let made = send(create, "it may have been made, so look at `seckill key list`").await?;
+            service.print(made, |key: Value| key["secret"].as_str().unwrap_or_default().to_owned())
+        }
+        Action::List { starting_after } => {
+            let list = service.operate(Method::GET, &["keys"])?.query(&[("limit", 100)]);
+            let list = list.query(&[("starting_after", starting_after)]);
+            service.print(send(list, SAFE_TO_REPEAT).await?, |page| describe(&page))
+        }
+        Action::Revoke { id } => {
+            let revoke = service.operate(Method::DELETE, &["keys", &id.to_string()])?;
+            service.print(send(revoke, SAFE_TO_REPEAT).await?, |key: ApiKey| {
+                format!("Key {} is revoked.", key.id)
+            })
+        }
+    }
+}
+
+fn describe(page: &Page<ApiKey>) -> String {
+    let Some(last) = page.data.last() else {
+        return "There are no keys but those in the settings.".into();
+    };
+    let row = |key: &ApiKey| {
+        [
+            key.id.to_string(),
+            key.name.to_string(),
+            key.scopes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
+            key.shop_id.as_ref().map_or("-".into(), ToString::to_string),
+            key.last_used_at.map_or("never".into(), time),
+        ]
+    };
+    let header = ["ID", "NAME", "SCOPES", "SHOP", "LAST USED"];
+    with_more(super::table(header, page.data.iter().map(row)), page.has_more.then_some(last.id))
+}

@@ -1,0 +1,86 @@
+//! What happened to an order or a voucher, when, and by which key.
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Amount, Currency, Label, OrderId, OrderStatus, StepId, Time, VoucherId, with_columns};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, sqlx::Type, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum What {
+    Won,
+    Paid,
+    Redeemed,
+    Undone,
+    /// Units were refunded, whether the money has gone back or is due.
+    Refunded,
+    Cancelled,
+    Expired,
+    /// A payment came that could not be applied.
+    RefundDue,
+    /// A refund that was due has been made.
+    RefundMade,
+}
+
+with_columns! {
+    #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+    pub struct OrderStep {
+        pub id: StepId,
+        pub order_id: OrderId,
+        #[schema(value_type = String, format = DateTime)]
+        pub at: Time,
+        pub what: What,
+        /// The name of the key. `null` is the buyer, a timer, or the time before the upgrade.
+        #[serde(rename = "key")]
+        pub actor: Option<String>,
+        /// The payment's id, or the redemption's.
+        pub reference: Option<String>,
+        pub units: i64,
+        pub amount: Amount,
+        pub currency: Option<Currency>,
+        #[schema(value_type = Option<String>)]
+        pub shop_id: Option<Label>,
+        /// The order's, afterwards.
+        pub status: OrderStatus,
+        pub version: i32,
+        #[serde(rename = "redeemed_quantity")]
+        pub spent: i64,
+        /// The redemption that an undo is of.
+        pub undoes: Option<StepId>,
+    }
+}
+
+with_columns! {
+    #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+    pub struct VoucherStep {
+        pub id: StepId,
+        pub voucher_id: VoucherId,
+        #[schema(value_type = String, format = DateTime)]
+        pub at: Time,
+        /// `created`, `changed` or `deleted`.
+        pub what: String,
+        /// The name of the key.
+        #[serde(rename = "key")]
+        pub actor: Option<String>,
+        /// The terms that were set, with their new values.
+        #[schema(value_type = Object)]
+        pub changes: Value,
+    }
+}
+
+impl What {
+    pub fn is_about_a_payment_alone(self) -> bool {
+        matches!(self, Self::RefundDue | Self::RefundMade)
+    }
+}
+
+impl OrderStep {
+    /// Those of one order's history that have not been undone.
+    pub fn standing_redemptions(history: &[Self]) -> impl Iterator<Item = &Self> {
+        let is_undone = |step: &Self| history.iter().any(|later| later.undoes == Some(step.id));
+        history.iter().filter(move |step| step.what == What::Redeemed && !is_undone(step))
+    }
+}

@@ -1,0 +1,170 @@
+//! Keys that are made through the API, and console sign-ins that have been ended.
+//!
+//! An instance believes what it has read of either for half a second at most. Its reads are shared and
+//! paced, so guessing costs Postgres a few queries a second however fast it is.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use moka::future::Cache;
+use sqlx::PgPool;
+
+use crate::domain::{ApiKey, KeyId, Label, Page, Paging, Scope};
+use crate::infra::batcher::{Batcher, Handler};
+use crate::infra::postgres::timely;
+use crate::infra::recent::Recent;
+use crate::infra::{Fault, Pace, sql, unique_name};
+
+const KEY: &str = ApiKey::COLUMNS;
+/// A credential without it is never looked for in Postgres.
+pub const PREFIX: &str = "sk_";
+pub const SIGN_IN_LIFETIME: Duration = Duration::from_secs(12 * 3600);
+
+pub type Digest = [u8; 32];
+
+pub fn digest_of(secret: &str) -> Digest {
+    digest(&SHA256, secret.as_bytes()).as_ref().first_chunk().copied().unwrap_or_default()
+}
+
+/// Returns the key and its secret.
+pub async fn create(
+    db: &PgPool,
+    name: &Label,
+    scopes: &[Scope],
+    shop: Option<&Label>,
+) -> Result<(ApiKey, String), Fault> {
+    let secret = format!("{PREFIX}{}{}", unique_name(), unique_name());
+    let insert = sqlx::query_as(sql!(
+        "INSERT INTO api_keys (name, scopes, shop_id, digest) VALUES ($1, $2, $3, $4) RETURNING {KEY}"
+    ));
+    let insert = insert.bind(name).bind(scopes).bind(shop).bind(digest_of(&secret));
+    Ok((timely(insert.fetch_one(db)).await?, secret))
+}
+
+pub async fn list(
+    db: &PgPool,
+    shop: Option<&Label>,
+    paging: &Paging<KeyId>,
+) -> Result<Page<ApiKey>, Fault> {
+    let query = sqlx::query_as(sql!(
+        "SELECT {KEY} FROM api_keys
+         WHERE revoked_at IS NULL AND ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
+         ORDER BY id DESC LIMIT $3"
+    ));
+    let query = query.bind(shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
+    Ok(paging.page(timely(query.fetch_all(db)).await?))
+}
+
+pub struct StoredKeys {
+    db: PgPool,
+    finder: Arc<Batcher<Finder>>,
+    keys: Recent<Digest, Arc<ApiKey>>,
+    sign_ins: Recent<Digest, bool>,
+    /// For while Postgres cannot say.
+    signed_out: Cache<Digest, ()>,
+}
+
+impl StoredKeys {
+    pub fn new(db: PgPool) -> Self {
+        Self {
+            finder: Arc::new(Batcher::spawn(
+                Finder(db.clone()),
+                Pace::new(Duration::from_millis(20)),
+            )),
+            keys: Recent::new(|_| 1024),
+            sign_ins: Recent::new(|_| 128),
+            signed_out: Cache::builder()
+                .max_capacity(10_000)
+                .time_to_live(SIGN_IN_LIFETIME)
+                .build(),
+            db,
+        }
+    }
+
+    pub async fn find(&self, digest: Digest) -> Result<Option<Arc<ApiKey>>, Fault> {
+        // The cache keeps no errors, so absence is made one: wrong keys must not push out right ones.
+        let finder = self.finder.clone();
+        let read = move || async move {
+            finder.ask(digest).await.map_err(Some)?.map(Arc::new).ok_or(None)
+        };
+        match self.keys.get(digest, read).await {
+            Ok(key) => Ok(Some(key)),
+            Err(fault) => fault.map_or(Ok(None), Err),
+        }
+    }
+
+    pub async fn revoke(&self, id: KeyId, shop: Option<&Label>) -> Result<Option<ApiKey>, Fault> {
+        let update = sqlx::query_as(sql!(
+            "UPDATE api_keys SET revoked_at = coalesce(revoked_at, now())
+             WHERE id = $1 AND ($2::text IS NULL OR shop_id = $2) RETURNING {KEY}"
+        ));
+        let key = timely(update.bind(id).bind(shop).fetch_optional(&self.db)).await?;
+        self.keys.clear();
+        Ok(key)
+    }
+
+    pub async fn sign_out(&self, token: &str) -> Result<(), Fault> {
+        let insert = sqlx::query(sql!(
+            "WITH forgotten AS (DELETE FROM sign_outs WHERE until < now())
+             INSERT INTO sign_outs VALUES ($1, now() + $2 * interval '1 second') ON CONFLICT DO NOTHING"
+        ));
+        timely(
+            insert.bind(digest_of(token)).bind(SIGN_IN_LIFETIME.as_secs_f64()).execute(&self.db),
+        )
+        .await?;
+        self.signed_out.insert(digest_of(token), ()).await;
+        Ok(())
+    }
+
+    /// While Postgres is down, as far as this instance knows: the console is where that is seen.
+    pub async fn is_signed_out(&self, token: &str) -> bool {
+        let (digest, db) = (digest_of(token), self.db.clone());
+        let read = move || async move {
+            let query =
+                sqlx::query_scalar(sql!("SELECT EXISTS (SELECT FROM sign_outs WHERE digest = $1)"));
+            timely(query.bind(digest).fetch_one(&db)).await
+        };
+        if let Ok(Ok(true)) =
+            tokio::time::timeout(Duration::from_millis(500), self.sign_ins.get(digest, read)).await
+        {
+            self.signed_out.insert(digest, ()).await;
+        }
+        self.signed_out.contains_key(&digest)
+    }
+}
+
+struct Finder(PgPool);
+
+#[derive(sqlx::FromRow)]
+struct Found {
+    digest: Digest,
+    #[sqlx(flatten)]
+    key: ApiKey,
+}
+
+impl Handler for Finder {
+    type Question = Digest;
+    type Answer = Option<ApiKey>;
+
+    const MAX_BATCH: usize = Self::MAX_QUEUED + 1;
+    const MAX_QUEUED: usize = 16_384;
+
+    async fn answer(&mut self, digests: &[Digest]) -> Result<Vec<Option<ApiKey>>, Fault> {
+        let query = sqlx::query_as(sql!(
+            "WITH used AS (
+                 UPDATE api_keys SET last_used_at = now() WHERE id = ANY(ARRAY(
+                     SELECT id FROM api_keys WHERE digest = ANY($1) AND revoked_at IS NULL
+                         AND (last_used_at IS NULL OR last_used_at < now() - interval '5 seconds')
+                     FOR NO KEY UPDATE SKIP LOCKED
+                 ))
+             )
+             SELECT digest, {KEY} FROM api_keys WHERE digest = ANY($1) AND revoked_at IS NULL"
+        ));
+        let found: Vec<Found> = timely(query.bind(digests).fetch_all(&self.0)).await?;
+        let found: HashMap<_, _> =
+            found.into_iter().map(|found| (found.digest, found.key)).collect();
+        Ok(digests.iter().map(|digest| found.get(digest).cloned()).collect())
+    }
+}

@@ -1,0 +1,34 @@
+//! What a platform with many shops needs: their keys, their accounts, and forgetting a user.
+
+pub mod erase;
+pub mod keys;
+pub mod settlement;
+
+use sqlx::PgPool;
+
+use crate::domain::{CampaignId, Label, VoucherId};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, sql};
+
+pub enum Possession {
+    Voucher(VoucherId),
+    Campaign(CampaignId),
+    Payment(Label),
+}
+
+pub async fn owns(db: &PgPool, shop: &Label, possession: &Possession) -> Result<bool, Fault> {
+    let owner = match possession {
+        // One that has been deleted is still its last shop's, for its history.
+        Possession::Voucher(id) => sqlx::query_scalar(sql!(
+            "SELECT shop_id FROM (
+                 SELECT 1 AS choice, shop_id FROM vouchers WHERE id = $1
+                 UNION ALL SELECT 2, shop_id FROM voucher_history WHERE voucher_id = $1 AND what = 'deleted'
+             ) AS known ORDER BY choice LIMIT 1"
+        ))
+        .bind(id),
+        Possession::Campaign(id) => sqlx::query_scalar(sql!("SELECT shop_id FROM campaigns WHERE id = $1")).bind(id),
+        Possession::Payment(id) => sqlx::query_scalar(sql!("SELECT shop_id FROM payments WHERE id = $1")).bind(id),
+    };
+    let owner: Option<Option<Label>> = timely(owner.fetch_optional(db)).await?;
+    Ok(owner.flatten().as_ref() == Some(shop))
+}

@@ -1,0 +1,149 @@
+//! What each shop took, spent and gave back on each day: the sums of the orders' histories.
+//!
+//! A step counts on the day when it was made, and is never changed, so nor is a day that is over.
+
+use chrono::{NaiveDate, NaiveTime, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+use sqlx::PgPool;
+use sqlx::types::Json;
+use utoipa::ToSchema;
+
+use crate::domain::fields::{self, Fields};
+use crate::domain::{Currency, FieldError, Label, OrderStep, Reason, StepId, Time};
+use crate::infra::postgres::{timely, unhurried};
+use crate::infra::{Fault, sql};
+use crate::order::history::STEP;
+
+const MAX_DAYS: i64 = 366;
+const MOVES_MONEY: &str = "what IN ('paid', 'redeemed', 'undone', 'refunded') AND units > 0";
+
+#[derive(Clone)]
+pub struct Period {
+    first: NaiveDate,
+    last: NaiveDate,
+    pub zone: Tz,
+    pub shop: Option<Label>,
+}
+
+/// One shop's day, in one currency. Money is in minor units.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Settlement {
+    #[schema(value_type = String, format = Date)]
+    pub day: NaiveDate,
+    #[schema(value_type = Option<String>)]
+    pub shop_id: Option<Label>,
+    pub currency: Option<Currency>,
+    pub paid: i64,
+    pub paid_units: i64,
+    /// At the price paid, less what was undone on this day. So it can be below 0.
+    pub redeemed: i64,
+    pub redeemed_units: i64,
+    /// Of what was paid, whether it has been given back or is due.
+    pub refunded: i64,
+    pub refunded_units: i64,
+    /// The day is over, and these figures will never change.
+    pub closed: bool,
+}
+
+/// A day begins when its date first shows, which is not at midnight where the clocks skip that.
+fn start_of(day: NaiveDate, zone: Tz) -> Time {
+    let midnight = day.and_time(NaiveTime::MIN);
+    let first = (0..=96).find_map(|quarter| {
+        zone.from_local_datetime(&(midnight + TimeDelta::minutes(15 * quarter))).earliest()
+    });
+    first.map_or(midnight.and_utc(), |time| time.to_utc())
+}
+
+impl Period {
+    pub fn read(mut query: Fields) -> Result<Self, Vec<FieldError>> {
+        let days = query.required("from", fields::date).zip(query.required("to", fields::date));
+        let zone = query.optional("time_zone", fields::time_zone).unwrap_or(Tz::UTC);
+        let shop = query.optional("shop_id", fields::text);
+        let (first, last) = query.finish_with(days)?;
+        if !(0..MAX_DAYS).contains(&(last - first).num_days()) {
+            let detail =
+                format!("must be `from` or later, and the two may span {MAX_DAYS} days at most");
+            return Err(vec![Reason::OutOfRange.because(detail).at("to")]);
+        }
+        Ok(Self { first, last, zone, shop })
+    }
+
+    /// The start of each day, and of the one after the last.
+    fn bounds(&self) -> Vec<Time> {
+        let days = self.first.iter_days().take((self.last - self.first).num_days() as usize + 2);
+        days.map(|day| start_of(day, self.zone)).collect()
+    }
+}
+
+/// By day, shop and currency. Those with no movement are left out.
+pub async fn sums(db: &PgPool, period: &Period) -> Result<Vec<Settlement>, Fault> {
+    // A step has the time at which its transaction began, and none lasts a minute.
+    let query = sqlx::query_as(sql!(
+        "SELECT coalesce(json_agg(days ORDER BY day, shop_id, currency), '[]') FROM (
+             SELECT $2::date + number - 1 AS day, shop_id, currency,
+                 ($1::timestamptz[])[number + 1] < now() - interval '1 minute' AS closed,
+                 coalesce(sum(amount) FILTER (WHERE what = 'paid'), 0) AS paid,
+                 coalesce(sum(units) FILTER (WHERE what = 'paid'), 0) AS paid_units,
+                 coalesce(sum(CASE what WHEN 'redeemed' THEN amount WHEN 'undone' THEN -amount END), 0) AS redeemed,
+                 coalesce(sum(CASE what WHEN 'redeemed' THEN units WHEN 'undone' THEN -units END), 0) AS redeemed_units,
+                 coalesce(sum(amount) FILTER (WHERE what = 'refunded'), 0) AS refunded,
+                 coalesce(sum(units) FILTER (WHERE what = 'refunded'), 0) AS refunded_units
+             FROM (
+                 SELECT width_bucket(at, $1::timestamptz[]) AS number, shop_id, currency, what, sum(amount) AS amount, sum(units) AS units
+                 FROM order_history
+                 WHERE at >= ($1::timestamptz[])[1] AND at < $1[cardinality($1)] AND {MOVES_MONEY} AND ($3::text IS NULL OR shop_id = $3)
+                 GROUP BY 1, 2, 3, 4
+             ) AS sums
+             GROUP BY number, shop_id, currency
+         ) AS days"
+    ));
+    let (Json(days),) =
+        unhurried(db, query.bind(period.bounds()).bind(period.first).bind(&period.shop)).await?;
+    Ok(days)
+}
+
+/// The next of the steps behind the sums, oldest first.
+pub async fn movements(
+    db: &PgPool,
+    period: &Period,
+    after: Option<(Time, StepId)>,
+) -> Result<Vec<OrderStep>, Fault> {
+    let bounds = period.bounds();
+    let query = sqlx::query_as(sql!(
+        "SELECT {STEP} FROM order_history
+         WHERE at >= $1 AND (at > $1 OR id > $2) AND at < $3 AND {MOVES_MONEY} AND ($4::text IS NULL OR shop_id = $4)
+         ORDER BY at, id LIMIT 2000"
+    ));
+    let (since, id) = after.unzip();
+    let query = query
+        .bind(since.or(bounds.first().copied()))
+        .bind(id.unwrap_or_default())
+        .bind(bounds.last())
+        .bind(&period.shop);
+    timely(query.fetch_all(db)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_day_on_which_the_clocks_change_has_its_true_length() {
+        for (zone, day, start, hours) in [
+            (Tz::Europe__Berlin, "2027-03-28", "2027-03-27T23:00:00Z", 23),
+            (Tz::Europe__Berlin, "2027-10-31", "2027-10-30T22:00:00Z", 25),
+            (Tz::America__Havana, "2027-03-14", "2027-03-14T05:00:00Z", 23),
+            (Tz::America__Havana, "2027-11-07", "2027-11-07T04:00:00Z", 25),
+            (Tz::Pacific__Apia, "2011-12-30", "2011-12-30T10:00:00Z", 0),
+        ] {
+            let day = day.parse().unwrap();
+            let bounds = Period { first: day, last: day, zone, shop: None }.bounds();
+            assert_eq!(
+                (bounds[0], (bounds[1] - bounds[0]).num_hours()),
+                (start.parse().unwrap(), hours),
+                "{zone} {day}"
+            );
+        }
+    }
+}
