@@ -70,6 +70,25 @@ ALTER TABLE draws ALTER ranking SET STORAGE EXTERNAL;
 -- All events of a batch are one shop's.
 ALTER TABLE event_batches ADD shop_id text;
 
+-- A reader has missed something only if it was of a family that they ask for.
+CREATE TABLE pruned_events (
+    family     text PRIMARY KEY,
+    last_event bigint NOT NULL
+);
+
+INSERT INTO pruned_events SELECT unnest('{order,payment}'::text[]), last_pruned FROM event_log;
+
+CREATE FUNCTION note_pruned_events() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO pruned_events SELECT split_part(type, '.', 1), coalesce(max(last_event), 0) FROM old_rows GROUP BY 1 ORDER BY 1
+    ON CONFLICT (family) DO UPDATE SET last_event = greatest(pruned_events.last_event, excluded.last_event);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER note_pruned_events AFTER DELETE ON event_batches
+    REFERENCING OLD TABLE AS old_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION note_pruned_events();
+
 CREATE FUNCTION log_draw() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO event_batches (type, shop_id, subjects)

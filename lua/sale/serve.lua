@@ -4,7 +4,7 @@
 --
 -- Keys   outbox, entrants, and for the voucher and its campaign: gate, buyers
 -- Args   voucher, seen = {generation, seq}, backlog_limit, and perhaps
---        next = {after, through, entries = [{rank, user, is_late, nonce}]}: all who wait between those ranks
+--        next = {after, through, entries = [{rank, user, late, nonce}]}: all who wait between those ranks
 -- Reply  {at = {served, room, orders}} | {behind = position} | 'no_gate'
 
 local call, clock, shard = require('call'), require('clock'), require('shard')
@@ -15,8 +15,9 @@ local gate = gates.read(args.voucher)
 local sale = (gate.line or '') ~= '' and selling.open(gate)
 if not sale or gate.hold then return call.reply('no_gate') end
 shard.last = math.max(shard.last, clock.tick)
+local found = gates.position(gate)
 local opened = not gates.is_behind(gate, args.seen) and line.open(sale)
-if not opened then return call.reply({ behind = gates.position(gate) }) end
+if not opened then return call.reply({ behind = found }) end
 
 local function room()
   local is_held_up = not gate.sealed or selling.obstacle(sale) or shard.backlog() >= args.backlog_limit
@@ -46,7 +47,11 @@ if args.next and args.next.after == after and room() > 0 then
       gate.served = head.rank - 1
       break
     end
-    local entry = line.parse(line.text(opened, line.field(head.user, head.is_late)) or '')
+    local entry = line.parse(line.text(opened, line.field(head.user, head.late > 0)) or '')
+    -- Postgres has an entry that Redis has lost, unless the user has entered again since.
+    if entry.nonce ~= head.nonce and (tonumber(entry.late) or 0) <= head.late then
+      return call.reply({ behind = found })
+    end
     if entry.status == 'waiting' and entry.nonce == head.nonce then
       entry.changed = changed
       serve(head.user, entry)

@@ -79,12 +79,13 @@ impl Feed {
         let query = query
             .bind(paging.starting_after)
             .bind(paging.rows_to_fetch())
-            .bind(families)
+            .bind(&families)
             .bind(interest.shop);
         let rows = timely(query.fetch_all(db)).await?;
+        let pruned =
+            sql!("SELECT coalesce(max(last_event), 0) FROM pruned_events WHERE family = ANY($1)");
         let last_pruned: EventId =
-            timely(sqlx::query_scalar(sql!("SELECT last_pruned FROM event_log")).fetch_one(db))
-                .await?;
+            timely(sqlx::query_scalar(pruned).bind(families).fetch_one(db)).await?;
         if paging.starting_after.is_some_and(|cursor| cursor < last_pruned) {
             return Ok(None);
         }

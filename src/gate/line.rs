@@ -118,7 +118,7 @@ pub struct Head {
     pub rank: i64,
     #[sqlx(rename = "user_id")]
     pub user: UserId,
-    pub is_late: bool,
+    pub late: i64,
     pub nonce: Tick,
 }
 

@@ -12,7 +12,7 @@ pub async fn problems(db: &PgPool, id: VoucherId) -> Result<Vec<&'static str>, F
     let query = sqlx::query_as(sql!(
         "SELECT (SELECT ranking FROM draws WHERE voucher_id = $1), EXISTS (
              SELECT FROM vouchers WHERE id = $1 AND line IS NOT NULL AND EXISTS (
-                 SELECT id FROM orders WHERE voucher_id = $1 AND status <> 'rejected'
+                 SELECT id FROM orders WHERE voucher_id = $1 AND status <> 'rejected' AND seq > 0
                  EXCEPT SELECT order_id FROM entries WHERE voucher_id = $1 AND order_id IS NOT NULL
              )
          )"

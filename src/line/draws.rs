@@ -76,11 +76,19 @@ impl Draws {
 
     /// It may lag by half a second.
     pub async fn draw(&self, id: VoucherId) -> Result<Option<Arc<Draw>>, Fault> {
-        let stores = self.stores.clone();
+        let (stores, rankings) = (self.stores.clone(), self.rankings.clone());
         let read = move || async move {
             let (draw, progress) =
                 tokio::join!(read_draw(&stores.db, id), stores.gates.line_progress(id));
-            Ok(draw?.map(|draw| match progress {
+            // Only losing both stores' lists at once can change a draw, but then all must go by the new one.
+            let (draw, kept) = (draw?, rankings.get(&id).await);
+            if kept
+                .zip(draw.as_ref().and_then(|draw| draw.list_hash.as_ref()))
+                .is_some_and(|(kept, list)| kept.list_hash != *list)
+            {
+                rankings.invalidate(&id).await;
+            }
+            Ok(draw.map(|draw| match progress {
                 Ok(Some((waiting, served_through))) => {
                     Arc::new(Draw { waiting: Some(waiting), served_through, ..draw })
                 }

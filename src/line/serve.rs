@@ -45,7 +45,7 @@ impl LineServer {
         let Due { id: voucher, campaign_id: campaign, generation, stored_seq: seq, .. } = line;
         let (seen, backlog_limit) = (Position { generation, seq }, self.backlog_limit);
         let mut next = None;
-        for _ in 0..CALLS_A_ROUND {
+        for call in 0..CALLS_A_ROUND {
             let outcome = self
                 .stores
                 .gates
@@ -69,8 +69,9 @@ impl LineServer {
             else {
                 return Ok(false);
             };
-            // Some will have left, or be passed over.
-            let through = (served + (room + 50).min(HEADS_A_CALL)).min(size + line.last_late);
+            // Units that are left after a call show that many have left, or are passed over.
+            let window = if call == 0 { room + 50 } else { HEADS_A_CALL };
+            let through = (served + window.min(HEADS_A_CALL)).min(size + line.last_late);
             next = Some(self.heads(voucher, served, through).await?);
         }
         Ok(true)
@@ -82,13 +83,13 @@ impl LineServer {
         let drawn: Vec<_> =
             ranking.ranked.iter().take(through as usize).skip(after as usize).copied().collect();
         let query = sqlx::query_as(sql!(
-            "SELECT $3::bigint + place AS rank, user_id, false AS is_late, nonce
+            "SELECT $3::bigint + place AS rank, user_id, 0::bigint AS late, nonce
              FROM unnest($2::bytea[]) WITH ORDINALITY AS drawn (receipt, place), LATERAL (
-                 SELECT user_id, nonce FROM entries WHERE voucher_id = $1 AND receipt = drawn.receipt LIMIT 1
+                 SELECT user_id, nonce FROM entries WHERE voucher_id = $1 AND receipt = drawn.receipt AND status = 'waiting' LIMIT 1
              ) AS entry
              UNION ALL
-             SELECT $5::bigint + late, user_id, true, nonce FROM entries
-             WHERE voucher_id = $1 AND late > 0 AND late > $3 - $5 AND late <= $4::bigint - $5
+             SELECT $5::bigint + late, user_id, late, nonce FROM entries
+             WHERE voucher_id = $1 AND status = 'waiting' AND late > 0 AND late > $3 - $5 AND late <= $4::bigint - $5
              ORDER BY rank"
         ));
         let query = query.bind(voucher).bind(drawn).bind(after).bind(through).bind(ranking.size());

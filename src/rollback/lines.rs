@@ -49,8 +49,15 @@ pub async fn restore(
         cursor = next;
     }
 
+    // Redis has only a user's latest late entry, so what became of one before that is not known.
     let update = sqlx::query(sql!(
-        "UPDATE lines SET is_sealed = is_sealed OR $2, served_through = greatest(served_through, $3),
+        "WITH superseded AS (
+             UPDATE entries SET status = 'left' WHERE voucher_id = $1 AND status = 'waiting' AND late > 0 AND EXISTS (
+                 SELECT FROM entries AS later
+                 WHERE (user_id, voucher_id) = (entries.user_id, $1) AND late > entries.late AND changed > 0
+             )
+         )
+         UPDATE lines SET is_sealed = is_sealed OR $2, served_through = greatest(served_through, $3),
              last_late = greatest(last_late, (SELECT max(late) FROM entries WHERE voucher_id = $1 AND late > 0))
          WHERE voucher_id = $1"
     ));

@@ -8,6 +8,7 @@ pub mod schema;
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
 use sqlx::query::QueryAs;
 use sqlx::{Connection, Executor, FromRow, PgPool, PgTransaction, Postgres};
@@ -31,11 +32,11 @@ pub fn pool(server: PgConnectOptions, connections: u32) -> PgPool {
 }
 
 /// Gives a query, or a whole transaction, its deadline.
-pub fn timely<T, E: Into<Fault>>(
-    work: impl Future<Output = Result<T, E>>,
-) -> impl Future<Output = Result<T, Fault>> {
-    // sqlx's futures are large and deeply nested, and every caller's would hold them.
-    let work = Box::pin(work);
+pub fn timely<'a, T: 'a, E: Into<Fault> + 'a>(
+    work: impl Future<Output = Result<T, E>> + Send + 'a,
+) -> impl Future<Output = Result<T, Fault>> + 'a {
+    // sqlx's futures are large and deeply nested. Part of every caller's, they take minutes to compile.
+    let work: BoxFuture<'a, Result<T, E>> = Box::pin(work);
     async {
         tokio::select! {
             biased;

@@ -33,7 +33,7 @@ struct Serving {
 #[derive(Default)]
 pub struct Lines {
     lines: HashMap<VoucherId, Line>,
-    /// All entries of the users whom the batch names, and whether each has changed.
+    /// The entries that the batch names, any others of their users that wait, and whether each has changed.
     entries: HashMap<(VoucherId, UserId), Vec<(StoredEntry, bool)>>,
     servings: HashMap<OrderId, Serving>,
     last_entry: Tick,
@@ -57,13 +57,22 @@ impl Lines {
         let lines: Vec<Line> = query.bind(&ids).fetch_all(&mut *db).await?;
         all.lines = lines.into_iter().map(|line| (line.voucher_id, line)).collect();
 
-        let users: Vec<_> =
-            steps.iter().flat_map(|step| &step.changes).map(|(user, _)| user.as_str()).collect();
+        let (mut users, mut receipts) = (Vec::new(), Vec::new());
+        for (step, line) in
+            steps.iter().filter_map(|step| Some((step, all.lines.get(&step.voucher)?)))
+        {
+            for (user, change) in &step.changes {
+                users.push(user.as_str());
+                receipts.push(Receipt::new(&line.salt, change.nonce, user));
+            }
+        }
         // As a condition, the voucher would tempt the planner to read all of its entries.
         let query = sqlx::query_as(sql!(
-            "SELECT {ENTRY} FROM entries WHERE user_id = ANY($1) AND voucher_id + 0 = ANY($2)"
+            "SELECT {ENTRY} FROM entries WHERE user_id = ANY($1) AND voucher_id + 0 = ANY($2)
+                 AND (status = 'waiting' OR receipt || ''::bytea = ANY($3))"
         ));
-        let stored: Vec<StoredEntry> = query.bind(users).bind(ids).fetch_all(db).await?;
+        let stored: Vec<StoredEntry> =
+            query.bind(users).bind(ids).bind(receipts).fetch_all(db).await?;
         for entry in stored {
             all.entries
                 .entry((entry.voucher_id, entry.user_id.clone()))

@@ -217,8 +217,15 @@ async fn store_live<'a>(
     let mut refused = Vec::new();
     loop {
         let take_room = |win: &mut Win<'_>| {
-            let tally = tallies.get_mut(&win.of.voucher).filter(|tally| tally.room >= win.quantity);
-            tally.map(|tally| tally.room -= win.quantity).is_some()
+            let Some(tally) = tallies.get_mut(&win.of.voucher) else { return false };
+            let fits = tally.room >= win.quantity;
+            if fits {
+                tally.room -= win.quantity;
+            } else if tally.has_line {
+                // A smaller order behind it would overtake it.
+                tally.room = i64::MIN;
+            }
+            fits
         };
         let fitting: Vec<_> = waiting.extract_if(.., take_room).collect();
         if fitting.is_empty() {

@@ -149,7 +149,7 @@ impl Rig {
              FROM entries LEFT JOIN orders ON id = order_id WHERE entries.voucher_id = $1",
         );
         let orders = sqlx::query_scalar(
-            "SELECT id FROM orders WHERE voucher_id = $1 AND status <> 'rejected'",
+            "SELECT id FROM orders WHERE voucher_id = $1 AND status <> 'rejected' AND (seq > 0 OR is_live(status))",
         );
         let mut db = self.db().await?;
         Ok(LineWorld {

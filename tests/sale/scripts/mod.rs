@@ -160,7 +160,7 @@ impl Caller {
                 let head = |(rank, user): (i64, &&str)| Head {
                     rank,
                     user: user.parse().unwrap(),
-                    is_late: false,
+                    late: 0,
                     nonce: Tick(0),
                 };
                 let entries = (number(after) + 1..).zip(users).map(head).collect();
