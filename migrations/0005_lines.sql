@@ -70,18 +70,21 @@ ALTER TABLE draws ALTER ranking SET STORAGE EXTERNAL;
 -- All events of a batch are one shop's.
 ALTER TABLE event_batches ADD shop_id text;
 
--- A reader has missed something only if it was of a family that they ask for.
+-- A reader has missed something only if it was of a family and a shop that they ask for.
 CREATE TABLE pruned_events (
-    family     text PRIMARY KEY,
-    last_event bigint NOT NULL
+    family     text,
+    shop_id    text,
+    last_event bigint NOT NULL,
+    PRIMARY KEY (family, shop_id)
 );
 
-INSERT INTO pruned_events SELECT unnest('{order,payment}'::text[]), last_pruned FROM event_log;
+INSERT INTO pruned_events SELECT unnest('{order,payment}'::text[]), '', last_pruned FROM event_log;
 
 CREATE FUNCTION note_pruned_events() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO pruned_events SELECT split_part(type, '.', 1), coalesce(max(last_event), 0) FROM old_rows GROUP BY 1 ORDER BY 1
-    ON CONFLICT (family) DO UPDATE SET last_event = greatest(pruned_events.last_event, excluded.last_event);
+    INSERT INTO pruned_events
+    SELECT split_part(type, '.', 1), coalesce(shop_id, ''), coalesce(max(last_event), 0) FROM old_rows GROUP BY 1, 2 ORDER BY 1, 2
+    ON CONFLICT (family, shop_id) DO UPDATE SET last_event = greatest(pruned_events.last_event, excluded.last_event);
     RETURN NULL;
 END $$;
 

@@ -74,6 +74,7 @@ ALTER TABLE payments
     ADD refund_of   text,
     ADD shop_id     text;
 
+CREATE INDEX refunds_due_by_order ON payments (order_id) WHERE status = 'refund_due';
 CREATE INDEX payments_by_shop ON payments (shop_id, serial) WHERE shop_id IS NOT NULL;
 
 -- All that happens to an order after its win. Rows are only ever added, and settlements are their sums.
@@ -178,10 +179,12 @@ CREATE TRIGGER log_refund_now_due AFTER UPDATE ON payments
 
 CREATE FUNCTION log_redemptions() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    -- What is filled in about the past is no news.
+    -- What is filled in about the past is no news. Format 1 takes any event that is no order's for a refund due.
     INSERT INTO event_batches (type, shop_id, subjects)
     SELECT CASE what WHEN 'undone' THEN 'redemption.undone' ELSE 'redemption.made' END, shop_id, array_agg(id ORDER BY id)
-    FROM new_rows WHERE what IN ('redeemed', 'undone') AND at = now()::timestamptz(3) GROUP BY what, shop_id;
+    FROM new_rows WHERE what IN ('redeemed', 'undone') AND at = now()::timestamptz(3)
+        AND (SELECT version >= 2 FROM schema_format)
+    GROUP BY what, shop_id;
     RETURN NULL;
 END $$;
 
@@ -192,7 +195,8 @@ CREATE TRIGGER log_redemptions AFTER INSERT ON order_history
 CREATE FUNCTION log_voucher_changes() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO event_batches (type, shop_id, subjects)
-    SELECT 'voucher.' || what, shop_id, array_agg(id ORDER BY id) FROM new_rows GROUP BY what, shop_id;
+    SELECT 'voucher.' || what, shop_id, array_agg(id ORDER BY id) FROM new_rows
+    WHERE (SELECT version >= 2 FROM schema_format) GROUP BY what, shop_id;
     RETURN NULL;
 END $$;
 

@@ -3,16 +3,20 @@
 -- Their entries in those gates' lines go, since a receipt is made from the id.
 --
 -- Keys   released, and for each gate: gate, buyers, entrants
--- Args   user, alias, gates
--- Reply  'done' | 'not_now' (a gate is being rebuilt)
+-- Args   user, alias, gates, ticks (of the orders that Postgres has renamed)
+-- Reply  'done' | 'not_now' (a gate is being rebuilt, or has a win of theirs that is not stored yet)
 
 local call, gates = require('call'), require('gates')
 local user, alias = call.args.user, call.args.alias
 
-local found = {}
+local found, is_renamed = {}, {}
+for _, tick in ipairs(call.args.ticks) do is_renamed[tick] = true end
 for i, id in ipairs(call.args.gates) do
   found[i] = gates.read(id)
   if found[i].state == 'closed' then return call.reply('not_now') end
+  for tick in (redis.call('HGET', found[i].buyers, user) or ''):gmatch('(%d+):%S+') do
+    if not is_renamed[tick] then return call.reply('not_now') end
+  end
 end
 
 for _, gate in ipairs(found) do

@@ -15,8 +15,8 @@ with_columns! {
         pub amount: Amount,
         pub currency: Option<Currency>,
         pub status: PaymentStatus,
-        /// Why it goes back: `refund`, `unused`, `wrong_amount`, or `order_` and the status of an order that
-        /// could not be paid.
+        /// Why it goes back: `refund`, `unused`, `wrong_amount`, `code_expired`, or `order_` and the status of
+        /// an order that could not be paid.
         pub reason: Option<String>,
         /// The payment that this is a part of, if it is the refund of what was left unspent.
         pub refund_of: Option<String>,
@@ -53,10 +53,13 @@ pub enum PaymentStatus {
 impl Order {
     /// An order past its deadline that the timer has not reached still holds its unit, and the
     /// buyer has paid, so that is no obstacle.
-    pub fn obstacle_to_payment(&self, amount: Amount) -> Option<String> {
+    pub fn obstacle_to_payment(&self, amount: Amount, now: Time) -> Option<String> {
         let has_lost_its_payment = self.status == OrderStatus::Refunded && self.paid_at.is_none();
         if self.status != OrderStatus::Unpaid && !has_lost_its_payment {
             return Some(format!("order_{}", self.status));
+        }
+        if self.status == OrderStatus::Unpaid && self.valid_until.is_some_and(|end| end <= now) {
+            return Some("code_expired".to_owned());
         }
         (amount != self.total).then(|| "wrong_amount".to_owned())
     }

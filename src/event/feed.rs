@@ -82,10 +82,12 @@ impl Feed {
             .bind(&families)
             .bind(interest.shop);
         let rows = timely(query.fetch_all(db)).await?;
-        let pruned =
-            sql!("SELECT coalesce(max(last_event), 0) FROM pruned_events WHERE family = ANY($1)");
+        let pruned = sql!(
+            "SELECT coalesce(max(last_event), 0) FROM pruned_events WHERE family = ANY($1) AND ($2::text IS NULL OR shop_id = $2)"
+        );
         let last_pruned: EventId =
-            timely(sqlx::query_scalar(pruned).bind(families).fetch_one(db)).await?;
+            timely(sqlx::query_scalar(pruned).bind(families).bind(interest.shop).fetch_one(db))
+                .await?;
         if paging.starting_after.is_some_and(|cursor| cursor < last_pruned) {
             return Ok(None);
         }

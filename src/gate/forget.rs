@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::script::script;
 use super::{GateId, Gates};
-use crate::domain::{Shard, UserId};
+use crate::domain::{OrderId, Shard, UserId};
 use crate::infra::Fault;
 
 script!(FORGET, "forget");
@@ -18,6 +18,7 @@ impl Gates {
         ids: &[GateId],
         user: &UserId,
         alias: &str,
+        orders: &[OrderId],
     ) -> Result<(), Fault> {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
@@ -26,7 +27,12 @@ impl Gates {
             NotNow,
         }
 
-        let call = self.call(&FORGET, shard, &json!({"user": user, "alias": alias, "gates": ids}));
+        let ticks: Vec<_> = orders.iter().map(|order| order.tick().0.to_string()).collect();
+        let call = self.call(
+            &FORGET,
+            shard,
+            &json!({"user": user, "alias": alias, "gates": ids, "ticks": ticks}),
+        );
         let call = ids
             .iter()
             .fold(call.key(self.keys.released(shard)), |call, &id| call.gate(id).entrants(id));

@@ -97,7 +97,12 @@ pub async fn refund_order(
         false if app.is_upgraded().await? => Money::Returned,
         false => Money::Unrecorded,
     };
-    end(&app, Some(&key), id, Action::Refund(money)).await
+    let order = end(&app, Some(&key), id, Action::Refund(money)).await?;
+    if money != Money::Unrecorded {
+        payments::follow_refund(&app.stores.db, &order, money == Money::Returned, &key.name)
+            .await?;
+    }
+    Ok(order)
 }
 
 #[derive(ToSchema, serde::Serialize)]

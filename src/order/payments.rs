@@ -2,7 +2,7 @@
 
 use sqlx::PgPool;
 
-use crate::domain::{Label, Page, Paging, Payment, PaymentStatus};
+use crate::domain::{Label, Order, OrderStatus, Page, Paging, Payment, PaymentStatus};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
@@ -21,6 +21,30 @@ pub async fn mark_refunded(db: &PgPool, id: &Label, actor: &str) -> Result<Optio
     timely(update.bind(id).bind(actor).execute(db)).await?;
     let query = sqlx::query_as(sql!("SELECT {PAYMENT} FROM payments WHERE id = $1"));
     timely(query.bind(id).fetch_optional(db)).await
+}
+
+/// Brings the money of a refunded order up to what a later caller says of it. A refund that was due and is
+/// now returned must leave the list, or it would be paid again. A payment that is still `applied` is one whose
+/// refund a rollback has lost.
+pub async fn follow_refund(
+    db: &PgPool,
+    order: &Order,
+    is_returned: bool,
+    actor: &str,
+) -> Result<(), Fault> {
+    let query = sqlx::query_scalar(sql!(
+        "WITH lost AS (
+             UPDATE payments SET status = CASE WHEN $2 THEN 'refunded' ELSE 'refund_due' END,
+                 reason = 'refund', was_applied = true, updated_at = now()
+             WHERE order_id = $1 AND status = 'applied' AND $3
+         )
+         SELECT id FROM payments WHERE order_id = $1 AND status = 'refund_due' AND (was_applied OR refund_of IS NOT NULL) AND $2"
+    ));
+    let query = query.bind(order.id).bind(is_returned).bind(order.status == OrderStatus::Refunded);
+    match timely(query.fetch_optional(db)).await? {
+        Some(due) => mark_refunded(db, &due, actor).await.map(drop),
+        None => Ok(()),
+    }
 }
 
 pub async fn list(

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use super::read::list;
 use super::settle::{Action, Command, Late, Outcome, Report, Target};
 use super::{Checkout, Purchase};
-use crate::domain::{OrderId, OrderStatus, Wish};
-use crate::infra::Fault;
+use crate::domain::{Order, OrderId, OrderStatus, Wish};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, sql};
 
 impl Checkout {
     pub async fn pay(
@@ -41,12 +42,30 @@ impl Checkout {
         self.settle(Command { target: Target::Order(to), action, actor, shop: None }).await
     }
 
+    async fn cancel(&self, order: OrderId, actor: &Arc<str>) -> Result<Outcome, Fault> {
+        let (target, actor) = (Target::Order(order), Some(actor.clone()));
+        self.settle(Command { target, action: Action::Cancel, actor, shop: None }).await
+    }
+
+    /// One shop's money must not buy another's voucher.
+    async fn is_still_its_shops(&self, order: &Order) -> Result<bool, Fault> {
+        let query = sqlx::query_scalar(sql!(
+            "SELECT shop_id IS NOT DISTINCT FROM $2 FROM vouchers WHERE id = $1"
+        ));
+        timely(query.bind(order.voucher_id).bind(&order.shop_id).fetch_one(&self.stores.db)).await
+    }
+
     async fn rebuy(&self, report: &Report, actor: &Arc<str>) -> Result<Outcome, Fault> {
         let expired = self.await_stored(report.order).await?.ok_or(Fault::PostgresChanged)?;
         let wish = Wish { quantity: expired.quantity, expected_price: Some(expired.price) };
         let found = match list::refunded_without_payment(&self.stores.db, &expired).await? {
             Some(order) => Some((order, false)),
+            None if !self.is_still_its_shops(&expired).await? => None,
             None => match self.buy(expired.voucher_id, &expired.user_id, wish, None).await? {
+                Purchase::Won(order) if order.shop_id != expired.shop_id => {
+                    self.cancel(order.id, actor).await?;
+                    None
+                }
                 Purchase::Won(order) => Some((order.id, true)),
                 Purchase::AlreadyHeld(order) if order.shop_id == expired.shop_id => {
                     Some((order.id, false))
@@ -64,8 +83,7 @@ impl Checkout {
                     Outcome::RefundDue(_) | Outcome::IdReused | Outcome::PaidInstead(_)
                 )
             {
-                let (target, actor) = (Target::Order(order), Some(actor.clone()));
-                self.settle(Command { target, action: Action::Cancel, actor, shop: None }).await?;
+                self.cancel(order, actor).await?;
             }
             match outcome {
                 Outcome::NoSuchOrder => return Err(Fault::Rebuilding),

@@ -1,6 +1,6 @@
 //! Finishing an upgrade, after which no instance of an older release can start or sell.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use sqlx::{Connection, PgConnection};
 
 use crate::gate::Gates;
@@ -27,11 +27,14 @@ pub async fn finish(db: &mut PgConnection, gates: &Gates) -> anyhow::Result<()> 
         "an older release is still running ({listening} of its instances listen to Redis, and it has \
          {connected} connections to Postgres); replace them all, and try again"
     );
-    catch_up(&mut transaction).await?;
     schema::mark_finished(&mut *transaction).await?;
     timely(transaction.commit()).await?;
     // One that was cut off, and so not seen, finds that it may no longer sell.
-    Ok(gates.shut_out_older_releases_everywhere().await?)
+    gates.shut_out_older_releases_everywhere().await?;
+    // It may take minutes, so it must not hold the lock.
+    catch_up(db)
+        .await
+        .context("the upgrade is finished, but older payments are not up to date; run this again")
 }
 
 /// Format 1 gave a payment no shop, and left that of a refunded order `applied`.
@@ -41,10 +44,14 @@ async fn catch_up(db: &mut PgConnection) -> sqlx::Result<()> {
              status = CASE WHEN is_refunded THEN 'refunded' ELSE payments.status END,
              reason = CASE WHEN is_refunded THEN 'refund' ELSE own.reason END
          FROM orders JOIN editions USING (voucher_id, edition), payments AS own,
-             LATERAL (SELECT orders.status = 'refunded' AND own.status = 'applied' AS is_refunded) AS fate
+             LATERAL (
+                 SELECT orders.status = 'refunded' AND own.status = 'applied'
+                     AND orders.id NOT IN (SELECT order_id FROM repairs WHERE kind = 'ended_order') AS is_refunded
+             ) AS fate
          WHERE own.id = payments.id AND orders.id = own.order_id
              AND (is_refunded OR own.shop_id IS DISTINCT FROM editions.shop_id)"
     ));
-    sqlx::raw_sql("SET LOCAL statement_timeout = 0").execute(&mut *db).await?;
-    update.execute(db).await.map(drop)
+    let mut transaction = db.begin_with("BEGIN; SET LOCAL statement_timeout = 0").await?;
+    update.execute(&mut *transaction).await?;
+    transaction.commit().await
 }

@@ -12,7 +12,7 @@ use sqlx::PgConnection;
 use tokio::time::{sleep, timeout};
 use utoipa::ToSchema;
 
-use crate::domain::{CampaignId, Shard, UserId, VoucherId};
+use crate::domain::{CampaignId, OrderId, Shard, UserId, VoucherId};
 use crate::gate::{Flush, GateId, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, Server, sql, unique_name};
@@ -51,11 +51,13 @@ async fn until_nothing_is_on_its_way(stores: &Stores, user: &UserId) -> Result<(
 }
 
 /// Forgetting a buyer of a sale that is running would let them buy again, past its limits.
-async fn obstacle(db: &mut PgConnection, user: &UserId) -> Result<Option<String>, Fault> {
+async fn obstacle(db: &mut PgConnection, user: &str) -> Result<Option<String>, Fault> {
     const IS_RUNNING: &str = "(ends_at IS NULL OR ends_at > now())";
     let query = sqlx::query_scalar(sql!(
-        "WITH own AS (SELECT id, voucher_id, status FROM orders WHERE user_id = $1 FOR NO KEY UPDATE)
-         SELECT format('order %s is %s, and so not yet spent', id, status) FROM own WHERE status IN ('unpaid', 'paid')
+        "WITH own AS (SELECT id, voucher_id, edition, status, paid_at, refund_at FROM orders WHERE user_id = $1 FOR NO KEY UPDATE)
+         SELECT format('order %s is %s, and so not yet spent', id, status) FROM own JOIN editions USING (voucher_id, edition)
+         WHERE status = 'unpaid' OR status = 'paid'
+             AND (refund_at IS NULL AND expiry(valid_from, valid_until, valid_for_days, paid_at) <= now()) IS NOT TRUE
          UNION ALL
          SELECT format('order %s counts against the limits of voucher %s, whose sale has not ended', own.id, running.id)
          FROM own JOIN vouchers AS sold ON sold.id = voucher_id, LATERAL (
@@ -68,6 +70,7 @@ async fn obstacle(db: &mut PgConnection, user: &UserId) -> Result<Option<String>
          UNION ALL
          SELECT format('the parked message %s may name them', id) FROM parked_messages
          WHERE position(convert_to(to_json($1)::text, 'UTF8') IN body) > 0
+             OR position(convert_to(replace(to_json($1)::text, '/', chr(92) || '/'), 'UTF8') IN body) > 0
          LIMIT 1"
     ));
     Ok(query.bind(user).fetch_optional(db).await?)
@@ -78,7 +81,7 @@ async fn replace(stores: &Stores, user: &UserId) -> Result<Result<Erased, String
     sqlx::raw_sql("SET LOCAL statement_timeout = '2min'; SET LOCAL enable_seqscan = on")
         .execute(&mut *transaction)
         .await?;
-    if let Some(reason) = obstacle(&mut transaction, user).await? {
+    if let Some(reason) = obstacle(&mut transaction, user.as_str()).await? {
         return Ok(Err(reason));
     }
     let alias = format!("erased-{}", unique_name());
@@ -89,18 +92,23 @@ async fn replace(stores: &Stores, user: &UserId) -> Result<Result<Erased, String
     webhooks.bind(before).bind(after).execute(&mut *transaction).await?;
 
     let update = sqlx::query_as(sql!(
-        "WITH own_orders AS (UPDATE orders SET user_id = $2 WHERE user_id = $1 RETURNING voucher_id),
+        "WITH own_orders AS (UPDATE orders SET user_id = $2 WHERE user_id = $1 RETURNING id, voucher_id),
              own_releases AS (UPDATE releases SET user_id = $2 WHERE user_id = $1),
              own_entries AS (
                  UPDATE entries SET user_id = $2, status = CASE status WHEN 'waiting' THEN 'left' ELSE status END
                  WHERE user_id = $1 RETURNING voucher_id
              )
-         SELECT is_order, id, campaign_id
-         FROM (SELECT true, * FROM own_orders UNION ALL SELECT false, * FROM own_entries) AS own (is_order, id)
+         SELECT order_id, id, campaign_id
+         FROM (TABLE own_orders UNION ALL SELECT NULL, * FROM own_entries) AS own (order_id, id)
          JOIN vouchers USING (id)"
     ));
-    let rows: Vec<(bool, VoucherId, Option<CampaignId>)> =
+    let rows: Vec<(Option<OrderId>, VoucherId, Option<CampaignId>)> =
         update.bind(user).bind(&alias).fetch_all(&mut *transaction).await?;
+    // They may have bought again since the first look.
+    if let Some(reason) = obstacle(&mut transaction, &alias).await? {
+        return Ok(Err(reason));
+    }
+    let orders: Vec<_> = rows.iter().filter_map(|(order, ..)| *order).collect();
     let mut gates = BTreeMap::<Shard, BTreeSet<GateId>>::new();
     for &(_, voucher, campaign) in &rows {
         gates
@@ -109,9 +117,9 @@ async fn replace(stores: &Stores, user: &UserId) -> Result<Result<Erased, String
             .extend(campaign.map(GateId::from).into_iter().chain([voucher.into()]));
     }
     for (shard, ids) in gates {
-        stores.gates.forget(shard, &Vec::from_iter(ids), user, &alias).await?;
+        stores.gates.forget(shard, &Vec::from_iter(ids), user, &alias, &orders).await?;
     }
     transaction.commit().await?;
-    let orders = rows.iter().filter(|(is_order, ..)| *is_order).count() as u64;
+    let orders = orders.len() as u64;
     Ok(Ok(Erased { alias, orders, entries: rows.len() as u64 - orders }))
 }

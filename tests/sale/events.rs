@@ -171,6 +171,9 @@ async fn old_events_are_pruned_and_a_cursor_before_them_is_gone() {
     for route in ["GET /admin/events", "GET /admin/events?starting_after=3"] {
         assert_eq!(app.as_operator(0, route).answer().await.is(200).body["data"][0]["id"], "4");
     }
+    let quiet_shop = app.key("quiet", "read", Some("quiet")).await;
+    app.with_key(&quiet_shop, "GET /admin/events?starting_after=1", Value::Null).await.is(200);
+    app.read("/admin/events?starting_after=1&families=voucher").await;
     assert_eq!(app.count("SELECT count(*) FROM deliveries").await, 0);
     app.finish().await;
 }

@@ -38,7 +38,9 @@ async fn it_wins_and_pays_a_new_order_once_or_else_is_a_refund_for_good() {
     report(&app, &orders[4], "cancelled", true).await.problem(409, "refund_due");
     app.change(voucher, json!({"price": 7000})).await.is(200);
     report(&app, &orders[2], "repriced", true).await.problem(409, "refund_due");
-    app.change(voucher, json!({"price": 8000, "stock": 3})).await.is(200);
+    app.change(voucher, json!({"price": 8000, "shop_id": "other"})).await.is(200);
+    report(&app, &orders[2], "moved", true).await.problem(409, "refund_due");
+    app.change(voucher, json!({"shop_id": null, "stock": 3})).await.is(200);
     report(&app, &orders[3], "too few", true).await.problem(409, "refund_due");
     assert_eq!(app.count("SELECT count(*) FROM orders").await, 6);
     app.finish().await;

@@ -172,9 +172,12 @@ async fn made_up_vouchers_hardly_reach_postgres_and_a_real_one_is_never_missing(
             token.clone(),
         )
     };
+    let began = std::time::Instant::now();
     assert_eq!(count(&flood(&app, 200, 500, made_up).await, 404), 100_000);
-    let queries = postgres_queries(&app) - before;
-    assert!(queries < 1000, "{queries} queries");
+    // Lookups are paced, so their number goes by the time, and not by the requests.
+    let (queries, seconds) =
+        ((postgres_queries(&app) - before) as f64, began.elapsed().as_secs_f64());
+    assert!(queries < 200.0 + 50.0 * seconds, "{queries} queries in {seconds} s");
 
     let next = VoucherId(newer.0 + 1);
     app.request(1, &format!("GET /vouchers/{next}")).answer().await.is(404);

@@ -56,7 +56,6 @@ async fn three_units_are_spent_at_two_tills_undone_and_told_in_the_history_and_e
         .await
         .is(200)
         .has(json!({"refunded_quantity": 2}));
-    app.operate(&order, "refund").await.is(200);
     app.at_till(&left, "/undo", visit(&code, "0001")).await.problem(409, "order_refunded");
     app.until_remaining(voucher, 9).await;
     let due = app.read("/admin/payments?status=refund_due").await["data"].take();
@@ -136,9 +135,13 @@ async fn an_undo_has_a_time_limit_and_a_refund_marks_its_payment_once() {
         .await
         .problem(409, "too_late_to_undo");
 
-    for (user, refund_due, status) in [("bob", false, "refunded"), ("cy", true, "refund_due")] {
+    for (user, calls, status) in [
+        ("bob", [false, true], "refunded"),
+        ("cy", [true, true], "refund_due"),
+        ("dee", [true, false], "refunded"),
+    ] {
         let (order, _) = app.paid(voucher, user, 1).await;
-        for refund_due in [refund_due, !refund_due] {
+        for refund_due in calls {
             app.admin(
                 &format!("POST /admin/orders/{order}/refund"),
                 json!({"refund_due": refund_due}),
@@ -152,6 +155,16 @@ async fn an_undo_has_a_time_limit_and_a_refund_marks_its_payment_once() {
         );
         app.pay(&order, &order).await.is(200).has(json!({"status": "refunded"}));
     }
+
+    // As the repair after a rollback leaves it.
+    let (order, _) = app.paid(voucher, "eve", 1).await;
+    app.sql("UPDATE orders SET status = 'refunded', version = 3 WHERE user_id = 'eve'")
+        .await
+        .unwrap();
+    app.admin(&format!("POST /admin/orders/{order}/refund"), json!({"refund_due": true}))
+        .await
+        .is(200);
+    assert_eq!(app.read("/admin/payments").await["data"][0]["status"], "refund_due");
     app.finish().await;
 }
 
@@ -253,5 +266,68 @@ async fn a_user_is_erased_everywhere_once_they_hold_nothing_and_the_sums_stay() 
         app.count("SELECT sum(amount)::bigint FROM order_history WHERE what = 'redeemed'").await,
         8000
     );
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_dead_code_is_not_paid_for_and_keeps_nobody_from_being_erased() {
+    let app = TestApp::start().await;
+    let voucher = app.voucher_with(json!({"valid_until": "2999-01-01T00:00:00Z"})).await;
+    let (_, late) = (app.paid(voucher, "a/b", 1).await, app.order(voucher, "bob").await.id());
+    app.change(voucher, json!({"ends_at": chrono::Utc::now()})).await.is(200);
+    let erase = async || app.admin("POST /admin/users/a%2Fb/erase", NONE).await;
+    erase().await.problem(409, "user_in_use");
+    app.sql("UPDATE editions SET valid_until = now()").await.unwrap();
+    assert!(app.pay(&late, "late").await.problem(409, "refund_due").text.contains("code_expired"));
+
+    app.queue_of(voucher).await.publish(br#"["a\/b"]"#).await.unwrap();
+    app.until_count("SELECT count(*) FROM parked_messages", 1).await;
+    assert!(erase().await.problem(409, "user_in_use").text.contains("parked message"));
+    app.sql("DELETE FROM parked_messages").await.unwrap();
+    erase().await.is(200).has(json!({"orders": 1}));
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_win_in_the_middle_of_an_erasure_stays_its_users() {
+    let app = TestApp::start().await;
+    let voucher = app.voucher(5).await;
+    app.operate(&app.order(voucher, "ann").await.id(), "cancel").await.is(200);
+    app.settle().await;
+    let mut slow = app.connect().await;
+    sqlx::raw_sql("BEGIN; LOCK TABLE deliveries IN SHARE MODE").execute(&mut slow).await.unwrap();
+    let meanwhile = async {
+        let waiting = "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%replace(body%'";
+        app.until_count(waiting, 1).await;
+        let won = app.order(voucher, "ann").await;
+        sqlx::raw_sql("COMMIT").execute(&mut slow).await.unwrap();
+        won
+    };
+    let (erased, won) = tokio::join!(app.admin("POST /admin/users/ann/erase", NONE), meanwhile);
+    erased.problem(409, "user_in_use");
+    let gates = &app.stores.gates;
+    let unknown_to_postgres =
+        gates.forget(voucher.shard(), &[voucher.into()], &"ann".parse().unwrap(), "x", &[]).await;
+    assert!(unknown_to_postgres.is_err());
+    assert_eq!(app.buy(0, voucher, "ann").answer().await.is(200).id(), won.id());
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_locked_voucher_holds_up_no_other_vouchers_till() {
+    let app = TestApp::builder().instances(1).start().await;
+    let (locked, other) = (app.voucher(5).await, app.voucher(5).await);
+    let (order, (_, code)) = (app.order(locked, "ann").await.id(), app.paid(other, "bob", 1).await);
+    let mut editor = app.connect().await;
+    let lock = format!("BEGIN; SELECT FROM vouchers WHERE id = {locked} FOR NO KEY UPDATE");
+    sqlx::raw_sql(sqlx::AssertSqlSafe(lock)).execute(&mut editor).await.unwrap();
+    let meanwhile = async {
+        let waiting = "SELECT least(count(*), 1) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        app.until_count(waiting, 1).await;
+        app.redeem(&code, "r").await.is(200);
+        sqlx::raw_sql("COMMIT").execute(&mut editor).await.unwrap();
+    };
+    tokio::join!(app.operate(&order, "cancel"), meanwhile).0.is(200);
     app.finish().await;
 }

@@ -96,6 +96,9 @@ async fn instances_are_replaced_one_at_a_time_under_load() {
         retitle.json(&json!({"title": "Tea"})).answer().await.is(200);
         app.order(mixed, "dee").await.has(json!({"title": "Tea"}));
 
+        let unknown_to_it = "SELECT count(*) FROM event_batches WHERE type NOT LIKE 'order.%'";
+        assert_eq!(app.count(unknown_to_it).await, 0);
+
         replace(&mut app, 1).await;
         until_more_have_bought().await;
         assert_eq!(status(&app).await["upgrade_finished"], false);

@@ -144,6 +144,10 @@ pub fn is_deadlock(fault: &Fault) -> bool {
     matches!(fault, Fault::Postgres(error) if has_class(error, &["40P01"]))
 }
 
+pub fn is_lock_timeout(fault: &Fault) -> bool {
+    matches!(fault, Fault::Postgres(error) if has_class(error, &["55P03"]))
+}
+
 /// One array for `unnest`, by which a statement takes many rows.
 pub fn column<'a, Row, T>(rows: &'a [Row], value: impl Fn(&'a Row) -> T) -> Vec<T> {
     rows.iter().map(value).collect()

@@ -15,7 +15,7 @@ use super::{Action, Case, Command, Outcome, Target, end, pay, release_all, till}
 use crate::domain::{Order, Payment, Time};
 use crate::gate::Stores;
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::postgres::{is_deadlock, is_refused_by, refused_data, timely};
+use crate::infra::postgres::{is_deadlock, is_lock_timeout, is_refused_by, refused_data, timely};
 use crate::infra::{Fault, METRICS, Pace, sql};
 use crate::order::{ORDER, ORDERS, history};
 
@@ -69,7 +69,9 @@ impl Handler for Batches {
     async fn answer(&mut self, commands: &[Command]) -> Result<Vec<Option<Outcome>>, Fault> {
         METRICS.batch("settle", commands.len());
         match settle(&self.0, commands, Company::Batch).await {
-            Err(fault) if refused_data(&fault) || is_deadlock(&fault) => {
+            Err(fault)
+                if refused_data(&fault) || is_deadlock(&fault) || is_lock_timeout(&fault) =>
+            {
                 Ok(commands.iter().map(|_| None).collect())
             }
             outcomes => outcomes,
@@ -118,7 +120,11 @@ async fn transact(
     commands: &[Command],
     company: Company,
 ) -> Result<Vec<Option<Outcome>>, Fault> {
-    let mut transaction = db.begin().await?;
+    let mut transaction = match company {
+        // An order's voucher may be locked too, by someone who changes its terms.
+        Company::Batch => db.begin_with("BEGIN; SET LOCAL lock_timeout = '250ms'").await?,
+        Company::Alone => db.begin().await?,
+    };
     let orders = lock(&mut transaction, commands, company).await?;
     let payments = known_payments(&mut transaction, commands).await?;
     let at_tills = commands

@@ -58,7 +58,7 @@ pub(super) fn pay(
             reported_for,
         })
     };
-    if let Some(obstacle) = order.obstacle_to_payment(amount) {
+    if let Some(obstacle) = order.obstacle_to_payment(amount, case.now) {
         let may_rebuy = order.status == OrderStatus::Expired && amount == order.total;
         if late == Late::Ask && (may_rebuy || reported_for.is_some()) {
             return Err(Outcome::Undecided);
