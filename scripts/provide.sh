@@ -75,6 +75,18 @@ provide() {
     export PATH
 }
 
+# Puts the Python tools that check the OpenAPI document on the PATH.
+provide_python_tools() {
+    local wanted=tests/openapi/requirements.txt folder=$tools/python
+    if ! cmp --silent "$wanted" "$folder/requirements.txt"; then
+        provide python3
+        python3 -m venv "$folder" || { from_apt python3-venv && python3 -m venv "$folder"; }
+        "$folder/bin/pip" install --quiet --requirement "$wanted" >&2
+        cp "$wanted" "$folder"
+    fi
+    PATH="$folder/bin:$PATH"
+}
+
 provide_servers() {
     have cargo || {
         echo "Rust is not installed. Get it from https://rustup.rs, and try again." >&2

@@ -10,7 +10,7 @@
 --        `actions` is about the line instead, and has 'enter', 'leave' or 'look' for each user
 -- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales,
 --        last_tick (if it wrote)}}
---        and for each sale: {open = the table in `describe`} | {behind = position} | 'no_gate'
+--        and for each sale: {open = the table in `describe`} | {behind = position} | 'no_gate' | 'draft'
 --        and for each user: {won = tick} | {holds = holding} | {entered = entry} | {entry = entry}
 --        | 'nothing' | a refusal
 
@@ -115,7 +115,9 @@ end
 local sales = {}
 for i, asked in ipairs(args.sales) do
   local sale = selling.open(found[i])
-  if not sale or sale.gate.hold then
+  if found[i].state == 'open' and found[i].draft == '1' then
+    sales[i] = 'draft'
+  elseif not sale or sale.gate.hold then
     sales[i] = 'no_gate'
   elseif gates.is_behind(sale.gate, asked.seen) then
     sales[i] = { behind = gates.position(sale.gate) }

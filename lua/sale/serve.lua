@@ -13,7 +13,7 @@ local args = call.args
 
 local gate = gates.read(args.voucher)
 local sale = (gate.line or '') ~= '' and selling.open(gate)
-if not sale or gate.hold then return call.reply('no_gate') end
+if not sale or gate.hold or gate.draft == '1' then return call.reply('no_gate') end
 shard.last = math.max(shard.last, clock.tick)
 local found = gates.position(gate)
 local opened = not gates.is_behind(gate, args.seen) and line.open(sale)

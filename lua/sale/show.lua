@@ -4,7 +4,8 @@
 --
 -- Keys   gate, buyers, card (the copy), card-mutex
 -- Args   voucher, refill_ms (how long a refill may take)
--- Reply  {cached = {now, taken}} and the copy | {refill = {now, taken}} | 'wait' | 'no_gate'
+-- Reply  {cached = {now, taken, version}} and the copy | {refill = {now, taken}}
+--        | 'wait' | 'no_gate'
 
 local call, clock = require('call'), require('clock')
 local voucher = call.args.voucher
@@ -17,6 +18,7 @@ end
 local reading = { now = clock.now, taken = gate.taken }
 local version, terms = (redis.call('GET', call.key('card', voucher)) or ''):match('^(%d+):(.*)')
 if version and tonumber(version) >= gate.version then
+  reading.version = tonumber(version)
   return call.reply({ cached = reading }, terms)
 end
 local is_first = redis.call('SET', call.key('card-mutex', voucher), '', 'NX', 'PX', call.args.refill_ms)

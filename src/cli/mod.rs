@@ -9,6 +9,7 @@ mod doctor;
 mod draw;
 #[cfg(feature = "tools")]
 mod drill;
+mod import;
 mod key;
 mod migrate;
 mod repair;
@@ -47,7 +48,7 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Bring the database's schema up to date, or finish an upgrade
     Migrate(migrate::Args),
-    /// Create, list, pause, restock and buy vouchers on a running service
+    /// Create, import, list and change vouchers on a running service
     Voucher(voucher::Args),
     /// Create, list, limit and pause campaigns on a running service
     Campaign(campaign::Args),

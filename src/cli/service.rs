@@ -83,6 +83,9 @@ async fn exchange(request: RequestBuilder) -> anyhow::Result<(StatusCode, Value)
         .map_err(reqwest::Error::without_url)
         .context("no answer; check --url")?;
     let status = response.status();
+    if status == StatusCode::NO_CONTENT {
+        return Ok((status, Value::Null));
+    }
     let answer = response
         .json()
         .await
@@ -92,7 +95,22 @@ async fn exchange(request: RequestBuilder) -> anyhow::Result<(StatusCode, Value)
 }
 
 fn refusal(status: StatusCode, problem: &Value) -> String {
-    format!("{} ({status})", super::printable(problem["detail"].as_str().unwrap_or("refused")))
+    let text = |value: &Value| super::printable(value.as_str().unwrap_or_default());
+    let mut all =
+        format!("{} ({status})", super::printable(problem["detail"].as_str().unwrap_or("refused")));
+    // Those of any other request are in its detail already.
+    for error in problem["errors"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|error| !text(&problem["detail"]).contains(&text(&error["detail"])))
+    {
+        let row = error["row"].as_u64().map(|row| format!("row {row}"));
+        let column = error["column"].as_str().map(|column| format!(", column {column}"));
+        let place = row.map(|row| row + &column.unwrap_or_default() + ": ").unwrap_or_default();
+        all += &format!("\n  {place}{} {}", text(&error["field"]), text(&error["detail"]));
+    }
+    all
 }
 
 pub fn time(time: Time) -> String {

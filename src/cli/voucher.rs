@@ -4,6 +4,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::claims::{self, Claim};
+use super::import;
 use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
 use crate::domain::{CampaignId, Page, Time, Voucher, VoucherId, parse_time};
 use crate::infra::unique_name;
@@ -29,6 +30,9 @@ enum Action {
         /// Only this shop's
         #[arg(long)]
         shop_id: Option<String>,
+        /// Drafts and unlisted ones too, which needs a key
+        #[arg(long)]
+        all: bool,
         /// Up to 100
         #[arg(long, default_value_t = 20, value_name = "N")]
         limit: u16,
@@ -38,6 +42,19 @@ enum Action {
     },
     /// Show a voucher
     Show { id: VoucherId },
+    /// Create and change vouchers from a spreadsheet: all of its rows, or none
+    Import(import::Args),
+    /// Let buyers see a draft
+    Publish { id: VoucherId },
+    /// Change any terms
+    Set {
+        id: VoucherId,
+        /// As the API takes them, such as '{"unlisted": true}'
+        #[arg(value_parser = |text: &str| text.parse::<Value>(), value_name = "JSON")]
+        terms: Value,
+    },
+    /// Delete one that has no orders or entries
+    Delete { id: VoucherId },
     /// Stop selling. Orders that were won stay
     Pause { id: VoucherId },
     /// Sell again after a pause
@@ -125,6 +142,14 @@ struct New {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     refund_unused: bool,
+    /// Your own id for it, which is unique within its shop
+    #[arg(long, value_name = "ID")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    external_id: Option<String>,
+    /// Keep it from buyers until it is published
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    draft: bool,
     /// Sell nothing until it is resumed
     #[arg(long)]
     paused: bool,
@@ -144,6 +169,7 @@ fn minor_units(text: &str) -> Result<u64, &'static str> {
 
 pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
     let if_unknown = match &action {
+        Action::Import(args) => return import::run(args, &service).await,
         Action::Create(new) => &format!(
             "it may have been created, so repeat this with --idempotency-key {}",
             new.idempotency_key
@@ -153,6 +179,7 @@ pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
     let answer = send(request(&action, &service)?, if_unknown).await?;
     match action {
         Action::List { .. } => service.print(answer, |page| describe(&page)),
+        Action::Delete { id } => service.print(answer, |()| format!("Voucher {id} is deleted.")),
         Action::Buy { .. } => service.print(answer, |order: Value| {
             let text = |field| order[field].as_str().unwrap_or_default();
             format!(
@@ -175,12 +202,19 @@ fn request(action: &Action, service: &Service) -> anyhow::Result<RequestBuilder>
             let create = service.operate(Method::POST, &["vouchers"])?.json(new);
             Ok(create.header("Idempotency-Key", &new.idempotency_key))
         }
-        Action::List { shop_id, limit, starting_after } => Ok(service
-            .request(Method::GET, &["vouchers"])?
-            .query(&[("shop_id", shop_id)])
-            .query(&[("limit", limit)])
-            .query(&[("starting_after", starting_after)])),
+        Action::List { shop_id, all, limit, starting_after } => Ok(if *all {
+            service.operate(Method::GET, &["vouchers"])?
+        } else {
+            service.request(Method::GET, &["vouchers"])?
+        }
+        .query(&[("shop_id", shop_id)])
+        .query(&[("limit", limit)])
+        .query(&[("starting_after", starting_after)])),
         Action::Show { id } => service.request(Method::GET, &["vouchers", &id.to_string()]),
+        Action::Import(_) => anyhow::bail!("an import is more than one request"),
+        Action::Publish { id } => change(id, json!({"draft": false})),
+        Action::Set { id, terms } => change(id, terms.clone()),
+        Action::Delete { id } => service.operate(Method::DELETE, &["vouchers", &id.to_string()]),
         Action::Pause { id } => change(id, json!({"paused": true})),
         Action::Resume { id } => change(id, json!({"paused": false})),
         Action::Restock { id, total } => change(id, json!({"stock": total})),

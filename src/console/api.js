@@ -1,33 +1,46 @@
 // The service's API, and the shapes of its answers.
 
+import { t, translateCode } from "./language.js";
+
 /**
  * @typedef {{ id: string, title: string, description: string | null, price: number,
  *   face_value: number | null, currency: string | null, stock: number, remaining: number,
- *   starts_at: string, ends_at: string | null, paused: boolean, state: string }} Voucher
- * @typedef {{ id: string, voucher_id: string, user_id: string, status: string, price: number,
- *   currency: string | null, created_at: string, pay_by: string | null,
- *   redemption_code: string | null }} Order
- * @typedef {{ field: string, detail: string }} FieldError
+ *   starts_at: string, ends_at: string | null, paused: boolean, state: string, version: number,
+ *   draft: boolean, unlisted: boolean, image_url: string | null, shop_id: string | null,
+ *   max_quantity: number, line: object | null }} Voucher
+ * @typedef {{ id: string, voucher_id: string, user_id: string, title: string, status: string,
+ *   quantity: number, redeemed_quantity: number, refunded_quantity: number, total: number,
+ *   currency: string | null, shop_id: string | null, created_at: string, pay_by: string | null,
+ *   payment_id: string | null, redemption_code: string | null, expires_at: string | null }} Order
+ * @typedef {{ field: string, detail: string, code?: string, row?: number,
+ *   column?: string }} FieldError
+ * @typedef {{ code: string, detail: string, errors?: FieldError[], remaining?: number,
+ *   valid_from?: string, valid_until?: string }} ProblemBody
  * @typedef {{ method?: string, body?: unknown, headers?: Record<string, string>,
  *   seconds?: number }} Options
  */
 
 export class Problem extends Error {
-  /**
-   * @param {string} code
-   * @param {string} detail
-   * @param {FieldError[]} errors
-   */
-  constructor(code, detail, errors = []) {
-    super(detail);
-    this.code = code;
-    this.errors = errors;
+  /** @param {ProblemBody} body */
+  constructor(body) {
+    super(translateCode("problem", body.code) ?? body.detail);
+    this.body = body;
+    this.code = body.code;
+    this.errors = body.errors ?? [];
   }
 }
 
 /** @type {(field: string, detail: string) => Problem} */
-export function invalid(field, detail) {
-  return new Problem("invalid_input", detail, [{ field, detail }]);
+export const invalid = (field, detail) =>
+  new Problem({ code: "invalid_input", detail, errors: [{ field, detail }] });
+
+/**
+ * The service's own words stay, since they have the limits and the values.
+ * @type {(error: FieldError) => string}
+ */
+export function explain({ code, detail }) {
+  const reason = code && translateCode("reason", code);
+  return reason ? `${reason}（${detail}）` : detail;
 }
 
 /** @type {(path: string, options?: Options) => Promise<any>} */
@@ -40,15 +53,16 @@ export async function call(path, { method = "GET", body, headers = {}, seconds =
       cache: "no-cache",
       signal: patience.signal,
       headers: { "Seckill-Console": "1", "Content-Type": "application/json", ...headers },
-      body: body === undefined ? undefined : JSON.stringify(body),
+      body: body === undefined || body instanceof ArrayBuffer ? body : JSON.stringify(body),
     });
     const answer = response.status === 204 ? null : await response.json();
     if (response.ok) return answer;
     if (response.status === 401) dispatchEvent(new Event("signedout"));
-    throw new Problem(answer.code, answer.detail, answer.errors);
+    throw new Problem(answer);
   } catch (error) {
     if (error instanceof Problem) throw error;
-    throw new Problem("unavailable", "the service did not answer, so the outcome is unknown");
+    const detail = t("the service did not answer, so the outcome is unknown");
+    throw new Problem({ code: "no_answer", detail });
   } finally {
     clearTimeout(timer);
   }
@@ -59,6 +73,33 @@ export const api = (path, options) => call(`/api/v1${path}`, options);
 
 /** @type {(path: string, body?: unknown) => Promise<any>} */
 export const post = (path, body) => api(path, { method: "POST", body });
+
+/** @type {(path: string, body: unknown) => Promise<any>} */
+export const patch = (path, body) => api(path, { method: "PATCH", body });
+
+/**
+ * Every item of a list.
+ * @type {(path: string) => Promise<any[]>}
+ */
+export async function everything(path) {
+  const items = [];
+  for (let after = ""; ; after = `&starting_after=${items[items.length - 1].id}`) {
+    const page = await api(`${path}?limit=100${after}`);
+    items.push(...page.data);
+    if (!page.has_more) return items;
+  }
+}
+
+/**
+ * For `catch`: turns these problems into `null`.
+ * @type {(...codes: string[]) => (error: unknown) => null}
+ */
+export const ignoring =
+  (...codes) =>
+  (error) => {
+    if (error instanceof Problem && codes.includes(error.code)) return null;
+    throw error;
+  };
 
 /** `crypto.randomUUID` would need HTTPS. */
 export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

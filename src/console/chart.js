@@ -2,6 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { count } from "./format.js";
+import { t } from "./language.js";
 
 export const SECONDS = 120;
 
@@ -23,13 +24,14 @@ function ceiling(highest) {
 
 /**
  * @param {string} title
- * @param {string[]} names One for each line; in lower case it is also the line's class.
+ * @param {Record<string, string>} labels One for each line, by its class.
  */
-export function chart(title, names) {
+export function chart(title, labels) {
+  const [tones, names] = [Object.keys(labels), Object.values(labels)];
   const plot = shape("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" });
   const scale = h("div", { class: "scale", "aria-hidden": "true" });
-  const keys = names.map((name) => h("span", { class: `key ${name.toLowerCase()}` }, name));
-  const times = ["2 min ago", "1 min ago", "now"].map((time) => h("span", {}, time));
+  const keys = names.map((name, n) => h("span", { class: `key ${tones[n]}` }, name));
+  const times = [t("2 min ago"), t("1 min ago"), t("now")].map((time) => h("span", {}, time));
   const element = h(
     "section",
     { class: "card" },
@@ -44,14 +46,18 @@ export function chart(title, names) {
     fill(plot, shape("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }));
     lines.forEach((values, n) => {
       const points = values.map((y, x) => `${(100 * x) / (SECONDS - 1)},${100 - (100 * y) / top}`);
-      const tone = names[n].toLowerCase();
+      const tone = tones[n];
       plot.append(
         shape("polygon", { class: tone, points: `0,100 ${points.join(" ")} 100,100` }),
         shape("polyline", { class: tone, points: points.join(" ") }),
       );
     });
-    const summary = lines.map(
-      (values, n) => `${names[n]}: now ${values[SECONDS - 1]}, at most ${Math.max(...values)}`,
+    const summary = lines.map((values, n) =>
+      t("{name}: now {now}, at most {most}", {
+        name: names[n],
+        now: values[SECONDS - 1],
+        most: Math.max(...values),
+      }),
     );
     plot.setAttribute("aria-label", summary.join(". "));
   };

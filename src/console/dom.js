@@ -1,7 +1,8 @@
 // The parts that pages are made of. Strings only ever become text nodes, never markup.
 
-import { api, Problem } from "./api.js";
+import { explain, Problem } from "./api.js";
 import { sentence } from "./format.js";
+import { otherLanguage, switchLanguage, t, word } from "./language.js";
 
 /** @typedef {Node | string | null | false} Child */
 
@@ -33,8 +34,39 @@ export function write(element, text) {
 }
 
 /** @type {(state: string) => HTMLElement} */
-export const badge = (state) =>
-  h("span", { class: `badge ${state}` }, sentence(state.replace("_", " ")));
+export const badge = (state) => h("span", { class: `badge ${state}` }, word(state));
+
+/** @type {(label: string, href: string, kind?: string) => HTMLElement} */
+export const link = (label, href, kind = "") => h("a", { class: `button ${kind}`, href }, label);
+
+/** @type {(label: string, path: string, query: Record<string, string>) => HTMLElement} */
+export function download(label, path, query) {
+  const href = `/api/v1${path}?${new URLSearchParams(query)}`;
+  return h("a", { class: "button", href, download: "" }, label);
+}
+
+/**
+ * Those without a value are left out.
+ * @type {(pairs: [label: string, value: Child][]) => HTMLElement}
+ */
+export function facts(pairs) {
+  const known = pairs.filter(([, value]) => value);
+  return h(
+    "dl",
+    {},
+    ...known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
+  );
+}
+
+export function languageSwitch() {
+  const element = h(
+    "button",
+    { type: "button", class: "quiet", lang: otherLanguage.code },
+    otherLanguage.name,
+  );
+  element.addEventListener("click", switchLanguage);
+  return element;
+}
 
 /** @type {(title: string, ...children: Child[]) => HTMLElement} */
 export const card = (title, ...children) =>
@@ -44,6 +76,41 @@ export const card = (title, ...children) =>
 export function field(label, name, attributes = {}, hint = "") {
   const input = h("input", { name, autocomplete: "off", ...attributes });
   return h("label", {}, h("span", {}, label), input, hint && h("small", {}, hint));
+}
+
+/** @type {(label: string, name: string, options: [value: string, label: string][], value?: string, hint?: string) => HTMLElement} */
+export function choice(label, name, options, value = options[0][0], hint = "") {
+  const select = h(
+    "select",
+    { name },
+    ...options.map(([value, text]) => h("option", { value }, text)),
+  );
+  select.value = value;
+  return h("label", {}, h("span", {}, label), select, hint && h("small", {}, hint));
+}
+
+/**
+ * The name of the answer that is chosen, or nothing.
+ * @type {(question: string, answers: Record<string, string>, ...children: Child[]) => Promise<string>}
+ */
+export function ask(question, answers, ...children) {
+  // It comes first, so that it has the focus and a stray Enter decides nothing.
+  const all = [["", t("Back")], ...Object.entries(answers)];
+  const buttons = all.map(([value, label]) => h("button", { value }, label));
+  const choices = h("form", { method: "dialog", class: "answers" }, ...buttons);
+  const dialog = h(
+    "dialog",
+    {},
+    h("div", { class: "stack" }, h("p", {}, question), ...children, choices),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((answer) =>
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      answer(dialog.returnValue);
+    }),
+  );
 }
 
 /** Says how something went. It takes no room while it has nothing to say. */
@@ -61,9 +128,28 @@ export class Notice {
     try {
       this.say((await work()) || "");
     } catch (error) {
-      this.say(`${error instanceof Error ? error.message : error}.`, "bad");
+      this.fail(error);
     }
   }
+
+  /** @param {unknown} error */
+  fail(error) {
+    this.say(t("{text}.", { text: error instanceof Error ? error.message : String(error) }), "bad");
+    return this.element;
+  }
+}
+
+/**
+ * What `load` makes, once it has.
+ * @type {(load: () => Promise<Child[]>) => HTMLElement}
+ */
+export function loaded(load) {
+  const element = h("div", { class: "stack" }, h("p", { class: "empty" }, t("Loading…")));
+  load().then(
+    (children) => fill(element, ...children),
+    (error) => fill(element, new Notice().fail(error)),
+  );
+  return element;
 }
 
 /**
@@ -93,12 +179,12 @@ export function form({ label, kind = "", submit }, ...fields) {
   const element = h("form", { class: kind }, ...fields, send, notice.element);
 
   /** @param {import("./api.js").FieldError} error */
-  const mark = ({ field, detail }) => {
-    const input = element.elements.namedItem(field);
-    if (!(input instanceof HTMLInputElement)) return `${field} ${detail}`;
+  const mark = (error) => {
+    const input = element.elements.namedItem(error.field);
+    if (!(input instanceof HTMLElement)) return `${error.field} ${explain(error)}`.trim();
     input.setAttribute("aria-invalid", "true");
     input.focus();
-    return `${input.previousElementSibling?.textContent} ${detail}`;
+    return `${input.previousElementSibling?.textContent} ${explain(error)}`;
   };
   const attempt = async () => {
     for (const input of element.elements) input.removeAttribute("aria-invalid");
@@ -107,7 +193,7 @@ export function form({ label, kind = "", submit }, ...fields) {
       return await submit((name) => String(data.get(name) ?? "").trim());
     } catch (error) {
       if (!(error instanceof Problem && error.errors.length)) throw error;
-      throw new Error(error.errors.map(mark).join(". "));
+      throw new Error(error.errors.map(mark).join("; "));
     }
   };
   element.addEventListener("submit", (event) => {
@@ -118,43 +204,28 @@ export function form({ label, kind = "", submit }, ...fields) {
 }
 
 /**
- * One of the API's lists, a page at a time. On a phone each row becomes a card.
- * @template {{ id: string }} Item
- * @param {{ path: string, query?: Record<string, string>, empty: string, columns: string[],
- *   cells: (item: Item, notice: Notice, redraw: (item: Item) => void) => Child[] }} list
+ * A form, and under it what it finds. The address keeps the query, so that it can be passed on.
+ * @param {{ label: string, asked: URLSearchParams, results: (query: Record<string, string>) => Child[] }} how
+ * @param {Child[]} fields
  */
-export function table({ path, query = {}, empty, columns, cells }) {
-  const [notice, rows] = [new Notice(), h("tbody")];
-  const head = h("tr", {}, ...columns.map((name) => h("th", { scope: "col" }, name)));
-  const grid = h("table", { hidden: "" }, h("thead", {}, head), rows);
-  const blank = h("p", { class: "empty" }, "Loading…");
-  const parameters = new URLSearchParams(query);
-
-  /** @type {(item: Item, row?: HTMLElement) => HTMLElement} */
-  const draw = (item, row = h("tr", { tabindex: "-1" })) => {
-    const content = cells(item, notice, (changed) => draw(changed, row).focus());
-    fill(row, ...content.map((cell, n) => h("td", { "data-label": columns[n] }, cell)));
-    return row;
+export function searchForm({ label, asked, results }, ...fields) {
+  const found = h("section", { class: "card" });
+  const search = () => {
+    const given = [...new FormData(element)].map(([name, value]) => [name, String(value).trim()]);
+    const query = Object.fromEntries(given.filter(([, value]) => value));
+    fill(found, ...results(query));
+    return query;
   };
-  const load = async () => {
-    try {
-      /** @type {{ data: Item[], has_more: boolean }} */
-      const page = await api(`${path}?${parameters}`);
-      for (const item of page.data) {
-        rows.append(draw(item));
-        parameters.set("starting_after", item.id);
-      }
-      [more.textContent, more.hidden] = ["Show more", !page.has_more];
-      grid.hidden = !rows.hasChildNodes();
-      [blank.textContent, blank.hidden] = [empty, !grid.hidden];
-    } catch (error) {
-      [more.textContent, more.hidden, blank.hidden] = ["Try again", false, true];
-      throw error;
-    }
+  const submit = async () => {
+    const [page] = location.hash.split("?");
+    history.replaceState(null, "", `${page || "#/"}?${new URLSearchParams(search())}`);
   };
-  /** @type {HTMLButtonElement} */
-  const more = button("", notice, load);
-  more.hidden = true;
-  notice.report(load);
-  return h("div", { class: "stack" }, notice.element, grid, blank, more);
+  /** @type {HTMLFormElement} */
+  const element = form({ label, kind: "inline", submit }, ...fields);
+  for (const [name, value] of asked) {
+    const input = element.elements.namedItem(name);
+    if (input && "value" in input) input.value = value;
+  }
+  search();
+  return [h("section", { class: "card" }, element), found];
 }

@@ -1,9 +1,10 @@
 // Numbers, money and times, as the operator reads and types them.
 
 import { invalid } from "./api.js";
+import { locale, t } from "./language.js";
 
 /** @type {(number: number) => string} */
-export const count = (number) => number.toLocaleString();
+export const count = (number) => number.toLocaleString(locale);
 
 /** @type {(text: string) => string} */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
@@ -12,7 +13,7 @@ export const timeZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 /** @type {(time: string) => string} */
 export const moment = (time) =>
-  new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  new Date(time).toLocaleString(locale, { dateStyle: "medium", timeStyle: "short" });
 
 /**
  * By ISO 4217. A browser knows only how many decimals people write, which for some currencies is fewer.
@@ -26,12 +27,25 @@ function decimalsOf(currency) {
 }
 
 /** @type {(minorUnits: number, currency: string | null) => string} */
-export function money(minorUnits, currency) {
-  if (minorUnits === 0) return "Free";
-  if (!currency) return "";
+export const money = (minorUnits, currency) =>
+  minorUnits === 0 ? t("Free") : amount(minorUnits, currency);
+
+/**
+ * As it is typed, with no sign or separator.
+ * @type {(minorUnits: number, currency: string | null) => string}
+ */
+export function majorUnits(minorUnits, currency) {
+  const decimals = currency ? decimalsOf(currency) : 0;
+  const digits = String(minorUnits).padStart(decimals + 1, "0");
+  return decimals ? `${digits.slice(0, -decimals)}.${digits.slice(-decimals)}` : digits;
+}
+
+/** @type {(minorUnits: number, currency: string | null) => string} */
+export function amount(minorUnits, currency) {
+  if (!currency) return minorUnits ? t("{count} minor units", { count: count(minorUnits) }) : "0";
   const decimals = decimalsOf(currency);
   const style = { style: "currency", currency, minimumFractionDigits: decimals };
-  return (minorUnits / 10 ** decimals).toLocaleString(undefined, style);
+  return (minorUnits / 10 ** decimals).toLocaleString(locale, style);
 }
 
 /**
@@ -43,7 +57,7 @@ const plain = (text) => text.normalize("NFKC").replace("。", ".").trim();
 /** @type {(field: string, text: string) => number} */
 export function readUnits(field, text) {
   if (!/^(\d+|\d{1,3}([,.' ]\d{3})+)$/.test(plain(text))) {
-    throw invalid(field, "must be a whole number");
+    throw invalid(field, t("must be a whole number"));
   }
   return Number(plain(text).replace(/\D/g, ""));
 }
@@ -51,7 +65,7 @@ export function readUnits(field, text) {
 /** @type {(text: string) => string | null} */
 export function readCurrency(text) {
   if (!/^([A-Za-z]{3})?$/.test(plain(text))) {
-    throw invalid("currency", "must be three letters, such as CNY");
+    throw invalid("currency", t("must be three letters, such as CNY"));
   }
   return plain(text).toUpperCase() || null;
 }
@@ -62,7 +76,7 @@ export function readCurrency(text) {
  */
 export function readMoney(field, text, currency) {
   if (/^0+([.,]0*)?$/.test(plain(text))) return 0;
-  if (!currency) throw invalid("currency", "is required unless the voucher is free");
+  if (!currency) throw invalid("currency", t("is required unless the voucher is free"));
   const decimals = decimalsOf(currency);
   // A comma before three digits may separate thousands.
   const parts = /^(\d+)(?:\.(\d+)|,(\d{1,2}))?$/.exec(plain(text));
@@ -70,24 +84,38 @@ export function readMoney(field, text, currency) {
   const isExact = fraction.length <= decimals || /^0{1,2}$/.test(fraction);
   if (!parts || !isExact) {
     const example = (1250).toFixed(decimals);
-    throw invalid(field, `must be like ${example} in ${currency}, with no thousands separator`);
+    throw invalid(
+      field,
+      t("must be like {example} in {currency}, with no thousands separator", { example, currency }),
+    );
   }
   return Number(parts[1] + fraction.padEnd(decimals, "0").slice(0, decimals));
 }
 
 /**
+ * As a `datetime-local` value.
+ * @type {(time: string) => string}
+ */
+export function localTime(time) {
+  const local = Date.parse(time) - new Date(time).getTimezoneOffset() * 60_000;
+  return new Date(local).toISOString().slice(0, "2027-01-31T10:00".length);
+}
+
+/**
  * Reads a `datetime-local` value in the browser's time zone.
- * @type {(field: string, text: string) => string | undefined}
+ * @type {(field: string, text: string) => string}
  */
 export function readTime(field, text) {
-  if (!text) return undefined;
   /** @type {(time: number) => boolean} */
   const showsIt = (time) =>
     time - new Date(time).getTimezoneOffset() * 60_000 === Date.parse(`${text}Z`);
   const time = Date.parse(text);
-  if (!showsIt(time)) throw invalid(field, `does not exist in ${timeZone}`);
+  if (!showsIt(time)) throw invalid(field, t("does not exist in {timeZone}", { timeZone }));
   if (showsIt(time + 3_600_000)) {
-    throw invalid(field, `comes twice in ${timeZone}, where the clocks go back then`);
+    throw invalid(
+      field,
+      t("comes twice in {timeZone}, where the clocks go back then", { timeZone }),
+    );
   }
   return new Date(time).toISOString();
 }

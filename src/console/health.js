@@ -3,6 +3,7 @@
 import { api, poll } from "./api.js";
 import { h, write } from "./dom.js";
 import { count } from "./format.js";
+import { t } from "./language.js";
 
 /**
  * @typedef {{ servers: Record<string, boolean>,
@@ -15,21 +16,24 @@ const SLOW_SECONDS = 5;
 
 /** @type {(status: Status | null) => [tone: string, text: string][]} */
 function lights(status) {
-  if (!status) return [["bad", "The service does not answer"]];
+  if (!status) return [["bad", t("The service does not answer")]];
   const { servers, backlog, repairs } = status;
   /** @type {[string, string][]} */
   const all = Object.entries(SERVERS).map(([id, name]) =>
-    servers[id] ? ["good", `${name} up`] : ["bad", `${name} down`],
+    servers[id] ? ["good", t("{name} up", { name })] : ["bad", t("{name} down", { name })],
   );
   if (backlog) {
-    const age = backlog.orders ? `, oldest ${backlog.oldest_seconds.toFixed(1)} s` : "";
+    const figures = { orders: count(backlog.orders), seconds: backlog.oldest_seconds.toFixed(1) };
     const tone = backlog.oldest_seconds < SLOW_SECONDS ? "good" : "warn";
-    all.push([tone, `Backlog ${count(backlog.orders)}${age}`]);
+    all.push([
+      tone,
+      backlog.orders ? t("Backlog {orders}, oldest {seconds} s", figures) : t("Backlog 0"),
+    ]);
   }
   const waiting = Object.values(repairs ?? {}).reduce((sum, more) => sum + more, 0);
-  if (waiting) all.push(["warn", `${count(waiting)} waiting under Repairs`]);
+  if (waiting) all.push(["warn", t("{count} waiting under Repairs", { count: count(waiting) })]);
   if (status.upgrade_finished === false) {
-    all.push(["warn", "Upgrade unfinished: run seckill migrate --finish"]);
+    all.push(["warn", t("Upgrade unfinished: run seckill migrate --finish")]);
   }
   return all;
 }
@@ -45,5 +49,5 @@ export function health(left) {
       write(item, text);
     });
   });
-  return h("ul", { class: "health", "aria-label": "The service's health" }, ...items);
+  return h("ul", { class: "health", "aria-label": t("The service's health") }, ...items);
 }

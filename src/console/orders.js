@@ -1,114 +1,98 @@
-// Finding orders, and acting on one.
+// Finding orders.
 
-import { post, randomId } from "./api.js";
-import { badge, button, card, field, fill, form, h, table } from "./dom.js";
-import { moment, money, sentence } from "./format.js";
+import { may } from "./access.js";
+import { api, ignoring } from "./api.js";
+import { badge, choice, download, field, h, loaded, searchForm } from "./dom.js";
+import { count, moment, money } from "./format.js";
+import { t, word } from "./language.js";
+import { orderActions } from "./order.js";
+import { table } from "./table.js";
 
 /** @typedef {import("./api.js").Order} Order */
 
-const FILTERS = ["user_id", "voucher_id", "status"];
 const STATUSES = ["unpaid", "paid", "redeemed", "cancelled", "expired", "refunded", "rejected"];
 
-/** The same for all of this page's tries at a code, so that a lost answer can be asked for again. */
-const redemptions = new Map();
-
-/** @type {(code: string) => Promise<Order>} */
-async function redeem(code) {
-  if (!redemptions.has(code)) redemptions.set(code, `console-${randomId()}`);
-  const order = await post("/admin/redemptions", { code, redemption_id: redemptions.get(code) });
-  redemptions.delete(code);
-  return order;
+/** @type {(title: string, query: Record<string, string>) => HTMLElement[]} */
+function list(title, query) {
+  const exports = [
+    download(t("Export CSV"), "/admin/orders.csv", query),
+    download(t("Export for Excel"), "/admin/orders.csv", { ...query, for: "excel" }),
+  ];
+  const orders = table({
+    path: "/admin/orders",
+    query,
+    empty: t("No stored order matches."),
+    columns: [
+      t("Order"),
+      t("User"),
+      t("Voucher"),
+      t("Status"),
+      t("Units"),
+      t("Total"),
+      t("Won"),
+      t("Actions"),
+    ],
+    /** @type {(order: Order, notice: import("./dom.js").Notice, redraw: (order: Order) => void) => import("./dom.js").Child[]} */
+    cells: (order, notice, redraw) => [
+      h("a", { href: `#/orders/${order.id}` }, h("code", {}, order.id)),
+      h("bdi", {}, order.user_id),
+      h(
+        may("read") ? "a" : "span",
+        { href: `#/sales/${order.voucher_id}` },
+        h("bdi", {}, order.title),
+      ),
+      badge(order.status),
+      count(order.quantity),
+      money(order.total, order.currency),
+      moment(order.created_at),
+      orderActions(order, notice, redraw),
+    ],
+  });
+  return [h("div", { class: "row" }, h("h2", {}, title), ...exports), orders];
 }
 
-/** @type {(order: Order, notice: import("./dom.js").Notice, redraw: (order: Order) => void) => HTMLElement} */
-function actions(order, notice, redraw) {
-  /** @type {(label: string, effect: string, act: () => Promise<Order>) => HTMLElement} */
-  const action = (label, effect, act) =>
-    button(label, notice, async () => {
-      if (!confirm(`${label} order ${order.id}? ${effect}`)) return;
-      const changed = await act();
-      redraw(changed);
-      return `Order ${order.id} is ${changed.status}.`;
-    });
-  /** @param {string} verb */
-  const end = (verb) => () => post(`/admin/orders/${order.id}/${verb}`);
-  const isPaid = order.status === "paid";
-  return h(
-    "div",
-    { class: "actions" },
-    order.status === "unpaid" && action("Cancel", "Its unit goes back on sale.", end("cancel")),
-    isPaid && action("Redeem", "That is final.", () => redeem(String(order.redemption_code))),
-    isPaid && action("Refund", "You must return the money yourself.", end("refund")),
-  );
+/**
+ * The text may be any of four things, or several at once: a user can be called by a number.
+ * @type {(text: string, filters: Record<string, string>) => Promise<HTMLElement[]>}
+ */
+async function matches(text, filters) {
+  const titles = {
+    code: t("With this code"),
+    payment_id: t("With this payment"),
+    user_id: t("Of this user"),
+  };
+  const lists = Object.entries(titles).map(async ([name, title]) => {
+    const query = { ...filters, [name]: text };
+    const first = api(`/admin/orders?${new URLSearchParams({ ...query, limit: "1" })}`);
+    return (await first.catch(ignoring("invalid_input")))?.data.length ? list(title, query) : [];
+  });
+  const id = /^#?(\d{1,19})$/.exec(text.normalize("NFKC"))?.[1];
+  const [order, ...found] = await Promise.all([
+    id && api(`/admin/orders/${id}`).catch(ignoring("order_not_found")),
+    ...lists,
+  ]);
+  const others = found.flat();
+  if (!order)
+    return others.length ? others : [h("p", { class: "empty" }, t("No stored order matches."))];
+  if (!others.length) location.replace(`#/orders/${order.id}`);
+  return [h("a", { href: `#/orders/${order.id}` }, t("Order {id}", order)), ...others];
 }
 
 /** @param {Record<string, string>} query */
-function results(query) {
-  /** @type {(label: string, more: Record<string, string>) => HTMLElement} */
-  const exportLink = (label, more) => {
-    const href = `/api/v1/admin/orders.csv?${new URLSearchParams({ ...query, ...more })}`;
-    return h("a", { class: "button", href, download: "orders.csv" }, label);
-  };
-  const exports = [exportLink("Export CSV", {}), exportLink("Export for Excel", { for: "excel" })];
-  const list = table({
-    path: "/admin/orders",
-    query,
-    empty: "No stored order matches.",
-    columns: ["Order", "User", "Voucher", "Status", "Price", "Won", "Actions"],
-    /** @type {(order: Order, notice: import("./dom.js").Notice, redraw: (order: Order) => void) => import("./dom.js").Child[]} */
-    cells: (order, notice, redraw) => [
-      h("code", {}, order.id),
-      h("bdi", {}, order.user_id),
-      h("a", { href: `#/sales/${order.voucher_id}` }, order.voucher_id),
-      badge(order.status),
-      money(order.price, order.currency),
-      moment(order.created_at),
-      actions(order, notice, redraw),
-    ],
-  });
-  return [h("div", { class: "row" }, h("h2", {}, "Newest first"), ...exports), list];
-}
+const results = ({ text, ...filters }) =>
+  text ? [loaded(() => matches(text, filters))] : list(t("Newest first"), filters);
 
 /** @param {URLSearchParams} asked */
 export function ordersPage(asked) {
-  const found = h("section", { class: "card" });
-  /** @param {(name: string) => string} value */
-  const submit = async (value) => {
-    const query = Object.fromEntries(FILTERS.filter(value).map((name) => [name, value(name)]));
-    history.replaceState(null, "", `#/orders?${new URLSearchParams(query)}`);
-    fill(found, ...results(query));
-  };
-  /** @param {string} name */
-  const given = (name) => asked.get(name) ?? "";
-  submit(given);
-
-  const options = STATUSES.map((value) => h("option", { value }, sentence(value)));
-  const status = h("select", { name: "status" }, h("option", { value: "" }, "Any"), ...options);
-  status.value = given("status");
-  const search = form(
-    { label: "Find", kind: "inline", submit },
-    field("User id", "user_id", { value: given("user_id") }),
-    field("Voucher id", "voucher_id", { value: given("voucher_id"), inputmode: "numeric" }),
-    h("label", {}, h("span", {}, "Status"), status),
-  );
-  /** @type {HTMLFormElement} */
-  const byCode = form(
-    {
-      label: "Redeem code",
-      kind: "inline",
-      submit: async (value) => {
-        const order = await redeem(value("code"));
-        // Or a second press would be told that the code has been used.
-        byCode.reset();
-        return `Order ${order.id} is redeemed.`;
-      },
-    },
-    field("The code that the buyer shows", "code", { required: "" }),
-  );
+  /** @type {[string, string][]} */
+  const statuses = STATUSES.map((status) => [status, word(status)]);
   return [
-    h("h1", {}, "Orders"),
-    h("section", { class: "card" }, search),
-    found,
-    card("At the till", byCode),
+    h("h1", {}, t("Orders")),
+    ...searchForm(
+      { label: t("Find"), asked, results },
+      field(t("Order, code, payment or user"), "text", { type: "search" }),
+      field(t("Voucher ID"), "voucher_id", { inputmode: "numeric" }),
+      choice(t("Status"), "status", [["", t("Any")], ...statuses]),
+    ),
   ];
 }

@@ -1,17 +1,21 @@
 // What waits for a person.
 
+import { may, mayEverywhere } from "./access.js";
 import { post } from "./api.js";
-import { button, card, h, Notice, table } from "./dom.js";
-import { moment, money } from "./format.js";
+import { button, card, h, Notice } from "./dom.js";
+import { amount, moment } from "./format.js";
+import { t, word } from "./language.js";
+import { table } from "./table.js";
 
 /**
  * Buttons that each settle the matter, and then give way to a word on what was done.
  * @param {Notice} notice
- * @param {{ label: string, path: string, done: string, question?: string }[]} choices
+ * @param {{ label: string, path: string, done: string, question?: string, scope?: string }[]} choices
  */
 function remedies(notice, ...choices) {
   const cell = h("div", { class: "actions", tabindex: "-1" });
-  for (const { label, path, done, question } of choices) {
+  for (const { label, path, done, question, scope = "admin" } of choices) {
+    if (!may(scope)) continue;
     const act = async () => {
       if (question && !confirm(question)) return;
       await post(path);
@@ -26,21 +30,21 @@ function remedies(notice, ...choices) {
 const parked = () =>
   table({
     path: "/admin/parked",
-    empty: "No message is parked.",
-    columns: ["Parked", "Why", "Message", "Actions"],
+    empty: t("No message is parked."),
+    columns: [t("Parked"), t("Why"), t("Message"), t("Actions")],
     /** @type {(message: { id: string, parked_at: string, reason: string, body: string }, notice: Notice) => import("./dom.js").Child[]} */
     cells: ({ id, parked_at, reason, body }, notice) => [
       moment(parked_at),
       reason,
-      h("details", {}, h("summary", {}, "Show"), h("code", {}, body)),
+      h("details", {}, h("summary", {}, t("Show")), h("code", {}, body)),
       remedies(
         notice,
-        { label: "Replay", path: `/admin/parked/${id}/replay`, done: "Queued again" },
+        { label: t("Replay"), path: `/admin/parked/${id}/replay`, done: t("Queued again") },
         {
-          label: "Discard",
+          label: t("Discard"),
           path: `/admin/parked/${id}/discard`,
-          done: "Discarded",
-          question: "Discard this message for good? Any order in it is lost.",
+          done: t("Discarded"),
+          question: t("Discard this message for good? Any order in it is lost."),
         },
       ),
     ],
@@ -50,8 +54,8 @@ const webhooks = () =>
   table({
     path: "/admin/deliveries",
     query: { status: "failed" },
-    empty: "No webhook has failed.",
-    columns: ["Given up", "Endpoint", "Event", "Last error", "Actions"],
+    empty: t("No webhook has failed."),
+    columns: [t("Given up"), t("Endpoint"), t("Event"), t("Last error"), t("Actions")],
     /** @type {(delivery: { id: string } & Record<string, string>, notice: Notice) => import("./dom.js").Child[]} */
     cells: ({ id, updated_at, endpoint, event_type, event_id, last_error }, notice) => [
       moment(updated_at),
@@ -59,9 +63,9 @@ const webhooks = () =>
       `${event_type} (${event_id})`,
       last_error,
       remedies(notice, {
-        label: "Send again",
+        label: t("Send again"),
         path: `/admin/deliveries/${id}/retry`,
-        done: "Sending",
+        done: t("Sending"),
       }),
     ],
   });
@@ -70,19 +74,20 @@ const refunds = () =>
   table({
     path: "/admin/payments",
     query: { status: "refund_due" },
-    empty: "No refund is due.",
-    columns: ["Payment", "Order", "Amount", "Why", "Actions"],
+    empty: t("No refund is due."),
+    columns: [t("Payment"), t("Order"), t("Amount"), t("Why"), t("Actions")],
     /** @type {(payment: { id: string, order_id: string, amount: number, currency: string | null, reason: string }, notice: Notice) => import("./dom.js").Child[]} */
-    cells: ({ id, order_id, amount, currency, reason }, notice) => [
+    cells: ({ id, order_id, amount: owed, currency, reason }, notice) => [
       h("bdi", {}, id),
       h("code", {}, order_id),
-      currency ? money(amount, currency) : `${amount} minor units`,
-      reason.replace("_", " "),
+      amount(owed, currency),
+      word(reason),
       remedies(notice, {
-        label: "Mark refunded",
+        label: t("Mark refunded"),
         path: `/admin/payments/${encodeURIComponent(id)}/refund`,
-        done: "Refunded",
-        question: "Have you given the money back? seckill does not move it.",
+        done: t("Refunded"),
+        scope: "payments",
+        question: t("Have you given the money back? seckill does not move it."),
       }),
     ],
   });
@@ -90,47 +95,49 @@ const refunds = () =>
 const endpoints = () =>
   table({
     path: "/admin/webhooks",
-    empty: "No endpoint is set up.",
-    columns: ["Endpoint", "State", "Actions"],
+    empty: t("No endpoint is set up."),
+    columns: [t("Endpoint"), t("State"), t("Actions")],
     /** @type {(endpoint: { id: string, stopped_at: string | null, waits_until: string | null }, notice: Notice) => import("./dom.js").Child[]} */
     cells: ({ id, stopped_at, waits_until }, notice) => {
       const name = h("bdi", {}, id);
       const since = stopped_at ?? waits_until;
-      if (!since) return [name, "Sending", ""];
+      if (!since) return [name, t("Sending"), ""];
+      const time = { time: moment(since) };
       const path = `/admin/webhooks/${encodeURIComponent(id)}/resume`;
       return [
         name,
-        h("span", {}, stopped_at ? "Answered 410 at " : "Asked to wait until ", moment(since)),
-        remedies(notice, { label: "Resume", path, done: "Resumed" }),
+        stopped_at ? t("Answered 410 at {time}", time) : t("Asked to wait until {time}", time),
+        remedies(notice, { label: t("Resume"), path, done: t("Resumed") }),
       ];
     },
   });
 
 /** @type {Record<string, string>} */
 const REPAIRS = {
-  ended_order: "Ended again; its code is void",
-  restored_order: "Restored, with no deadline",
-  unpaid_order: "May have been paid, so it has no deadline",
-  restored_voucher: "Voucher restored, and paused",
+  ended_order: t("Ended again; its code is void"),
+  restored_order: t("Restored, with no deadline"),
+  unpaid_order: t("May have been paid, so it has no deadline"),
+  restored_voucher: t("Voucher restored, and paused"),
 };
-const DEADLINES =
-  "Have the last payments been reported again? An order that is still unpaid gets a deadline.";
+const DEADLINES = t(
+  "Have the last payments been reported again? An order that is still unpaid gets a deadline.",
+);
 
 function rollback() {
   const notice = new Notice();
   const all = h("div", { hidden: "" });
   all.append(
     remedies(notice, {
-      label: "Resolve all",
+      label: t("Resolve all"),
       path: "/admin/repairs/resolve",
-      done: "All resolved",
+      done: t("All resolved"),
       question: DEADLINES,
     }),
   );
   const list = table({
     path: "/admin/repairs",
-    empty: "Nothing has had to be put right.",
-    columns: ["When", "What", "Voucher", "Order", "Actions"],
+    empty: t("Nothing has had to be put right."),
+    columns: [t("When"), t("What"), t("Voucher"), t("Order"), t("Actions")],
     /** @type {(repair: { id: string } & Record<string, string>, notice: Notice) => import("./dom.js").Child[]} */
     cells: ({ id, made_at, kind, voucher_id, order_id, order_status }, notice) => {
       all.hidden = false;
@@ -139,11 +146,11 @@ function rollback() {
         moment(made_at),
         REPAIRS[kind] ?? kind,
         voucher_id,
-        order_id ? h("span", {}, h("code", {}, order_id), `, ${order_status}`) : "",
+        order_id ? h("span", {}, h("code", {}, order_id), ` ${word(order_status)}`) : "",
         remedies(notice, {
-          label: isUnpaid ? "Give a deadline" : "Resolve",
+          label: isUnpaid ? t("Give a deadline") : t("Resolve"),
           path: `/admin/repairs/${id}/resolve`,
-          done: "Resolved",
+          done: t("Resolved"),
           question: isUnpaid ? DEADLINES : undefined,
         }),
       ];
@@ -152,11 +159,16 @@ function rollback() {
   return h("div", { class: "stack" }, notice.element, all, list);
 }
 
-export const repairsPage = () => [
-  h("h1", {}, "Repairs"),
-  card("Parked messages", parked()),
-  card("Failed webhooks", webhooks()),
-  card("Webhook endpoints", endpoints()),
-  card("Refunds due", refunds()),
-  card("After a rollback of Postgres", rollback()),
-];
+export function repairsPage() {
+  const ofService = () => [
+    card(t("Parked messages"), parked()),
+    card(t("Failed webhooks"), webhooks()),
+    card(t("Webhook endpoints"), endpoints()),
+    card(t("After a rollback of Postgres"), rollback()),
+  ];
+  return [
+    h("h1", {}, t("Repairs")),
+    card(t("Refunds due"), refunds()),
+    ...(mayEverywhere("read") ? ofService() : []),
+  ];
+}

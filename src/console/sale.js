@@ -1,168 +1,152 @@
-// One sale, live.
+// One sale: its controls, its terms and its history.
 
-import { api, Problem, poll } from "./api.js";
-import { chart, SECONDS } from "./chart.js";
-import { badge, button, card, field, fill, form, h, Notice, write } from "./dom.js";
+import { may } from "./access.js";
+import { api, Problem, patch, poll } from "./api.js";
+import { badge, button, card, field, fill, form, h, link, Notice, write } from "./dom.js";
 import { count, moment, money, readUnits, sentence } from "./format.js";
+import { t, word } from "./language.js";
+import { auditCard, dashboard, lineCard } from "./live.js";
+import { table } from "./table.js";
+import { labelOf, showTerm } from "./terms.js";
 
-/**
- * @typedef {import("./api.js").Voucher} Voucher
- * @typedef {{ at: string, won: number, refused: number, remaining: number }} Second
- * @typedef {{ now: string, voucher: Voucher, traffic: Second[],
- *   audit: { verdict: "holds" | "unknown" | "broken", problem: string | null,
- *     queued: number | null } }} Stats
- */
+/** @typedef {import("./api.js").Voucher} Voucher */
 
-const VERDICTS = { holds: "The promises hold", unknown: "Cannot tell", broken: "Drift found" };
-
-/** @type {(time: string) => number} */
-const secondOf = (time) => Math.floor(Date.parse(time) / 1000);
-
-/** @type {(label: string, id: string) => { element: HTMLElement, set: (value: number | null) => void }} */
-function figure(label, id) {
-  const number = h("strong", { id }, "–");
-  return {
-    element: h("div", { class: "card figure" }, h("span", {}, label), number),
-    set: (value) => write(number, value === null ? "–" : count(value)),
-  };
+/** @param {Voucher} voucher */
+function history({ id, currency }) {
+  /** @param {[string, unknown]} change */
+  const item = ([name, value]) =>
+    h("li", {}, h("small", {}, `${labelOf(name)} `), h("bdi", {}, showTerm(name, value, currency)));
+  return table({
+    path: `/admin/vouchers/${id}/history`,
+    empty: t("Nothing has happened yet."),
+    columns: [t("When"), t("What"), t("Key"), t("Changes")],
+    /** @param {{ at: string, what: string, key: string | null, changes: object }} step */
+    cells: ({ at, what, key, changes }) => {
+      const set = Object.entries(changes).filter(
+        ([, value]) => what !== "created" || value !== false,
+      );
+      return [
+        moment(at),
+        word(what),
+        key && h("bdi", {}, key),
+        h("ul", { class: "plain" }, ...set.map(item)),
+      ];
+    },
+  });
 }
 
-function dashboard() {
-  const figures = [
-    figure("Units left", "left"),
-    figure("Units taken", "taken"),
-    figure("Wins and refusals a second", "rate"),
-    figure("Waiting to be stored", "queued"),
-  ];
-  const [stock, rates] = [chart("Stock", ["Left"]), chart("Each second", ["Refused", "Won"])];
-  /**
-   * What this page saw itself, for the seconds in which nobody tried to buy.
-   * @type {Map<number, number>}
-   */
-  const seen = new Map();
-
-  /** @param {Stats} stats */
-  const show = ({ now, voucher, traffic, audit }) => {
-    // The current second's reports are not all in.
-    const window = Array.from({ length: SECONDS }, (_, n) => secondOf(now) - SECONDS + n);
-    const reports = new Map(traffic.map((second) => [secondOf(second.at), second]));
-    seen.set(secondOf(now), voucher.remaining);
-    for (const at of seen.keys()) if (at < window[0]) seen.delete(at);
-
-    /** @type {(at: number) => number | undefined} */
-    const leftAt = (at) => reports.get(at)?.remaining ?? seen.get(at);
-    const first = window.find((at) => leftAt(at) !== undefined) ?? secondOf(now);
-    let left = (leftAt(first) ?? 0) + (reports.get(first)?.won ?? 0);
-    const lefts = window.map((at) => {
-      left = leftAt(at) ?? left;
-      return left;
-    });
-    const won = window.map((at) => reports.get(at)?.won ?? 0);
-    const refused = window.map((at) => reports.get(at)?.refused ?? 0);
-    stock.draw([lefts]);
-    rates.draw([refused, won]);
-
-    const rate = won[SECONDS - 1] + refused[SECONDS - 1];
-    const values = [voucher.remaining, voucher.stock - voucher.remaining, rate, audit.queued];
-    for (const [n, value] of values.entries()) figures[n].set(value);
+/** @type {(id: string, notice: Notice, change: (body: object) => Promise<void>) => { element: HTMLElement, show: (voucher: Voucher) => void }} */
+function controls(id, notice, change) {
+  const remove = async () => {
+    if (!confirm(t("Delete this voucher for good?"))) return;
+    await api(`/admin/vouchers/${id}`, { method: "DELETE" });
+    location.hash = "#/sales";
   };
-  const elements = [
-    h("div", { class: "figures" }, ...figures.map((one) => one.element)),
-    h("div", { class: "columns" }, stock.element, rates.element),
-  ];
-  return { elements, show };
-}
-
-/** @param {string} id */
-function auditCard(id) {
-  const [notice, verdict] = [new Notice(), h("p", { id: "verdict" })];
-  const recount = async () => {
-    const audit = await api(`/admin/vouchers/${id}/audit`, { seconds: 180 });
-    if (!audit.ok) throw new Error(audit.problems.join("; "));
-    const [orders, buyers] = [count(audit.live_orders), count(audit.buyers)];
-    return `Live orders: ${orders}. Buyers: ${buyers}. Rejected: ${count(audit.rejected_orders)}.`;
-  };
-  const hint = h("small", {}, "Redis and Postgres are compared every second.");
-  const row = h(
-    "div",
-    { class: "row" },
-    h("div", {}, verdict, hint),
-    button("Recount", notice, recount),
-  );
+  // Two buttons: with one, a double click or a colleague's pause would start the sale again.
+  const pause = button(t("Pause"), notice, () => change({ paused: true }));
+  const resume = button(t("Resume"), notice, () => change({ paused: false }));
+  const publish = button(t("Publish"), notice, () => change({ draft: false }), "primary");
+  const discard = button(t("Delete"), notice, remove);
+  const ofAdmin = may()
+    ? [link(t("Edit"), `#/sales/${id}/edit`), discard, resume, pause, publish]
+    : [];
   return {
-    element: card("Audit", row, notice.element),
-    /** @param {Stats["audit"]} audit */
-    show(audit) {
-      verdict.className = `key ${audit.verdict}`;
-      write(verdict, VERDICTS[audit.verdict] + (audit.problem ? `: ${audit.problem}` : ""));
+    element: h(
+      "div",
+      { class: "actions", hidden: "" },
+      link(t("Orders"), `#/orders?voucher_id=${id}`),
+      ...ofAdmin,
+    ),
+    show({ paused, draft, stock, remaining }) {
+      pause.classList.toggle("primary", !paused && !draft);
+      resume.classList.toggle("primary", paused && !draft);
+      [publish.hidden, discard.hidden] = [!draft, remaining < stock];
     },
   };
+}
+
+/** @param {(body: object) => Promise<void>} change */
+function restockCard(change) {
+  /** @param {(name: string) => string} value */
+  const submit = async (value) => {
+    const stock = readUnits("stock", value("stock"));
+    await change({ stock });
+    return t("The stock is now {stock}.", { stock: count(stock) });
+  };
+  const total = field(t("New total, with the units taken"), "stock", {
+    inputmode: "numeric",
+    required: "",
+  });
+  return card(t("Change the stock"), form({ label: t("Restock"), kind: "inline", submit }, total));
+}
+
+/** @param {Voucher} voucher */
+function summary({ id, price, currency, stock, starts_at, ends_at }) {
+  const start = moment(starts_at);
+  const period = ends_at
+    ? t("from {start} until {end}", { start, end: moment(ends_at) })
+    : t("from {start}", { start });
+  return [
+    t("Voucher {id}", { id }),
+    money(price, currency),
+    t("stock {stock}", { stock: count(stock) }),
+    period,
+  ].join(" · ");
 }
 
 /** @type {(id: string, left: AbortSignal) => HTMLElement[]} */
 export function salePage(id, left) {
-  const [title, state, facts] = [
-    h("bdi", {}, `Voucher ${id}`),
-    h("span", { id: "state" }),
-    h("small"),
-  ];
-  const [outage, notice, live, audit] = [new Notice(), new Notice(), dashboard(), auditCard(id)];
-  let changes = 0;
+  const [title, state] = [h("bdi", {}, t("Voucher {id}", { id })), h("span", { id: "state" })];
+  const [outage, notice, terms, steps] = [new Notice(), new Notice(), h("small"), h("div")];
+  const [live, audit, line] = [dashboard(), auditCard(id), lineCard(id)];
+  let version = 0;
 
   /** @param {Voucher} voucher */
   const showTerms = (voucher) => {
+    // An answer from before a change would seem to undo it.
+    if (voucher.version < version) return;
+    if (voucher.version > version) fill(steps, history(voucher));
+    version = voucher.version;
     write(title, voucher.title);
-    pause.classList.toggle("primary", !voucher.paused);
-    resume.classList.toggle("primary", voucher.paused);
+    write(terms, summary(voucher));
     fill(state, badge(voucher.state));
-    const until = voucher.ends_at ? ` until ${moment(voucher.ends_at)}` : "";
-    const price = money(voucher.price, voucher.currency);
-    const period = `from ${moment(voucher.starts_at)}${until}`;
-    write(facts, `Voucher ${id} · ${price} · stock ${count(voucher.stock)} · ${period}`);
+    actions.show(voucher);
   };
   /** @param {object} body */
-  const change = async (body) => {
-    showTerms(await api(`/admin/vouchers/${id}`, { method: "PATCH", body }));
-    changes++;
-  };
-  // Two buttons: with one, a double click or a colleague's pause would start the sale again.
-  /** @type {HTMLButtonElement[]} */
-  const [pause, resume] = [
-    button("Pause", notice, () => change({ paused: true })),
-    button("Resume", notice, () => change({ paused: false })),
-  ];
-  const orders = h("a", { class: "button", href: `#/orders?voucher_id=${id}` }, "Orders");
-  const actions = h("div", { class: "actions" }, orders, resume, pause);
-  const restock = form(
-    {
-      label: "Restock",
-      kind: "inline",
-      submit: async (value) => {
-        const stock = readUnits("stock", value("stock"));
-        await change({ stock });
-        return `The stock is now ${count(stock)}.`;
-      },
-    },
-    field("New total, with the units taken", "stock", { inputmode: "numeric", required: "" }),
+  const change = async (body) => showTerms(await patch(`/admin/vouchers/${id}`, body));
+  const actions = controls(id, notice, change);
+  const body = h(
+    "div",
+    { class: "stack", hidden: "" },
+    ...live.elements,
+    line.element,
+    h("div", { class: "columns" }, may() && restockCard(change), audit.element),
+    card(t("History"), steps),
   );
-  const controls = h("div", { class: "columns" }, card("Change the stock", restock), audit.element);
-  const body = h("div", { class: "stack", hidden: "" }, ...live.elements, controls);
 
   const refresh = async () => {
-    const before = changes;
-    /** @type {Stats} */
+    /** @type {import("./live.js").Stats} */
     const stats = await api(`/admin/vouchers/${id}/stats`).catch((error) => {
-      actions.hidden = error instanceof Problem && error.code === "voucher_not_found";
-      throw body.hidden ? error : new Error(`${sentence(error.message)}. These figures are stale`);
+      actions.element.hidden = error instanceof Problem && error.code === "voucher_not_found";
+      if (body.hidden) throw error;
+      throw new Error(
+        t("{problem}. These figures are stale", { problem: sentence(error.message) }),
+      );
     });
-    // An answer from before a change would seem to undo it.
-    if (before === changes) showTerms(stats.voucher);
+    showTerms(stats.voucher);
     live.show(stats);
     audit.show(stats.audit);
-    [body.hidden, actions.hidden] = [false, false];
+    [body.hidden, actions.element.hidden] = [false, false];
+    line.element.hidden = !stats.voucher.line || stats.voucher.draft;
+    if (!line.element.hidden) await line.refresh();
   };
   poll(left, 800, () => outage.report(refresh));
 
-  const heading = h("div", {}, h("h1", {}, title, " ", state), facts);
-  return [h("div", { class: "row" }, heading, actions), notice.element, outage.element, body];
+  const heading = h("div", {}, h("h1", {}, title, " ", state), terms);
+  return [
+    h("div", { class: "row" }, heading, actions.element),
+    notice.element,
+    outage.element,
+    body,
+  ];
 }

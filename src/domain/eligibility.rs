@@ -85,13 +85,19 @@ impl utoipa::ToSchema for Requirements {}
 
 impl utoipa::PartialSchema for Requirements {
     fn schema() -> RefOr<Schema> {
+        let text = || {
+            ObjectBuilder::new()
+                .pattern(Some(r"^[^\x00]*[^\s\x00\x85][^\x00]*$"))
+                .max_length(Some(255))
+        };
         let scalar = SchemaType::from_iter([Type::String, Type::Integer, Type::Boolean]);
-        let values = ArrayBuilder::new().items(ObjectBuilder::new().schema_type(scalar));
+        let values = ArrayBuilder::new().items(text().schema_type(scalar));
         let values = values.min_items(Some(1)).max_items(Some(MAX_VALUES));
         ObjectBuilder::new()
             .description(Some(
                 "For each claim of the buyer's token, the values of which it must have one.",
             ))
+            .property_names(Some(text().schema_type(Type::String)))
             .max_properties(Some(MAX_CLAIMS))
             .additional_properties(Some(AdditionalProperties::RefOr(values.into())))
             .into()

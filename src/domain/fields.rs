@@ -142,6 +142,49 @@ pub fn time_zone(value: &Value) -> Result<Tz, Invalid> {
     Tz::from_str_insensitive(string(value)?.trim()).map_err(unknown)
 }
 
+/// A page may put it into an attribute, so no other scheme will do.
+pub fn web_address<T: FromStr<Err = Invalid>>(value: &Value) -> Result<Option<T>, Invalid> {
+    let is_web = |text: &str| {
+        url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+    };
+    match text_or_blank(value)? {
+        Some(_) if !is_web(string(value)?) => {
+            Err(Reason::InvalidFormat
+                .because("must start with https:// or http://, and name a host"))
+        }
+        address => Ok(address),
+    }
+}
+
+pub fn metadata(value: &Value) -> Result<Value, Invalid> {
+    fn is_storable(value: &Value, depth: u8) -> bool {
+        match value {
+            Value::String(text) => !text.contains('\0'),
+            Value::Array(items) => {
+                depth > 0 && items.iter().all(|item| is_storable(item, depth - 1))
+            }
+            Value::Object(members) => {
+                depth > 0
+                    && members
+                        .iter()
+                        .all(|(name, item)| !name.contains('\0') && is_storable(item, depth - 1))
+            }
+            _ => true,
+        }
+    }
+    let members = value
+        .as_object()
+        .ok_or_else(|| Reason::WrongType.because(r#"must be an object, such as {"sku": "A1"}"#))?;
+    if members.len() > 50 || value.to_string().len() > 4096 {
+        return Err(Reason::TooLong.because("must have at most 50 members, in 4096 bytes"));
+    }
+    if !is_storable(value, 8) {
+        return Err(Reason::InvalidFormat
+            .because("must be at most 8 levels deep, without the NUL character"));
+    }
+    Ok(value.clone())
+}
+
 pub fn boolean(value: &Value) -> Result<bool, Invalid> {
     value.as_bool().ok_or_else(|| Reason::WrongType.because("must be true or false"))
 }

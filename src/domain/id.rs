@@ -14,7 +14,7 @@ macro_rules! numeric_id {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(sqlx::Type, ToSchema)]
         #[sqlx(transparent)]
-        #[schema(value_type = String, pattern = "^[0-9]{1,18}[0-9]?$")]
+        #[schema(value_type = String, pattern = "^[1-8]?[0-9]{1,18}$")]
         pub struct $name(pub i64);
 
         impl fmt::Display for $name {

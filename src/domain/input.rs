@@ -18,6 +18,12 @@ pub enum Reason {
     OutOfRange,
     TooLong,
     Immutable,
+    /// A cell of a sheet can be read in two ways.
+    Ambiguous,
+    /// An amount in a sheet has more decimals than its currency.
+    TooPrecise,
+    /// A sheet's bytes are not text in the encoding that was named.
+    WrongEncoding,
 }
 
 impl Reason {
@@ -35,7 +41,13 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn at(self, field: &str) -> FieldError {
-        FieldError { field: field.to_owned(), code: self.code, detail: self.detail }
+        FieldError {
+            field: field.to_owned(),
+            code: self.code,
+            detail: self.detail,
+            row: None,
+            column: None,
+        }
     }
 }
 
@@ -44,6 +56,11 @@ pub struct FieldError {
     pub field: String,
     pub code: Reason,
     pub detail: String,
+    /// Where it is in a sheet, as a spreadsheet counts and letters them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<String>,
 }
 
 /// Reads an RFC 3339 time, to the millisecond at which Redis compares it.

@@ -3,17 +3,29 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use utoipa::openapi::{KnownFormat, ObjectBuilder, RefOr, Schema, SchemaFormat, Type};
 
 use super::{Invalid, Reason, serde_as_string};
 
 /// Money in the currency's minor unit: 8000 is 80.00 CNY.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, sqlx::Type, ToSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
 #[serde(try_from = "i64")]
 #[sqlx(transparent)]
-#[schema(value_type = u64)]
 pub struct Amount(i64);
+
+impl ToSchema for Amount {}
+
+impl utoipa::PartialSchema for Amount {
+    fn schema() -> RefOr<Schema> {
+        ObjectBuilder::new()
+            .schema_type(Type::Integer)
+            .format(Some(SchemaFormat::KnownFormat(KnownFormat::Int64)))
+            .description(Some("Money in the currency's minor unit: 8000 is 80.00 CNY."))
+            .minimum(Some(0))
+            .maximum(Some(Self::MAX))
+            .into()
+    }
+}
 
 impl Amount {
     /// Lua's JSON encoder keeps 14 digits.

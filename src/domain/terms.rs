@@ -7,13 +7,16 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::fields::{Fields, amount, boolean, integer, nullable, text, text_or_blank, time};
+use super::fields::{
+    Fields, amount, boolean, integer, metadata, nullable, text, text_or_blank, time, web_address,
+};
 use super::for_script::ForScript;
 use super::{
     Amount, CampaignId, Currency, Description, FieldError, Label, Line, LineTerms, Reason,
-    Requirements, Time, with_columns,
+    Requirements, Text, Time, with_columns,
 };
 
 /// Each term has
@@ -209,6 +212,39 @@ terms! {
         default: |_| Some(false),
         given: (nullable = false),
     }
+    /// To buyers, a draft does not exist. Only a voucher with no order or entry can become one again.
+    draft: bool {
+        read: boolean,
+        default: |_| Some(false),
+        given: (nullable = false),
+        in_scripts: "draft",
+    }
+    /// It sells to those who know its id, and is in no public list.
+    unlisted: bool {
+        read: boolean,
+        default: |_| Some(false),
+        given: (nullable = false),
+    }
+    image_url: Option<Text<2048>> {
+        read: web_address,
+        default: |_| Some(None),
+        shown: (value_type = Option<String>),
+        given: (value_type = Option<String>, max_length = 2048, pattern = "^https?://([A-Za-z0-9]+[.-])*[A-Za-z]+(:[0-9]{1,4})?(/[^\\x00]*)?$"),
+    }
+    /// Your own data, which is as public as the rest: up to 50 members, in 4,096 bytes.
+    metadata: Option<Value> {
+        read: nullable(metadata),
+        default: |_| Some(None),
+        shown: (value_type = Option<Object>),
+        given: (value_type = Option<Object>),
+    }
+    /// Your own id for it, which is unique within its shop.
+    external_id: Option<Label> {
+        read: text_or_blank,
+        default: |_| Some(None),
+        shown: (value_type = Option<String>),
+        given: (value_type = Option<String>, max_length = 255),
+    }
 }
 
 impl Terms {
@@ -220,10 +256,7 @@ impl Terms {
 
     pub fn changed(&self, change: TermsChange) -> Result<Self, Vec<FieldError>> {
         let (new, mut errors) = (change.applied_to(self.clone()), Vec::new());
-        if self.currency.is_some() && new.currency != self.currency {
-            let detail = "cannot change, since orders may have been won in it";
-            errors.push(Reason::Immutable.because(detail).at("currency"));
-        } else if new.currency.is_none() && !new.price.is_free() {
+        if new.currency.is_none() && !new.price.is_free() {
             errors.push(Reason::Required.because("is required unless price is 0").at("currency"));
         }
         if new.ends_at.is_some_and(|end| end <= new.starts_at) {
@@ -250,6 +283,26 @@ impl Terms {
     }
 }
 
+impl Terms {
+    /// The first term whose change to `new` is only for a voucher that has had no order and no entry.
+    pub fn needs_unused(&self, new: &Self) -> Option<&'static str> {
+        let changes = [
+            ("currency", self.currency.is_some() && new.currency != self.currency),
+            ("line", self.line.is_some() != new.line.is_some()),
+            ("draft", new.draft && !self.draft),
+        ];
+        changes.into_iter().find_map(|(term, changes)| changes.then_some(term))
+    }
+
+    /// Each term that differs, with its two values.
+    pub fn differences(before: Option<&Self>, after: Option<&Self>) -> Vec<(String, Value, Value)> {
+        let (before, after) = (serde_json::json!(before), serde_json::json!(after));
+        let terms =
+            after.as_object().into_iter().flatten().filter(|(name, value)| before[name] != **value);
+        terms.map(|(name, value)| (name.clone(), before[name].clone(), value.clone())).collect()
+    }
+}
+
 impl TermsChange {
     /// The first term that an instance of format 1 would sell without.
     pub fn unknown_to_format_1(&self) -> Option<&'static str> {
@@ -259,6 +312,8 @@ impl TermsChange {
             ("valid_from", matches!(self.valid_from, Some(Some(_)))),
             ("valid_until", matches!(self.valid_until, Some(Some(_)))),
             ("valid_for_days", matches!(self.valid_for_days, Some(Some(_)))),
+            ("draft", self.draft == Some(true)),
+            ("unlisted", self.unlisted == Some(true)),
             ("line", matches!(self.line, Some(Some(_)))),
             ("requires", matches!(self.requires, Some(Some(_)))),
         ];

@@ -14,18 +14,22 @@ pub struct Voucher {
     /// Units still to be had. May lag by a second.
     pub remaining: i64,
     pub state: VoucherState,
+    /// Rises with each change of its terms.
+    pub version: i64,
 }
 
 impl Voucher {
     pub fn new(
         id: VoucherId,
-        terms: Terms,
+        (terms, version): (Terms, i64),
         campaign: Option<CampaignRules>,
         taken: i64,
         now: Time,
     ) -> Self {
         let remaining = (terms.stock - taken).max(0);
-        let state = if terms.ends_at.is_some_and(|end| now >= end) {
+        let state = if terms.draft {
+            VoucherState::Draft
+        } else if terms.ends_at.is_some_and(|end| now >= end) {
             VoucherState::Ended
         } else if terms.paused || campaign.is_some_and(|campaign| campaign.paused) {
             VoucherState::Paused
@@ -36,15 +40,30 @@ impl Voucher {
         } else {
             VoucherState::OnSale
         };
-        Self { id, terms, campaign, remaining, state }
+        Self { id, terms, campaign, remaining, state, version }
     }
 }
 
 /// The first that applies. It governs buying only, and `sold_out` can reverse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+    ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum VoucherState {
+    /// Only operators see it.
+    Draft,
     Ended,
     Paused,
     Scheduled,

@@ -116,6 +116,7 @@ pub enum SaleAnswers {
     Behind(Position),
     /// It is closed or missing.
     NoGate,
+    Draft,
 }
 
 #[derive(Debug, Deserialize)]
@@ -209,7 +210,7 @@ impl Decided {
     fn answers_all_of(&self, asked: &Reservation<'_>) -> bool {
         let fits = |(answers, sale): (&SaleAnswers, &Sale<'_>)| match answers {
             SaleAnswers::Open(open) => open.answers.len() == sale.users.len(),
-            SaleAnswers::Behind(_) | SaleAnswers::NoGate => true,
+            SaleAnswers::Behind(_) | SaleAnswers::NoGate | SaleAnswers::Draft => true,
         };
         self.sales.len() == asked.sales.len() && self.sales.iter().zip(&asked.sales).all(fits)
     }

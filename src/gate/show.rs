@@ -24,6 +24,7 @@ pub enum Shown {
         #[serde(with = "ts_milliseconds")]
         now: Time,
         taken: i64,
+        version: i64,
         /// `None` if another release made the copy, with other terms.
         #[serde(skip)]
         terms: Option<Box<Terms>>,
@@ -45,8 +46,8 @@ impl Gates {
         let call = self.call(&SHOW, voucher.shard(), &args).gate(voucher);
         let call = call.key(self.keys.cached_terms(voucher)).key(self.keys.refill_mutex(voucher));
         Ok(match call.run_for_bytes(|_| false).await? {
-            (Shown::Cached { now, taken, .. }, copy) => {
-                Shown::Cached { now, taken, terms: serde_json::from_slice(&copy).ok() }
+            (Shown::Cached { now, taken, version, .. }, copy) => {
+                Shown::Cached { now, taken, version, terms: serde_json::from_slice(&copy).ok() }
             }
             (other, _) => other,
         })

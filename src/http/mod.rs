@@ -24,6 +24,7 @@ mod server;
 mod session;
 mod settle;
 mod settlements;
+mod sheets;
 mod till;
 mod upgrade;
 mod users;
@@ -119,9 +120,15 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(line::enter_line, line::get_my_entry, line::leave_line))
         .routes(routes!(line::get_draw))
         .routes(routes!(line::get_receipts))
-        .routes(routes!(vouchers::create_voucher))
+        .routes(routes!(vouchers::create_voucher, vouchers::list_all_vouchers))
+        .routes(routes!(sheets::import_vouchers))
+        .routes(routes!(sheets::export_vouchers))
         .routes(routes!(vouchers::audit_voucher))
-        .routes(routes!(vouchers::change_voucher))
+        .routes(routes!(
+            vouchers::change_voucher,
+            vouchers::get_any_voucher,
+            vouchers::delete_voucher
+        ))
         .routes(routes!(orders::buy_for_user))
         .routes(routes!(campaigns::create_campaign, campaigns::list_campaigns))
         .routes(routes!(campaigns::get_campaign, campaigns::change_campaign))
@@ -164,7 +171,9 @@ fn with_pages(api: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
     // By default the page would send the document's address to an online validator.
     let offline = Config::default().validator_url("none").use_base_layout();
     let docs = SwaggerUi::new("/docs").config(offline);
-    api.merge(docs.external_url_unchecked("/openapi.json", openapi::complete(&declared)))
+    let docs =
+        Router::from(docs.external_url_unchecked("/openapi.json", openapi::complete(&declared)));
+    api.merge(docs.layer(axum::middleware::from_fn(pages::docs)))
         .route("/console", get(pages::console))
         .route("/console/", get(pages::console))
         .route("/console/{file}", get(pages::file))

@@ -64,6 +64,9 @@ pub enum Code {
     AlreadyServed,
     UpgradeUnfinished,
     StockBelowTaken,
+    ExternalIdTaken,
+    VoucherInUse,
+    PreconditionFailed,
     RefundDue,
     PaymentIdReused,
     PaymentApplied,
@@ -104,13 +107,13 @@ impl Code {
             RequestTimeout => StatusCode::REQUEST_TIMEOUT,
             SoldOut | NotStarted | Ended | Paused | NotEnoughStock | CampaignLimit
             | PriceChanged | LineOnly | NoLine | LineFull | LineClosed | NotDrawn
-            | AlreadyServed | UpgradeUnfinished | StockBelowTaken | RefundDue | PaymentIdReused
-            | PaymentApplied | AlreadyRedeemed | CodeNotYetValid | CodeExpired | NotEnoughUnits
-            | RedemptionUndone | TooLateToUndo | UserInUse | OrderUnpaid | OrderPaid
-            | OrderRedeemed | OrderCancelled | OrderExpired | OrderRefunded | OrderRejected => {
-                StatusCode::CONFLICT
-            }
+            | AlreadyServed | UpgradeUnfinished | StockBelowTaken | ExternalIdTaken
+            | VoucherInUse | RefundDue | PaymentIdReused | PaymentApplied | AlreadyRedeemed
+            | CodeNotYetValid | CodeExpired | NotEnoughUnits | RedemptionUndone | TooLateToUndo
+            | UserInUse | OrderUnpaid | OrderPaid | OrderRedeemed | OrderCancelled
+            | OrderExpired | OrderRefunded | OrderRejected => StatusCode::CONFLICT,
             CursorPruned | CursorLost => StatusCode::GONE,
+            PreconditionFailed => StatusCode::PRECONDITION_FAILED,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             RateLimited => StatusCode::TOO_MANY_REQUESTS,
@@ -182,6 +185,13 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// With all of its errors, as far as anyone would read them.
+    pub fn of_sheet(mut errors: Vec<FieldError>) -> Self {
+        let detail = format!("nothing was imported; errors in the sheet: {}", errors.len());
+        errors.truncate(20_000);
+        Self { errors, ..Code::InvalidInput.because(detail) }
+    }
+
     pub fn with_remaining(self, units: i64) -> Self {
         Self { remaining: Some(units), ..self }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{HttpBody, to_bytes};
+use axum::body::{Bytes, HttpBody, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use serde::Deserializer;
@@ -20,22 +20,30 @@ pub struct Body(pub Fields);
 
 pub struct Query(pub Fields);
 
+pub async fn bytes(request: Request, limit: usize, deadline: Duration) -> Result<Bytes, Problem> {
+    let too_large =
+        || Code::TooLarge.because(format!("the body must be at most {} KiB", limit / 1024));
+    if request.body().size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let too_slow = |_| {
+        Code::RequestTimeout
+            .because(format!("the body must arrive within {} seconds", deadline.as_secs()))
+    };
+    tokio::time::timeout(deadline, to_bytes(request.into_body(), limit))
+        .await
+        .map_err(too_slow)?
+        .map_err(|_| too_large())
+}
+
 impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let too_large = || Code::TooLarge.because("the body must be at most 64 KiB");
-        let body = request.into_body();
-        if body.is_end_stream() {
+        if request.body().is_end_stream() {
             return Ok(Self(Fields::default()));
         }
-        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(too_large());
-        }
-        let bytes = Box::pin(tokio::time::timeout(BODY_DEADLINE, to_bytes(body, MAX_BODY_BYTES)))
-            .await
-            .map_err(|_| Code::RequestTimeout.because("the body must arrive within 10 seconds"))?
-            .map_err(|_| too_large())?;
+        let bytes = Box::pin(bytes(request, MAX_BODY_BYTES, BODY_DEADLINE)).await?;
 
         // Windows editors save JSON with a byte order mark.
         let json = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
@@ -84,5 +92,6 @@ pub struct PageParameters {
     #[param(minimum = 1, maximum = 100, default = 20)]
     limit: Option<u16>,
     /// The last id of the page before.
+    #[param(pattern = "^[0-9]{1,18}$")]
     starting_after: Option<String>,
 }

@@ -1,7 +1,7 @@
 use axum::Json;
 use axum::http::header::{CACHE_CONTROL, LOCATION};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa::openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema};
@@ -11,10 +11,12 @@ use super::problem::{Code, Problem, no_such_voucher};
 use super::request::{Body, PageParameters, Query};
 use super::{App, State, cached};
 use crate::domain::fields::{self, Fields};
-use crate::domain::{Label, Page, Shard, TermsChange, Time, Voucher, VoucherId, VoucherStep};
+use crate::domain::{
+    CampaignId, Label, Page, Shard, TermsChange, Time, Voucher, VoucherId, VoucherStep,
+};
 use crate::service::audit::{self, VoucherAudit};
 use crate::shop::{self, Possession};
-use crate::voucher::{self, Creation, Rejection};
+use crate::voucher::{self, Creation, Editor, Listing, Rejection, Sort};
 
 #[derive(Serialize, ToSchema)]
 pub struct Clock {
@@ -31,20 +33,92 @@ pub async fn time(app: State) -> Result<impl IntoResponse, Problem> {
     Ok(([(CACHE_CONTROL, "no-store")], Json(Clock { now })))
 }
 
+/// Describes what [`listing`] reads.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code)]
+struct ListingParameters {
+    shop_id: Option<String>,
+    campaign_id: Option<CampaignId>,
+    /// With commas between them.
+    #[param(
+        pattern = "^(draft|ended|paused|scheduled|sold_out|on_sale)(,(draft|ended|paused|scheduled|sold_out|on_sale)){0,5}$"
+    )]
+    state: Option<String>,
+    /// Up to 100, with commas between them. Unlisted vouchers are found too.
+    #[param(pattern = "^[0-9]{1,18}(,[0-9]{1,18}){0,99}$")]
+    ids: Option<String>,
+    #[param(pattern = "^(newest|-?starts_at)$")]
+    sort: Option<String>,
+}
+
+fn listing(query: &mut Fields) -> Listing {
+    Listing {
+        is_for_operator: false,
+        shop: query.optional("shop_id", fields::text),
+        campaign: query.optional("campaign_id", fields::text),
+        states: query.optional("state", fields::several(fields::choice)),
+        ids: query.optional("ids", fields::several(fields::text)),
+        words: None,
+        sort: query.optional("sort", fields::choice::<Sort>).unwrap_or_default(),
+        paging: query.paging(),
+    }
+}
+
 /// List vouchers
 #[utoipa::path(
-    get, path = "/api/v1/vouchers", tag = "vouchers",
-    params(("shop_id" = Option<String>, Query), PageParameters),
-    responses((status = 200, description = "Newest first", body = Page<Voucher>), (status = 304, description = "It still has the `If-None-Match` tag")),
+    get, path = "/api/v1/vouchers", tag = "vouchers", params(ListingParameters, PageParameters),
+    responses((status = 200, description = "By default, newest first", body = Page<Voucher>), (status = 304, description = "It still has the `If-None-Match` tag")),
 )]
 pub async fn list_vouchers(
     app: State,
     headers: HeaderMap,
     Query(mut query): Query,
 ) -> Result<impl IntoResponse, Problem> {
-    let (shop, paging) = (query.optional("shop_id", fields::text), query.paging());
+    let listing = listing(&mut query);
     query.finish()?;
-    Ok(cached::json(&headers, &app.catalog.list(shop, paging).await?))
+    Ok(cached::json(&headers, &app.catalog.list(listing).await?))
+}
+
+/// List all vouchers, drafts and unlisted ones included
+#[utoipa::path(
+    get, path = "/api/v1/admin/vouchers", tag = "operators", security(("key" = ["read"])),
+    params(ListingParameters, ("q" = Option<String>, Query, description = "Part of a title, or an `external_id`"), PageParameters),
+    responses((status = 200, description = "By default, newest first", body = Page<Voucher>)),
+)]
+pub async fn list_all_vouchers(
+    app: State,
+    key: ShopReader,
+    Query(mut query): Query,
+) -> Result<Json<Page<Voucher>>, Problem> {
+    let (listing, words) =
+        (listing(&mut query), query.optional("q", fields::text_or_blank).flatten());
+    query.finish()?;
+    let listing = Listing {
+        is_for_operator: true,
+        shop: key.shop_for(listing.shop.clone())?,
+        words,
+        ..listing
+    };
+    Ok(Json(app.catalog.read_page(&listing).await?))
+}
+
+/// Read any voucher, even a draft
+#[utoipa::path(
+    get, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["read"])),
+    params(("id" = VoucherId, Path)),
+    responses((status = 200, description = "The voucher", body = Voucher)),
+)]
+pub async fn get_any_voucher(
+    app: State,
+    _: ShopReader,
+    id: VoucherId,
+) -> Result<Response, Problem> {
+    Ok(to_operator(&app.catalog.read(id).await?.ok_or_else(no_such_voucher)?))
+}
+
+fn to_operator(voucher: &Voucher) -> Response {
+    cached::voucher(&HeaderMap::new(), voucher, "no-store")
 }
 
 /// Read a voucher
@@ -57,7 +131,8 @@ pub async fn get_voucher(
     headers: HeaderMap,
     id: VoucherId,
 ) -> Result<impl IntoResponse, Problem> {
-    Ok(cached::json(&headers, &app.catalog.get(id).await?.ok_or_else(no_such_voucher)?))
+    let voucher = app.catalog.get(id).await?.ok_or_else(no_such_voucher)?;
+    Ok(cached::voucher(&headers, &voucher, cached::PUBLIC))
 }
 
 /// Describes the terms of a new voucher.
@@ -81,7 +156,7 @@ impl utoipa::PartialSchema for NewTerms {
     params(("Idempotency-Key" = Option<String>, Header, min_length = 1, max_length = 255)),
     request_body(content = NewTerms, example = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "currency": "CNY"})),
     responses((status = 201, description = "The voucher", body = Voucher)),
-    extensions(("x-problems" = json!(["idempotency_key_reused", "upgrade_unfinished"]))),
+    extensions(("x-problems" = json!(["idempotency_key_reused", "external_id_taken", "upgrade_unfinished"]))),
 )]
 pub async fn create_voucher(
     app: State,
@@ -95,13 +170,27 @@ pub async fn create_voucher(
         Creation::Created(voucher) => {
             app.catalog.forget();
             let location = format!("/api/v1/vouchers/{}", voucher.id);
-            Ok((StatusCode::CREATED, [(LOCATION, location)], Json(voucher)))
+            Ok((StatusCode::CREATED, [(LOCATION, location)], to_operator(&voucher)))
         }
         Creation::Invalid(errors) => Err(errors.into()),
+        Creation::ExternalIdTaken => Err(Rejection::ExternalIdTaken.into()),
         Creation::KeyReused => {
             Err(Code::IdempotencyKeyReused.because("this key was used for a different voucher"))
         }
     }
+}
+
+/// Describes what [`editor`] reads.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Header, names("If-Match"))]
+#[expect(dead_code)]
+struct IfMatch(
+    /// An `ETag` of the voucher. Only the part that names the version of its terms is compared.
+    Option<String>,
+);
+
+fn editor<'a>(key: &'a ShopAdmin, headers: &HeaderMap) -> Editor<'a> {
+    Editor { name: &key.name, if_version: cached::versions_to_match(headers) }
 }
 
 /// Change a voucher
@@ -110,27 +199,66 @@ pub async fn create_voucher(
 /// price and payment period at which they were won. `stock` is the new total, so a repeat is safe.
 #[utoipa::path(
     patch, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["admin"])),
-    params(("id" = VoucherId, Path)),
+    params(("id" = VoucherId, Path), IfMatch),
     request_body(content = TermsChange, example = json!({"paused": true})),
     responses((status = 200, description = "The voucher", body = Voucher)),
-    extensions(("x-problems" = json!(["stock_below_taken", "upgrade_unfinished"]))),
+    extensions(("x-problems" = json!(["stock_below_taken", "external_id_taken", "precondition_failed", "upgrade_unfinished"]))),
 )]
 pub async fn change_voucher(
     app: State,
     key: ShopAdmin,
     id: VoucherId,
+    headers: HeaderMap,
     Body(body): Body,
-) -> Result<Json<Voucher>, Problem> {
+) -> Result<Response, Problem> {
     let change = terms(&app, &key, body).await?;
     tracing::info!(voucher = %id, change = %serde_json::json!(change), "changing terms");
-    let changed = voucher::change(&app.stores, id, change, &key.name).await?;
+    let changed = voucher::change(&app.stores, id, change, &editor(&key, &headers)).await?;
     app.catalog.forget();
-    changed.map(Json).map_err(|rejection| match rejection {
-        Rejection::Invalid(errors) => errors.into(),
-        Rejection::StockBelowTaken { taken } => Code::StockBelowTaken
-            .because(format!("{taken} units are taken, so the stock cannot be lower")),
-        Rejection::NoSuchVoucher => no_such_voucher(),
-    })
+    Ok(to_operator(&changed?))
+}
+
+/// Delete a voucher that has no orders or entries
+///
+/// One that has can be `unlisted` instead.
+#[utoipa::path(
+    delete, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["admin"])),
+    params(("id" = VoucherId, Path), IfMatch),
+    responses((status = 204, description = "It is gone")),
+    extensions(("x-problems" = json!(["voucher_in_use", "precondition_failed", "upgrade_unfinished"]))),
+)]
+pub async fn delete_voucher(
+    app: State,
+    key: ShopAdmin,
+    id: VoucherId,
+    headers: HeaderMap,
+    Body(body): Body,
+) -> Result<StatusCode, Problem> {
+    body.finish()?;
+    app.require_upgrade(Some("delete")).await?;
+    voucher::delete(&app.stores, id, &editor(&key, &headers)).await??;
+    app.catalog.forget();
+    Ok(StatusCode::NO_CONTENT)
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Invalid(errors) => errors.into(),
+            Rejection::StockBelowTaken { taken } => Code::StockBelowTaken
+                .because(format!("{taken} units are taken, so the stock cannot be lower")),
+            Rejection::ExternalIdTaken => {
+                Code::ExternalIdTaken.because("another voucher of this shop has this external_id")
+            }
+            Rejection::InUse => {
+                Code::VoucherInUse.because("it has had an order or an entry; unlist it instead")
+            }
+            Rejection::Changed => {
+                Code::PreconditionFailed.because("its terms have changed since you read them")
+            }
+            Rejection::NoSuchVoucher => no_such_voucher(),
+        }
+    }
 }
 
 /// Check the promises for a voucher

@@ -100,6 +100,7 @@ impl Entrance<'_> {
             Decision::InLine(place) => *place,
             Decision::Refused(refusal) => return Ok(Entering::Refused(refusal)),
             Decision::Nothing => return Ok(Entering::NoSuchEntry),
+            Decision::Draft => return Ok(Entering::NoSuchVoucher),
             Decision::Backlog => return Err(Fault::Backlog),
             _ => return Box::pin(self.without_gate(voucher, &user_id, intent)).await,
         };

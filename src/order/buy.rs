@@ -96,6 +96,7 @@ impl Checkout {
                 Decision::Won(held) => return Ok(Purchase::Won(self.queued(*held).await?.into())),
                 Decision::Refused(refusal) => return Ok(Purchase::Refused(refusal)),
                 Decision::Held(held) => Box::pin(self.current(*held)).await?,
+                Decision::Draft => return Ok(Purchase::NoSuchVoucher),
                 Decision::Backlog => return Err(Fault::Backlog),
                 Decision::NoGate | Decision::Nothing | Decision::InLine(_) => {
                     return Ok(match Box::pin(self.without_gate(ask.voucher, &ask.user)).await? {
@@ -126,6 +127,7 @@ impl Checkout {
                 order if order.status == OrderStatus::Rejected => return Err(Fault::Rebuilding),
                 _ => Search::NoSuchOrder,
             }),
+            Decision::Draft => Ok(Search::NoSuchVoucher),
             Decision::Nothing => Ok(Search::NoSuchOrder),
             Decision::NoGate => self.without_gate(voucher, user).await,
             _ => Err(Fault::Rebuilding),

@@ -1,5 +1,5 @@
 //! What developers use, and a production build can leave out: the cargo feature `tools`.
 
-pub(crate) mod demo;
+pub mod demo;
 pub(crate) mod drill;
 pub mod stack;

@@ -21,15 +21,17 @@ pub(super) async fn read(
     let deadline = Instant::now() + REFILL_DEADLINE;
     while Instant::now() < deadline {
         match stores.gates.show(id, REFILL_DEADLINE).await? {
-            Shown::Cached { now, taken, terms: Some(terms) } => {
+            Shown::Cached { now, taken, version, terms: Some(terms) } => {
                 let campaign = match terms.campaign_id {
                     Some(campaign) => stores.gates.campaign_rules(campaign).await?,
                     None => None,
                 };
                 let is_whole = campaign.is_some() == terms.campaign_id.is_some();
-                return Ok(is_whole.then(|| Voucher::new(id, *terms, campaign, taken, now)));
+                return Ok(
+                    is_whole.then(|| Voucher::new(id, (*terms, version), campaign, taken, now))
+                );
             }
-            Shown::Refill { now, taken } | Shown::Cached { now, taken, terms: None } => {
+            Shown::Refill { now, taken } | Shown::Cached { now, taken, terms: None, .. } => {
                 let Some(row) = directory.find(id).await? else { break };
                 stores.gates.cache(id, &row.terms, row.version).await?;
                 return Ok(Some(row.show(taken, now)));

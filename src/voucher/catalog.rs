@@ -5,12 +5,11 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::directory::Directory;
-use super::{ROW, Row, cache, heal};
-use crate::domain::{ForScript, Label, Page, Paging, Shard, Voucher, VoucherId};
+use super::{Listing, Row, cache, heal};
+use crate::domain::{Page, Shard, Voucher, VoucherId};
 use crate::gate::{State, Stores};
-use crate::infra::postgres::timely;
 use crate::infra::recent::Recent;
-use crate::infra::{Fault, Server, sql};
+use crate::infra::{Fault, Server};
 
 /// Why a voucher may have no gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +18,6 @@ pub enum Standing {
     Archived,
     Active,
 }
-
-type Listing = (Option<Label>, Paging<VoucherId>);
 
 #[derive(Clone)]
 pub struct Catalog {
@@ -44,7 +41,12 @@ impl Catalog {
         }
     }
 
+    /// As a buyer may see it.
     pub async fn get(&self, id: VoucherId) -> Result<Option<Arc<Voucher>>, Fault> {
+        Ok(self.get_even_a_draft(id).await?.filter(|voucher| !voucher.terms.draft))
+    }
+
+    async fn get_even_a_draft(&self, id: VoucherId) -> Result<Option<Arc<Voucher>>, Fault> {
         // The cache keeps no errors, so absence is made one: the voucher may be about to be created.
         let read = || {
             let catalog = self.clone();
@@ -75,24 +77,21 @@ impl Catalog {
         Ok(self.directory.find(id).await?.map(show))
     }
 
-    pub async fn list(
-        &self,
-        shop: Option<Label>,
-        paging: Paging<VoucherId>,
-    ) -> Result<Arc<Page<Voucher>>, Fault> {
-        let listing = (shop, paging);
-        self.pages.get(listing.clone(), || self.clone().read_page(listing)).await
+    pub async fn list(&self, listing: Listing) -> Result<Arc<Page<Voucher>>, Fault> {
+        let read = || {
+            let (catalog, listing) = (self.clone(), listing.clone());
+            async move { catalog.read_page(&listing).await.map(Arc::new) }
+        };
+        self.pages.get(listing.clone(), read).await
     }
 
-    async fn read_page(self, (shop, paging): Listing) -> Result<Arc<Page<Voucher>>, Fault> {
-        let query = sqlx::query_as(sql!("SELECT {ROW} FROM vouchers WHERE ($1::text IS NULL OR shop_id = $1) AND ($2::bigint IS NULL OR id < $2)
-             ORDER BY id DESC LIMIT $3"));
-        let query = query.bind(&shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
-        let rows: Vec<Row> = timely(query.fetch_all(&self.stores.db)).await?;
+    /// Past this instance's cache.
+    pub async fn read_page(&self, listing: &Listing) -> Result<Page<Voucher>, Fault> {
+        let rows = listing.rows(&self.stores.db).await?;
         let shards = join_all(Shard::all().map(|shard| self.show_shard(shard, &rows))).await;
         let mut vouchers: Vec<_> = shards.into_iter().flatten().collect();
-        vouchers.sort_by_key(|voucher| std::cmp::Reverse(voucher.id));
-        Ok(Arc::new(paging.page(vouchers)))
+        vouchers.sort_by_key(|voucher| rows.iter().position(|row| row.id == voucher.id));
+        Ok(listing.paging.page(vouchers))
     }
 
     /// Lets an operator see their own change at once, at least on this instance.
@@ -105,6 +104,9 @@ impl Catalog {
     /// wait for the background check to come round to it.
     pub async fn standing(&self, id: VoucherId) -> Result<Standing, Fault> {
         let Some(row) = self.directory.find(id).await? else { return Ok(Standing::Unknown) };
+        if row.terms.draft {
+            return Ok(Standing::Unknown);
+        }
         if row.archived {
             return Ok(Standing::Archived);
         }
@@ -140,7 +142,5 @@ impl Catalog {
 }
 
 fn bytes(voucher: &Voucher) -> u32 {
-    let rules = voucher.terms.requires.for_script().len() as u32;
-    1024 + 4 * rules
-        + voucher.terms.description.as_ref().map_or(0, |text| text.as_str().len() as u32)
+    512 + 2 * serde_json::json!(voucher).to_string().len() as u32
 }

@@ -6,11 +6,12 @@
 
 use sqlx::types::Json;
 
+use super::change::EXTERNAL_IDS;
 use super::history::{self, Edit};
 use super::{ROW, Row, TERMS, campaign};
 use crate::domain::{FieldError, Shard, Terms, TermsChange, Voucher};
 use crate::gate::Stores;
-use crate::infra::postgres::timely;
+use crate::infra::postgres::{is_refused_by, timely};
 use crate::infra::{Fault, sql};
 
 pub enum Creation {
@@ -18,6 +19,7 @@ pub enum Creation {
     Invalid(Vec<FieldError>),
     /// The idempotency key belongs to a different request.
     KeyReused,
+    ExternalIdTaken,
 }
 
 pub async fn create(
@@ -60,7 +62,16 @@ pub async fn create(
         transaction.commit().await?;
         Ok::<_, Fault>(Some(row))
     };
-    let Some(row) = timely(store).await? else {
+    let stored = match timely(store).await {
+        // Or the same request has just made it.
+        Err(fault) if is_refused_by(EXTERNAL_IDS, &fault) => {
+            return Ok(repeat(stores, &request, idempotency_key.as_ref())
+                .await?
+                .unwrap_or(Creation::ExternalIdTaken));
+        }
+        stored => stored?,
+    };
+    let Some(row) = stored else {
         return repeat(stores, &request, idempotency_key.as_ref()).await?.ok_or(Fault::Locked);
     };
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use sqlx::{PgConnection, PgPool};
 
 use crate::domain::{Page, Paging, StepId, Terms, VoucherId, VoucherStep};
@@ -28,11 +28,9 @@ impl Edit<'_> {
     }
 
     fn changes(&self) -> Value {
-        let (before, after) = (json!(self.before), json!(self.after));
-        let terms = after.as_object().into_iter().flatten();
-        terms
-            .filter(|(name, value)| before[name] != **value)
-            .map(|(name, value)| (name.clone(), value.clone()))
+        Terms::differences(self.before, self.after)
+            .into_iter()
+            .map(|(name, _, after)| (name, after))
             .collect()
     }
 }

@@ -5,18 +5,23 @@ pub mod campaign;
 mod catalog;
 mod change;
 mod create;
+mod delete;
 mod directory;
 pub mod entries;
 pub mod heal;
 pub mod history;
+mod listing;
+pub mod sheet;
 
 use std::time::Duration;
 
 use sqlx::types::Json;
 
 pub use self::catalog::{Catalog, Standing};
-pub use self::change::{Rejection, change};
+pub use self::change::{Editor, Rejection, change};
 pub use self::create::{Creation, create};
+pub use self::delete::delete;
+pub use self::listing::{Listing, Sort};
 use crate::domain::{CampaignRules, Terms, Time, Voucher, VoucherId};
 use crate::gate::{Filling, GateId, GateTerms, State, Stores};
 use crate::infra::Fault;
@@ -25,7 +30,7 @@ const TERMS: &str = Terms::COLUMNS;
 /// The columns of a [`Row`].
 const ROW: &str = const_format::formatcp!(
     "id, {TERMS}, version, taken, generation, archived,
-     abs(extract(epoch FROM now() - created_at)) < 1 AS is_new,
+     abs(extract(epoch FROM now() - created_at)) < 1 OR (opening_until > now()) IS TRUE AS is_new,
      (SELECT to_jsonb(campaigns) FROM campaigns WHERE campaigns.id = campaign_id) AS campaign,
      CASE WHEN line IS NOT NULL THEN line_secret('salt', id) END AS salt"
 );
@@ -57,7 +62,13 @@ impl Row {
     }
 
     fn show(self, taken: i64, now: Time) -> Voucher {
-        Voucher::new(self.id, self.terms, self.campaign.map(|rules| rules.0), taken, now)
+        Voucher::new(
+            self.id,
+            (self.terms, self.version),
+            self.campaign.map(|rules| rules.0),
+            taken,
+            now,
+        )
     }
 
     /// Shows the voucher once every instance can sell it, as the answer to an operator promises.

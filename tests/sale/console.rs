@@ -6,11 +6,12 @@ const ENTER: char = '\u{e007}';
 const MARKUP: &str = "<img src=x onerror=alert(1)> 火锅";
 
 async fn signed_in(app: &mut TestApp, time_zone: &str) -> (Browser, String) {
-    let (url, browser) = (app.start_nginx("").await, Browser::start(&app.home, time_zone).await);
+    let (url, browser) =
+        (app.start_nginx("").await, Browser::start(&app.home, time_zone, "en-US").await);
     browser.page.goto(&format!("{url}/console")).await.unwrap();
-    browser.fill("Admin key", &format!("wrong{ENTER}")).await;
+    browser.fill("Key", &format!("wrong{ENTER}")).await;
     browser.sees("The key is not known").await;
-    browser.fill("Admin key", &format!(" {} {ENTER}", app.credentials.admin_key)).await;
+    browser.fill("Key", &format!(" {} {ENTER}", app.credentials.admin_key)).await;
     browser.sees("RabbitMQ up").await;
     (browser, url)
 }
@@ -67,15 +68,15 @@ async fn an_operator_creates_watches_and_pauses_a_sale_and_finds_an_order() {
     browser.sees_at("//*[@id='state'][.='On sale']").await;
 
     browser.press("Orders").await;
-    browser.fill("User id", &format!("{MARKUP}{ENTER}")).await;
+    browser.fill("Order, code", &format!("{MARKUP}{ENTER}")).await;
     browser.sees_at(&format!("//tbody[count(tr) = 1]/tr[td = '{order}'][td = '{MARKUP}']")).await;
     browser.press_and_confirm("Cancel").await;
     browser.sees(&format!("Order {order} is cancelled")).await;
 
     browser.press("Sign out").await;
-    browser.sees("Admin key").await;
+    browser.sees("Sign in").await;
     browser.page.refresh().await.unwrap();
-    browser.sees("Admin key").await;
+    browser.sees("Sign in").await;
     browser.page.goto(&format!("{url}/docs")).await.unwrap();
     browser.sees("Buy a voucher").await;
     browser.page.close().await.unwrap();

@@ -144,6 +144,8 @@ async fn on_no_route_does_one_shops_key_see_or_change_another_shops_data() {
                 ("POST", "/admin/vouchers") => {
                     json!({"title": "x", "stock": 1, "price": 0, "shop_id": "theirs"})
                 }
+                // Its body is a sheet, and it is tried with the other imports.
+                ("POST", "/admin/vouchers/import") => continue,
                 ("POST", "/admin/campaigns") => json!({"name": "x", "shop_id": "theirs"}),
                 ("POST", "/admin/keys") => {
                     json!({"name": "x", "scopes": ["admin"], "shop_id": null})

@@ -269,7 +269,7 @@ fn the_openapi_document_keeps_all_that_the_released_one_has() {
 fn control_a_route_parameter_field_or_code_that_goes_is_noticed() {
     let buy = "/paths/~1api~1v1~1vouchers~1{id}~1orders";
     let codes = format!(
-        "{buy}/post/responses/409/content/application~1problem+json/schema/properties/code/enum"
+        "{buy}/post/responses/409/content/application~1problem+json/schema/properties/code/anyOf/0/enum"
     );
     for (pointer, replacement, lost) in [
         (buy, json!({}), "post /api/v1/vouchers/{id}/orders 202"),

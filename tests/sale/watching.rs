@@ -142,7 +142,7 @@ async fn the_openapi_document_is_the_snapshot_and_has_every_problem_code() {
     );
 
     let (routes, manual) = (document["paths"].to_string(), include_str!("../../docs/api.md"));
-    for code in document["components"]["schemas"]["Code"]["enum"].as_array().unwrap() {
+    for code in document["components"]["schemas"]["Code"]["anyOf"][0]["enum"].as_array().unwrap() {
         let code = format!("`{}`", code.as_str().unwrap());
         assert!(manual.contains(&code), "{code} is not in docs/api.md");
         assert!(routes.contains(&code) || code == "`method_not_allowed`", "no route gives {code}");

@@ -52,6 +52,7 @@ pub enum Decision {
     Backlog,
     /// The gate is missing, closed, or not to be trusted.
     NoGate,
+    Draft,
 }
 
 #[derive(Clone, Debug)]
@@ -266,6 +267,9 @@ impl Handler for Reserver {
                     }
                 }
                 SaleAnswers::Behind(found) => self.close_gate_that_is_behind(voucher, found).await,
+                SaleAnswers::Draft => {
+                    members.into_iter().for_each(|index| decisions[index] = Decision::Draft)
+                }
                 SaleAnswers::NoGate => {}
             }
         }

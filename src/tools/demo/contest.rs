@@ -48,7 +48,7 @@ async fn sell(shop: &Shop, has_line: bool) -> anyhow::Result<Winners> {
     let (start, starts_at) = (Instant::now() + LEAD, Utc::now() + LEAD);
     let terms = json!({
         "title": if has_line { "Scripts against people, in a line" } else { "Scripts against people" },
-        "shop_id": "contest", "stock": UNITS, "price": 0, "line": has_line.then(|| json!({})),
+        "unlisted": true, "stock": UNITS, "price": 0, "line": has_line.then(|| json!({})),
         "starts_at": starts_at, "ends_at": starts_at + TimeDelta::minutes(1),
     });
     let create = shop.http.post(format!("{}/api/v1/admin/vouchers", shop.url)).json(&terms);

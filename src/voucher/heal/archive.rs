@@ -19,7 +19,7 @@ pub(super) async fn archive(
         let mut transaction = stores.db.begin().await?;
         let mark = sqlx::query(sql!(
             "UPDATE vouchers SET archived = true WHERE id = $1 AND version = $2 AND NOT archived
-                 AND (line IS NULL OR EXISTS (SELECT FROM draws WHERE voucher_id = id))"
+                 AND (line IS NULL OR draft OR EXISTS (SELECT FROM draws WHERE voucher_id = id))"
         ));
         if mark
             .bind(stored.id)

@@ -90,7 +90,7 @@ impl Worker for BackgroundCheck {
         // A voucher's creator gets a second in which to open its gate.
         let query = sqlx::query_scalar(
             sql!("SELECT id FROM vouchers
-             WHERE NOT archived AND id > $1
+             WHERE NOT archived AND id > $1 AND (opening_until > now()) IS NOT TRUE
                  AND created_at NOT BETWEEN now() - interval '1 second' AND now() + interval '1 second'
              ORDER BY id LIMIT $2"),
         );

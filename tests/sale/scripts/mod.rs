@@ -327,7 +327,7 @@ impl Caller {
             None => return Ok("void".into()),
             Some(SaleAnswers::Open(sale)) => sale,
             Some(SaleAnswers::Behind(_)) => return Ok("behind".into()),
-            Some(SaleAnswers::NoGate) => return Ok("no_gate".into()),
+            Some(SaleAnswers::NoGate | SaleAnswers::Draft) => return Ok("no_gate".into()),
         };
         let describe = |(word, answer): (&&str, Answer)| {
             let (user, request) = buyer(word);

@@ -1,21 +1,25 @@
 //! Headless Chromium, used as a person would: by the words on the page.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fantoccini::elements::Element;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
-use seckill::tools::stack::{Home, Process, Readiness, free_port};
+use seckill::tools::stack::{Home, Process, Readiness, free_port, http_client};
 
-use super::{ensure, json, until};
+use super::{Send, Value, ensure, json, until};
 
 pub struct Browser {
     pub page: Client,
+    downloads: PathBuf,
+    port: u16,
     _driver: Process,
 }
 
 impl Browser {
-    pub async fn start(home: &Home, time_zone: &str) -> Self {
+    pub async fn start(home: &Home, time_zone: &str, language: &str) -> Self {
         let (port, mut command) = (free_port().unwrap(), Command::new("chromedriver"));
         command.arg(format!("--port={port}")).env("TZ", time_zone);
         let mut driver =
@@ -30,18 +34,68 @@ impl Browser {
             "--no-sandbox",
             "--disable-dev-shm-usage",
             "--no-proxy-server",
-            "--lang=en-US",
+            &format!("--accept-lang={language}"),
+            "--use-fake-device-for-media-stream",
+            "--use-fake-ui-for-media-stream",
             "--window-size=1280,900",
             offline,
             &profile,
         ];
-        let options = [("goog:chromeOptions".to_owned(), json!({"args": args}))];
+        let downloads = home.folder("downloads").unwrap();
+        let prefs = json!({"download.default_directory": downloads});
+        let options = [("goog:chromeOptions".to_owned(), json!({"args": args, "prefs": prefs}))];
         let mut builder = ClientBuilder::new(HttpConnector::new());
         let page = builder
             .capabilities(options.into_iter().collect())
             .connect(&format!("http://127.0.0.1:{port}"))
             .await;
-        Self { page: page.unwrap(), _driver: driver }
+        Self { page: page.unwrap(), downloads, port, _driver: driver }
+    }
+
+    /// One of the DevTools protocol's.
+    pub async fn command(&self, name: &str, parameters: Value) -> Value {
+        let session = self.page.session_id().await.unwrap().unwrap();
+        let request = http_client()
+            .unwrap()
+            .post(format!("http://127.0.0.1:{}/session/{session}/goog/cdp/execute", self.port));
+        request.json(&json!({"cmd": name, "params": parameters})).answer().await.is(200).body["value"].take()
+    }
+
+    pub async fn set_width(&self, width: u32) {
+        let screen =
+            json!({"width": width, "height": 740, "deviceScaleFactor": 1, "mobile": false});
+        self.command("Emulation.setDeviceMetricsOverride", screen).await;
+        self.command("Emulation.setScrollbarsHidden", json!({"hidden": true})).await;
+    }
+
+    pub async fn take_picture(&self, name: &str) {
+        let mut page =
+            self.command("Page.getLayoutMetrics", json!({})).await["cssContentSize"].take();
+        page["scale"] = 1.into();
+        page["height"] = page["height"].as_f64().unwrap().min(2400.0).into();
+        let picture = self
+            .command("Page.captureScreenshot", json!({"clip": page, "captureBeyondViewport": true}))
+            .await;
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("pictures");
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(
+            folder.join(format!("{name}.png")),
+            BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap(),
+        )
+        .unwrap();
+    }
+
+    pub async fn downloaded(&self, name: &str) -> String {
+        until(async || {
+            let text = std::fs::read_to_string(self.downloads.join(name))?;
+            ensure!(!text.is_empty());
+            Ok(text)
+        })
+        .await
+    }
+
+    pub async fn text_at(&self, xpath: &str) -> String {
+        until(async || Ok(self.page.find(Locator::XPath(xpath)).await?.text().await?)).await
     }
 
     /// Tries until the element is there, and the action works on it.
@@ -70,17 +124,24 @@ impl Browser {
 
     pub async fn fill(&self, label: &str, text: &str) {
         let type_in = async |input: Element| {
+            let kind = input.prop("type").await?.unwrap_or_default();
             // The keys that a date takes depend on the locale.
-            if input.attr("type").await?.as_deref() == Some("datetime-local") {
+            if kind.starts_with("date") {
                 self.page
                     .execute("arguments[0].value = arguments[1]", vec![json!(input), json!(text)])
                     .await?;
                 return Ok(());
             }
-            input.clear().await?;
+            if !["checkbox", "select-one"].contains(&kind.as_str()) {
+                input.clear().await?;
+            }
             Ok(input.send_keys(text).await?)
         };
-        self.with(&format!("//label[starts-with(span, '{label}')]/input"), type_in).await;
+        self.with(
+            &format!("//label[starts-with(span, '{label}')]/*[self::input or self::select]"),
+            type_in,
+        )
+        .await;
     }
 
     pub async fn sees(&self, words: &str) {

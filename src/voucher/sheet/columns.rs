@@ -1,0 +1,112 @@
+//! The columns that a sheet may have.
+
+use unicode_normalization::UnicodeNormalization;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Text that a spreadsheet must not have rounded.
+    Id,
+    Text,
+    Count,
+    Money,
+    /// A day by itself means its first moment.
+    Start,
+    /// A day by itself could mean its first moment or its last.
+    End,
+    YesOrNo,
+    /// A payment period, in units of this many seconds.
+    Period(i64),
+    Campaign,
+    Requires,
+    Json,
+}
+
+#[derive(Debug)]
+pub struct Column {
+    /// In the API, with a dot for a field of `line`.
+    pub field: &'static str,
+    pub kind: Kind,
+    /// The console's English label, its Chinese one, and others that people use.
+    pub labels: &'static [&'static str],
+}
+
+const fn column(field: &'static str, kind: Kind, labels: &'static [&'static str]) -> Column {
+    Column { field, kind, labels }
+}
+
+/// An export has the first of these for each field.
+pub static COLUMNS: [Column; 29] = [
+    column("external_id", Kind::Id, &["External ID", "外部编号"]),
+    column("title", Kind::Text, &["Title", "标题", "名称"]),
+    column("stock", Kind::Count, &["Stock", "库存"]),
+    column("price", Kind::Money, &["Price", "价格", "售价"]),
+    column("currency", Kind::Text, &["Currency", "币种", "货币"]),
+    column("face_value", Kind::Money, &["Face value", "面值"]),
+    column("starts_at", Kind::Start, &["Start", "开售时间", "Starts", "开始时间"]),
+    column("ends_at", Kind::End, &["End", "结束时间", "Ends"]),
+    column("description", Kind::Text, &["Description", "描述"]),
+    column("image_url", Kind::Text, &["Image address", "图片地址"]),
+    column("shop_id", Kind::Id, &["Shop", "门店"]),
+    column("campaign", Kind::Campaign, &["Campaign", "活动"]),
+    column("max_quantity", Kind::Count, &["Most in one order", "每单上限"]),
+    column("requires", Kind::Requires, &["Who may buy", "购买资格"]),
+    column("pay_within_seconds", Kind::Period(1), &["Seconds to pay", "付款时限（秒）"]),
+    column("line", Kind::YesOrNo, &["Sell through a line", "排队抽签"]),
+    column("line.opens_at", Kind::Start, &["Line opens", "报名开始时间"]),
+    column("line.late_entries", Kind::YesOrNo, &["Late entries", "允许候补"]),
+    column("line.max_entries", Kind::Count, &["Most in the line", "排队人数上限"]),
+    column("valid_from", Kind::Start, &["Valid from", "生效时间"]),
+    column("valid_until", Kind::End, &["Valid until", "失效时间"]),
+    column("valid_for_days", Kind::Count, &["Valid for days", "有效天数"]),
+    column("refund_unused", Kind::YesOrNo, &["Refund what is unused", "过期退款"]),
+    column("draft", Kind::YesOrNo, &["Draft", "草稿"]),
+    column("unlisted", Kind::YesOrNo, &["Unlisted", "不在列表显示"]),
+    column("paused", Kind::YesOrNo, &["Paused", "已暂停"]),
+    column("metadata", Kind::Json, &["Metadata", "元数据"]),
+    column("id", Kind::Id, &["Voucher ID", "代金券编号"]),
+    column("campaign_id", Kind::Id, &["Campaign ID", "活动编号"]),
+];
+
+static MINUTES_TO_PAY: Column =
+    column("pay_within_seconds", Kind::Period(60), &["Minutes to pay", "付款时限（分钟）"]);
+
+/// Case, width, spaces and punctuation do not matter.
+fn plain(name: &str) -> String {
+    name.nfkc().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+impl Column {
+    pub fn named(header: &str) -> Option<&'static Self> {
+        let header = plain(header);
+        let is_it = |column: &&Self| {
+            column.labels.iter().chain([&column.field]).any(|name| plain(name) == header)
+        };
+        COLUMNS.iter().chain([&MINUTES_TO_PAY]).find(is_it)
+    }
+
+    /// The two ways of naming a campaign are one term.
+    pub fn term(&self) -> &'static str {
+        if self.kind == Kind::Campaign { "campaign_id" } else { self.field }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::Terms;
+
+    #[test]
+    fn every_term_has_a_column_under_each_of_the_consoles_labels() {
+        assert!(Terms::COLUMNS.split(", ").all(|term| Column::named(term).is_some()));
+        let chinese: serde_json::Value =
+            serde_json::from_str(include_str!("../../console/zh.json")).unwrap();
+        let labels: Vec<_> =
+            include_str!("../../console/terms.js").split("label: t(\"").skip(1).collect();
+        assert!(labels.len() > 20);
+        for label in labels.iter().map(|rest| rest.split('"').next().unwrap()) {
+            let fields = [label, chinese[label].as_str().unwrap()]
+                .map(|name| Column::named(name).map(|column| column.field));
+            assert!(fields[0].is_some() && fields[0] == fields[1], "{label}");
+        }
+    }
+}
