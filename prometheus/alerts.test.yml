@@ -186,3 +186,16 @@ tests:
             exp_annotations:
               summary: RabbitMQ has lost messages, which were sent again
               runbook: docs/runbook.md#rabbitmq-has-lost-messages
+
+  - interval: 1m
+    input_series:
+      - { series: seckill_webhook_lag_seconds, values: 200x9 400x9 }
+    alert_rule_test:
+      - { alertname: SeckillWebhooksLag, eval_time: 9m }
+      - alertname: SeckillWebhooksLag
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Webhooks are more than five minutes behind
+              runbook: docs/runbook.md#webhooks-are-behind

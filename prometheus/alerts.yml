@@ -107,3 +107,11 @@ groups:
         annotations:
           summary: "RabbitMQ has lost messages, which were sent again"
           runbook: docs/runbook.md#rabbitmq-has-lost-messages
+
+      - alert: SeckillWebhooksLag
+        expr: max(seckill_webhook_lag_seconds) > 300
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Webhooks are more than five minutes behind"
+          runbook: docs/runbook.md#webhooks-are-behind

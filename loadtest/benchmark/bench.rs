@@ -14,7 +14,7 @@ use seckill::infra::redis::Redis;
 use seckill::infra::unique_name;
 use seckill::service::audit::audit_voucher;
 use seckill::token::Signer;
-use seckill::tools::stack::{Instance, Plan, Process, Stack, eventually};
+use seckill::tools::stack::{Instance, Plan, Process, Stack, eventually, free_port};
 use serde_json::json;
 
 pub const PLENTY: i64 = 100_000_000;
@@ -34,10 +34,11 @@ pub struct Bench {
     pub stack: Stack,
     /// Those of the server that is running.
     pub stores: Stores,
-    http: reqwest::Client,
+    pub http: reqwest::Client,
     script: PathBuf,
     tokens: PathBuf,
     users: u64,
+    metrics_ports: [u16; 2],
     /// A user who comes twice is answered with their order, which would pass for another win.
     remembers_users: bool,
 }
@@ -52,6 +53,8 @@ pub struct Load {
     /// `%d` stands for the voucher.
     pub route: &'static str,
     pub body: &'static str,
+    /// An operator's requests in place of buyers', each as a route, a tab and a body.
+    pub operations: Vec<String>,
 }
 
 #[derive(serde::Deserialize)]
@@ -88,6 +91,7 @@ impl Bench {
             http: seckill::tools::stack::http_client()?,
             tokens: dir.join("tokens"),
             users,
+            metrics_ports: [free_port()?, free_port()?],
             remembers_users: true,
             script,
             stack,
@@ -112,6 +116,10 @@ impl Bench {
         for (number, instance) in (1..).zip(&mut *instances) {
             *instance = Instance::lay_out(home, &program, number, instance.port, env)?;
             instance.set("RIVAL", rival);
+            instance.set(
+                "METRICS_LISTEN",
+                &format!("127.0.0.1:{}", self.metrics_ports[usize::from(number) - 1]),
+            );
         }
         try_join_all(instances.iter_mut().map(|instance| instance.process.start())).await?;
         // The audit is this build's, and needs its schema. That shuts no older release out.
@@ -203,6 +211,7 @@ impl Bench {
             pause_ms: 0,
             route: "POST /api/v1/vouchers/%d/orders",
             body: "",
+            operations: Vec::new(),
         }
     }
 
@@ -215,7 +224,15 @@ impl Bench {
             &format!("-c{}", load.connections),
             &format!("-d{}s", load.seconds),
         ]);
-        wrk.arg("-s").arg(&self.script).args([&load.url, "--"]).arg(&self.tokens);
+        wrk.arg("-s").arg(&self.script).args([&load.url, "--"]);
+        let supply = if load.operations.is_empty() {
+            wrk.arg(&self.tokens);
+            if self.remembers_users { self.users } else { u64::MAX }
+        } else {
+            wrk.arg(self.stack.home.write("operations", &load.operations.join("\n"))?)
+                .env("KEY", &self.stack.credentials.admin_key);
+            load.operations.len() as u64
+        };
         wrk.args(
             [load.vouchers.start, load.vouchers.end - load.vouchers.start]
                 .map(|number| number.to_string()),
@@ -228,9 +245,8 @@ impl Bench {
             serde_json::from_str(summary).with_context(|| format!("wrk failed: {output:?}"))?;
         ensure!(run.failures == 0 || load.connections > 256, "{} requests failed", run.failures);
         ensure!(
-            !self.remembers_users || run.answers + f64::from(load.connections) <= self.users as f64,
-            "the run used up its {} users; raise USERS_PER_CORE_SECOND",
-            self.users
+            run.answers + f64::from(load.connections) <= supply as f64,
+            "the run used up its {supply} users or orders; raise USERS_PER_CORE_SECOND"
         );
         Ok(run)
     }
@@ -284,6 +300,10 @@ impl Bench {
                 audit_voucher(&self.stores, VoucherId(id)).await?.context("the voucher is gone")?;
             ensure!(audit.ok && audit.queued == 0 && audit.rejected_orders == 0, "{audit:?}");
         }
+        self.end(vouchers).await
+    }
+
+    pub async fn end(&self, vouchers: &Range<i64>) -> anyhow::Result<()> {
         let end = sqlx::query(
             "UPDATE vouchers SET starts_at = '2020-01-01', ends_at = '2020-01-02' WHERE id >= $1 AND id < $2",
         );
@@ -299,6 +319,25 @@ impl Bench {
                 .context("not archived")
         })
         .await
+    }
+
+    /// How many buyers the instances have asked Redis about since they started.
+    pub async fn buyers_sent_to_redis(&self) -> anyhow::Result<f64> {
+        let mut buyers = 0.0;
+        for port in self.metrics_ports {
+            let metrics = self
+                .http
+                .get(format!("http://127.0.0.1:{port}/metrics"))
+                .send()
+                .await?
+                .text()
+                .await?;
+            let sum = metrics
+                .lines()
+                .find_map(|line| line.strip_prefix(r#"seckill_batch_size_sum{step="reserve"} "#));
+            buyers += sum.context("no buyer was counted")?.parse::<f64>()?;
+        }
+        Ok(buyers)
     }
 
     /// Processor seconds so far, for each part of the stack.

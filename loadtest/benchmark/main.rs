@@ -1,8 +1,11 @@
 //! The benchmark, and the two servers that the product is measured against.
 
+mod after_sale;
 mod bench;
 mod ceiling;
+mod large;
 mod lines;
+mod script;
 mod textbook;
 mod works;
 
@@ -52,6 +55,18 @@ enum Work {
     Rules,
     /// The same on 1,000 vouchers; then latency at half the rate of one. It needs `wins`
     Spread,
+    /// Payments, redemptions and cancellations. It needs `wins`
+    Settle,
+    /// Webhooks to slow receivers
+    Webhooks,
+    /// Payments and pauses while 14,000 connections list their orders
+    Flood,
+    /// The script alone, on one Redis core
+    Script,
+    /// Lists, a settlement and a rebuild, among millions of orders
+    History,
+    /// Importing up to 100,000 vouchers, and the first win after a wipe
+    Catalogue,
     /// Entering a line, and asking for places. It needs `wins`
     Line,
     /// Drawing 100,000 and 1,000,000 entries

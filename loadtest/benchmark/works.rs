@@ -13,8 +13,12 @@ use crate::{Options, Work};
 
 const UNITS: i64 = 1000;
 
-/// Each ratio, as the two figures that it is made of.
-const RATIOS: [(&str, &str); 12] = [
+/// Each ratio, as the two figures that it is made of. They are paired round by round.
+const RATIOS: &[(&str, &str)] = &[
+    ("payments/s", "wins, seckill: stored/s"),
+    ("redemptions/s", "wins, seckill: stored/s"),
+    ("cancellations/s", "wins, seckill: stored/s"),
+    ("webhooks/s, one in 50 takes 5 s", "webhooks/s, each takes 100 ms"),
     ("rush, seckill: answers/s", "rush, ceiling: answers/s"),
     ("rush, seckill: p99 ms", "rush, ceiling: p99 ms"),
     ("rush, seckill: answers/s", "rush, textbook: answers/s"),
@@ -69,6 +73,9 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         if wants(Work::Rules) {
             session.wins_with_rules().await?;
         }
+        if wants(Work::Settle) {
+            session.settle().await?;
+        }
         if wants(Work::Line) {
             session.line().await?;
         }
@@ -79,6 +86,15 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         if wants(Work::Wins) && wants(Work::Textbook) {
             session.textbook_wins().await?;
         }
+    }
+    if wants(Work::Webhooks) {
+        session.webhooks().await?;
+    }
+    if wants(Work::Flood) {
+        session.flood().await?;
+    }
+    if wants(Work::Script) {
+        session.script().await?;
     }
     if wants(Work::Draw) {
         session.draw(100_000).await?;
@@ -93,18 +109,37 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
     if wants(Work::Million) {
         session.million().await?;
     }
+    // These two come last, since what they leave would weigh on any other.
+    if wants(Work::History) {
+        session.history().await?;
+    }
+    if wants(Work::Catalogue) {
+        session.catalogue().await?;
+    }
 
     println!("\nMedians");
-    for (name, _) in &session.figures {
-        println!("{:>12.2}  {name}", session.median(name).unwrap_or(f64::NAN));
-    }
+    session.figures.iter().for_each(|(name, values)| report(name, values));
     println!("\nRatios");
     for (above, below) in RATIOS {
-        if let Some((a, b)) = session.median(above).zip(session.median(below)) {
-            println!("{:>12.2}  {above} over {below}", a / b);
-        }
+        let ratios: Vec<_> =
+            session.values(above).iter().zip(session.values(below)).map(|(a, b)| a / b).collect();
+        report(&format!("{above} over {below}"), &ratios);
     }
     Ok(())
+}
+
+/// The median, the least and the most.
+pub fn spread(values: &[f64]) -> Option<[f64; 3]> {
+    let mut values = values.to_vec();
+    values.sort_by(f64::total_cmp);
+    let (least, most) = (*values.first()?, *values.last()?);
+    Some([(values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0, least, most])
+}
+
+fn report(name: &str, values: &[f64]) {
+    if let Some([median, least, most]) = spread(values) {
+        println!("{median:>12.2}  {name} ({least:.2} to {most:.2})");
+    }
 }
 
 impl Session<'_> {
@@ -116,10 +151,8 @@ impl Session<'_> {
         }
     }
 
-    fn median(&self, name: &str) -> Option<f64> {
-        let mut values = self.figures.iter().find(|(known, _)| known == name)?.1.clone();
-        values.sort_by(f64::total_cmp);
-        Some((values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0)
+    fn values(&self, name: &str) -> &[f64] {
+        self.figures.iter().find(|(known, _)| known == name).map_or(&[], |(_, values)| values)
     }
 
     pub fn note_cpu(&mut self, work: &str, before: [(&str, f64); 5], requests: f64) {
@@ -143,6 +176,13 @@ impl Session<'_> {
             Server::Seckill(_) | Server::Other(_) => {
                 self.note_cpu(&format!("rush, {name}"), cpu, run.answers);
                 self.note(&format!("rush, {name}: peak MB"), self.bench.peak_megabytes());
+                let busy = (self.bench.cpu()[2].1 - cpu[2].1) / run.seconds;
+                self.note(&format!("rush, {name}: Redis busy, %"), 100.0 * busy);
+                let asked = self.bench.buyers_sent_to_redis().await? - UNITS as f64;
+                self.note(
+                    &format!("rush, {name}: losers that reach Redis, %"),
+                    100.0 * asked / run.refusals,
+                );
                 let (stored, won) =
                     (self.bench.until_stored(&voucher).await?, run.answers - run.refusals);
                 ensure!(
@@ -161,7 +201,7 @@ impl Session<'_> {
 
     /// Returns the orders that the vouchers now have, and how many were stored each second, from
     /// the first request to the last commit.
-    async fn sell(&self, load: Load) -> anyhow::Result<(i64, f64)> {
+    pub async fn sell(&self, load: Load) -> anyhow::Result<(i64, f64)> {
         let vouchers = &load.vouchers.clone();
         let before = self.bench.until_stored(vouchers).await?;
         let run = self.bench.wrk(load).await?;
@@ -223,8 +263,8 @@ impl Session<'_> {
 
     /// wrk keeps up half the peak rate. Beside it, buyers who wait for `201` come on a fixed schedule.
     async fn latency(&mut self) -> anyhow::Result<()> {
-        let peak =
-            self.median("wins, seckill: stored/s").context("the peak is not known: add `wins`")?;
+        let [peak, ..] = spread(self.values("wins, seckill: stored/s"))
+            .context("the peak is not known: add `wins`")?;
         self.bench.new_users()?;
         let voucher = self.bench.vouchers(1, PLENTY).await?;
         let (buy, mut buyers) = (self.buy_and_wait(voucher.start)?, JoinSet::new());

@@ -2,15 +2,26 @@
 --
 --   wrk --threads 1 --script buy.lua URL -- TOKENS_FILE FIRST_VOUCHER VOUCHER_COUNT
 --
--- ROUTE and BODY replace the request, in which %d is the voucher.
+-- ROUTE and BODY replace the request, in which %d is the voucher. With KEY, the file has whole
+-- requests of an operator instead: a route, a tab, and a body.
 
 local tokens, starts, sent, ending = {}, {}, 0, nil
 
 function init(args)
   local route, body = os.getenv('ROUTE') or 'POST /api/v1/vouchers/%d/orders', os.getenv('BODY') or ''
   ending = '\r\nContent-Length: ' .. #body .. '\r\n\r\n' .. body
-  for token in io.lines(args[1]) do
-    tokens[#tokens + 1] = token
+  local key = os.getenv('KEY')
+  for line in io.lines(args[1]) do
+    if key then
+      route, body = line:match('(.*)\t(.*)')
+      line = route .. ' HTTP/1.1\r\nHost: shop\r\nAuthorization: Bearer ' .. key
+        .. '\r\nContent-Length: ' .. #body .. '\r\n\r\n' .. body
+    end
+    tokens[#tokens + 1] = line
+  end
+  if key then
+    starts, ending = { '' }, ''
+    return
   end
   for id = args[2], args[2] + args[3] - 1 do
     starts[#starts + 1] = route:format(id) .. ' HTTP/1.1\r\nHost: shop\r\nAuthorization: Bearer '

@@ -21,6 +21,9 @@ if args.generation > gate.claim then
   redis.call('HSET', gate.key, 'claim', args.generation)
 end
 
+-- While it gets on, its marker is not sent again.
+redis.call('HSET', gate.key, 'marked', call.digits(require('clock').now))
+
 if args.entrants then
   return call.reply({ loaded = redis.call('HSET', call.key('entrants', gate.id), unpack(args.entrants)) })
 end

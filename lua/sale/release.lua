@@ -6,7 +6,7 @@
 -- Keys   released, and for the voucher and its campaign: gate, buyers
 -- Args   voucher, is_archived, perhaps campaign (its gate), orders = [{user, tick, status, keeps}]
 --        An order that is partly spent keeps those units
--- Reply  'released' | 'no_gate' (so the release must wait)
+-- Reply  'released' | 'leased' (released, but instances may not know yet) | 'no_gate' (so the release must wait)
 
 local call, gates = require('call'), require('gates')
 local REMEMBER_MS = 3600 * 1000
@@ -61,4 +61,4 @@ if #ended > 0 then
   redis.call('XADD', call.key('released'), 'MINID', '~', oldest, '*', gate.id, cjson.encode(ended))
   redis.call('PEXPIRE', call.key('released'), REMEMBER_MS)
 end
-return call.reply('released')
+return call.reply(gate.lease and 'leased' or 'released')

@@ -1,18 +1,19 @@
 #!lua
--- Decides a batch of buyers for the vouchers of one shard. Writes only if somebody wins, or
--- enters or leaves a line.
+-- Decides a batch of buyers for the vouchers of one shard. Writes only if somebody wins, enters or
+-- leaves a line, or leases begin or end.
 --
 -- Keys   outbox, and for each voucher and its campaign: gate, buyers; with `actions`, entrants
 -- Args   void_after (a time), last_tick (the caller's), salt, backlog_limit,
 --        sales = [{voucher, seen = {generation, seq}, rules = {campaign, requires}, users, buying, wishes}]
 --        The first `buying` users buy, and the rest only look. If any wants more than the default,
 --        each buyer has a wish: {quantity, expected_price, is_barred (by `requires`)}. A sale with
---        `actions` is about the line instead, and has 'enter', 'leave' or 'look' for each user
+--        `actions` is about the line instead, and has 'enter', 'leave' or 'look' for each user. A sale may
+--        have `wants_lease` (the position whose holders the caller has) and `waited_out` (a recall)
 -- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales,
 --        last_tick (if it wrote)}}
 --        and for each sale: {open = the table in `describe`} | {behind = position} | 'no_gate' | 'draft'
 --        and for each user: {won = tick} | {holds = holding} | {entered = entry} | {entry = entry}
---        | 'nothing' | a refusal
+--        | 'nothing' | 'wait' | a refusal
 
 local call, clock, shard = require('call'), require('clock'), require('shard')
 local gates, selling = require('gates'), require('selling')
@@ -66,6 +67,13 @@ end
 local function sell(sale, asked)
   local gate, wishes = sale.gate, asked.wishes or NONE
   local obstacle = (gate.line or '') ~= '' and 'line_only' or selling.obstacle(sale)
+  local lease, recall
+  if obstacle then
+    lease = asked.wants_lease and require('leases').grant(gate, obstacle, asked.wants_lease)
+  elseif gate.lease then
+    recall = require('leases').recall(gate, asked.waited_out, args.salt)
+    obstacle = recall and 'wait'
+  end
   local answers = redis.call('HMGET', gate.buyers, unpack(asked.users))
   local won_now, names_an_order = {}, false
 
@@ -85,6 +93,7 @@ local function sell(sale, asked)
   selling.close(sale)
 
   local open = describe(sale, answers, gate.starts)
+  open.lease, open.recall = lease, recall
   if names_an_order then
     open.edition, open.earlier = gate.edition, gate.earlier and cjson.decode(gate.earlier)
   end

@@ -4,7 +4,7 @@
 --
 -- Keys   gate, buyers
 -- Args   gate, terms
--- Reply  'done'
+-- Reply  whether instances may still be refusing by the old terms
 
 local call, gates = require('call'), require('gates')
 
@@ -12,4 +12,4 @@ local gate = gates.read(call.args.gate)
 if gate.state ~= 'missing' then
   gates.set_terms_if_newer(gate, call.args.terms)
 end
-return call.reply('done')
+return call.reply(gate.lease ~= nil)

@@ -8,7 +8,8 @@ import { t } from "./language.js";
 /**
  * @typedef {{ servers: Record<string, boolean>,
  *   backlog: { orders: number, oldest_seconds: number } | null,
- *   repairs: Record<string, number> | null, upgrade_finished?: boolean | null }} Status
+ *   repairs: Record<string, number> | null, webhook_lag_seconds?: number | null,
+ *   upgrade_finished?: boolean | null }} Status
  */
 
 const SERVERS = { redis: "Redis", rabbitmq: "RabbitMQ", postgres: "Postgres" };
@@ -30,6 +31,8 @@ function lights(status) {
       backlog.orders ? t("Backlog {orders}, oldest {seconds} s", figures) : t("Backlog 0"),
     ]);
   }
+  const lag = Math.round(status.webhook_lag_seconds ?? 0);
+  if (lag >= 60) all.push(["warn", t("Webhooks are {lag} s behind", { lag })]);
   const waiting = Object.values(repairs ?? {}).reduce((sum, more) => sum + more, 0);
   if (waiting) all.push(["warn", t("{count} waiting under Repairs", { count: count(waiting) })]);
   if (status.upgrade_finished === false) {
@@ -40,7 +43,7 @@ function lights(status) {
 
 /** @param {AbortSignal} left */
 export function health(left) {
-  const items = Array.from({ length: 6 }, () => h("li", { hidden: "" }));
+  const items = Array.from({ length: 7 }, () => h("li", { hidden: "" }));
   poll(left, 1000, async () => {
     const shown = lights(await api("/admin/status").catch(() => null));
     items.forEach((item, n) => {

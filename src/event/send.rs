@@ -1,12 +1,13 @@
 //! Sends one endpoint's webhooks, at least once each.
 //!
 //! A delivery is claimed by moving its next attempt into the future, so no transaction stays open
-//! while a receiver dawdles, and one whose sender died simply falls due again.
+//! while a receiver dawdles, and one whose sender died simply falls due again. Each has a
+//! task of its own, so a slow one holds up no other.
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use reqwest::header::CONTENT_TYPE;
+use tokio::task::JoinSet;
 
 use super::reply::Reply;
 use super::{Endpoint, Feed, deliveries, webhooks};
@@ -15,7 +16,11 @@ use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 
-const AT_ONCE: usize = 32;
+/// A receiver gets more at once only for as long as it takes them.
+const FIRST_WINDOW: usize = 32;
+/// Answers gather for this long, and are noted together.
+const GATHER: Duration = Duration::from_millis(20);
+const REST: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const HOUR: f64 = 3600.0;
 /// Seconds before each further attempt, each stretched by up to a fifth: more than 27 hours in all.
@@ -26,6 +31,11 @@ pub struct Sender {
     feed: Feed,
     endpoint: Endpoint,
     http: reqwest::Client,
+    in_flight: JoinSet<(Claim, Reply)>,
+    /// Kept until Postgres has them.
+    answered: (Vec<Claim>, Vec<Reply>),
+    window: usize,
+    max_window: usize,
 }
 
 #[derive(sqlx::FromRow)]
@@ -37,16 +47,20 @@ struct Claim {
 }
 
 impl Sender {
-    pub fn new(feed: Feed, endpoint: Endpoint) -> reqwest::Result<Self> {
+    pub fn new(feed: Feed, endpoint: Endpoint, max_in_flight: usize) -> reqwest::Result<Self> {
         let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         Ok(Self {
             feed,
             endpoint,
             http: http.user_agent("seckill").timeout(ANSWER_WITHIN).build()?,
+            in_flight: JoinSet::new(),
+            answered: Default::default(),
+            window: FIRST_WINDOW.min(max_in_flight),
+            max_window: max_in_flight,
         })
     }
 
-    async fn claim(&self) -> Result<Vec<Claim>, Fault> {
+    async fn claim(&self, most: usize) -> Result<Vec<Claim>, Fault> {
         let claim = sqlx::query_as(
             sql!("UPDATE deliveries SET attempts = attempts + 1, next_attempt_at = now() + interval '20 seconds'
              WHERE id = ANY(ARRAY(
@@ -55,17 +69,49 @@ impl Sender {
              ))
              RETURNING id, event_id, body, attempts"),
         );
-        timely(claim.bind(&self.endpoint.name).bind(AT_ONCE as i64).fetch_all(&self.feed.db)).await
+        timely(claim.bind(&self.endpoint.name).bind(most as i64).fetch_all(&self.feed.db)).await
     }
 
-    async fn post(&self, claim: &Claim) -> Reply {
+    fn post(&mut self, claim: Claim) {
         let (id, now) = (claim.event_id.to_string(), chrono::Utc::now().timestamp());
         let request = (self.http.post(self.endpoint.url.clone()))
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-signature", self.endpoint.sign(&id, now, &claim.body))
             .header("webhook-timestamp", now)
             .header("webhook-id", id);
-        Reply::of(request.body(claim.body.clone()).send().await)
+        self.in_flight.spawn(async move {
+            let reply = Reply::of(request.body(claim.body.clone()).send().await);
+            (claim, reply)
+        });
+    }
+
+    /// Tells whether there were answers, and all of them were refusals.
+    async fn note_answers(&mut self) -> Result<bool, Fault> {
+        self.answered.extend(std::iter::from_fn(|| self.in_flight.try_join_next()).flatten());
+        let (claims, replies) = &self.answered;
+        if claims.is_empty() {
+            return Ok(false);
+        }
+        webhooks::heed(&self.feed.db, &self.endpoint.name, replies).await?;
+        self.note(claims, replies).await?;
+        let taken = replies.iter().filter(|reply| **reply == Reply::Taken).count();
+        let window = (self.window + taken).saturating_sub(4 * (replies.len() - taken));
+        self.window = window.max(FIRST_WINDOW).min(self.max_window);
+        self.answered = Default::default();
+        Ok(taken == 0)
+    }
+
+    async fn fill_window(&mut self) -> Result<(), Fault> {
+        let room = self.window.saturating_sub(self.in_flight.len());
+        if room == 0 || !webhooks::is_open(&self.feed.db, &self.endpoint.name).await? {
+            return Ok(());
+        }
+        let mut claims = self.claim(room).await?;
+        if claims.len() < room && deliveries::make_out(&self.feed, &self.endpoint).await? {
+            claims.extend(self.claim(room - claims.len()).await?);
+        }
+        claims.into_iter().for_each(|claim| self.post(claim));
+        Ok(())
     }
 
     async fn note(&self, claims: &[Claim], replies: &[Reply]) -> Result<(), Fault> {
@@ -118,23 +164,29 @@ impl Worker for Sender {
     /// New deliveries are made out only as fast as the receiver gets through them. So a dead one
     /// costs a few requests a second, however large the sale.
     async fn run_once(&mut self) -> Result<Progress, Fault> {
-        if !webhooks::is_open(&self.feed.db, &self.endpoint.name).await? {
+        if self.note_answers().await? && self.window <= FIRST_WINDOW {
             return Ok(Progress::Idle);
         }
-        let mut claims = self.claim().await?;
-        if claims.is_empty() && deliveries::make_out(&self.feed, &self.endpoint).await? {
-            claims = self.claim().await?;
+        self.fill_window().await?;
+        match tokio::time::timeout(REST, self.in_flight.join_next()).await {
+            Ok(None) => return Ok(Progress::Idle),
+            Ok(Some(first)) => self.answered.extend(first),
+            Err(_) => {}
         }
-        if claims.is_empty() {
-            return Ok(Progress::Idle);
+        tokio::time::sleep(GATHER).await;
+        Ok(Progress::Busy)
+    }
+
+    /// Or the receiver would get again what it has just taken.
+    async fn finish(&mut self) {
+        while let Some(answer) = self.in_flight.join_next().await {
+            self.answered.extend(answer);
+            let _ = self.note_answers().await;
         }
-        let replies = join_all(claims.iter().map(|claim| self.post(claim))).await;
-        webhooks::heed(&self.feed.db, &self.endpoint.name, &replies).await?;
-        self.note(&claims, &replies).await?;
-        Ok(if replies.contains(&Reply::Taken) { Progress::Busy } else { Progress::Idle })
+        let _ = self.note_answers().await;
     }
 
     async fn rest(&mut self) {
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        tokio::time::sleep(REST).await;
     }
 }

@@ -38,6 +38,19 @@ pub(super) async fn heed(db: &PgPool, name: &str, replies: &[Reply]) -> Result<(
     timely(update.execute(db)).await.map(drop)
 }
 
+/// For how many seconds the longest waiting event has been due, over the endpoints that are being sent to.
+pub async fn lag(db: &PgPool) -> Result<f64, Fault> {
+    let query = sqlx::query_scalar(sql!(
+        "SELECT greatest(extract(epoch FROM now() - min(least(
+             (SELECT happened_at FROM event_batches WHERE last_event > cursors.last_event ORDER BY last_event LIMIT 1),
+             (SELECT happened_at FROM event_batches WHERE last_event IS NULL ORDER BY id LIMIT 1),
+             (SELECT min(next_attempt_at) FROM deliveries WHERE endpoint = cursors.endpoint AND status = 'pending')
+         ))), 0)::float8
+         FROM webhook_cursors AS cursors WHERE stopped_at IS NULL AND {IS_IN_USE}"
+    ));
+    timely(query.fetch_one(db)).await
+}
+
 pub async fn list(db: &PgPool, paging: &Paging<Label>) -> Result<Page<Webhook>, Fault> {
     let query = sqlx::query_as(sql!(
         "SELECT {WEBHOOK} FROM webhook_cursors WHERE {IS_IN_USE} AND ($1::text IS NULL OR endpoint > $1)

@@ -15,6 +15,8 @@ script!(RELEASE, "release");
 pub enum Release {
     /// By this call or an earlier one.
     Released,
+    /// The same, but instances may go on refusing for the rest of their leases.
+    Leased,
     /// The gate is not open, so the units must wait.
     NoGate,
 }
@@ -59,7 +61,7 @@ impl Gates {
         let args = json!({"voucher": voucher, "is_archived": archived, "campaign": campaign, "orders": orders});
         let call = self.call(&RELEASE, voucher.shard(), &args).gate(voucher).gates(campaign);
         let call = call.key(self.keys.released(voucher.shard()));
-        call.run_replicated(|release| *release == Release::Released).await
+        call.run_replicated(|release| *release != Release::NoGate).await
     }
 
     /// The next of a shard's released orders, and where to go on, unless there are no more.

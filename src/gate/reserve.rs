@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::script::script;
-use super::{Entrant, Gates, Holding, LineState, Position};
+use super::{Entrant, Gates, Grant, Holding, LineState, Position};
 use crate::domain::{
     Amount, CampaignId, Currency, Edition, ForScript, Requirements, Shard, Tick, UserId, VoucherId,
     Wish,
@@ -40,6 +40,12 @@ pub struct Sale<'a> {
     /// One for each user, if they have come for the line.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<Action>,
+    /// With the position whose holders the caller has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wants_lease: Option<Position>,
+    /// A recall that the caller saw long enough ago.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waited_out: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -128,6 +134,9 @@ pub struct OpenSale {
     /// One for each user.
     pub answers: Vec<Answer>,
     pub line: Option<LineState>,
+    pub lease: Option<Grant>,
+    /// The gate could sell, once its leases have run out.
+    pub recall: Option<String>,
     edition: Option<String>,
     #[serde(default)]
     earlier: Vec<EarlierEdition>,
@@ -160,6 +169,8 @@ pub enum Answer {
     Entry(Option<Entrant>),
     /// The user only looked, and holds nothing.
     Nothing,
+    /// For the recall.
+    Wait,
     Ended,
     Paused,
     NotStarted,
@@ -190,7 +201,7 @@ impl Gates {
         let is_about_an_order = |reply: &Reserved| {
             let Reserved::Decided(Decided { sales, .. }) = reply else { return false };
             let names_one = |sale: &SaleAnswers| {
-                matches!(sale, SaleAnswers::Open(open) if open.answers.iter().any(|answer| {
+                matches!(sale, SaleAnswers::Open(open) if open.lease.is_some() || open.answers.iter().any(|answer| {
                     matches!(answer, Answer::Won(_) | Answer::Holds(_) | Answer::Entered(_) | Answer::Entry(_) | Answer::Nothing)
                 }))
             };

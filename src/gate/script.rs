@@ -27,11 +27,12 @@ macro_rules! script {
 }
 pub(super) use script;
 
-const LIBRARIES: [(&str, &str); 8] = [
+const LIBRARIES: [(&str, &str); 9] = [
     ("call", source!("lib/call")),
     ("clock", source!("lib/clock")),
     ("entering", source!("lib/entering")),
     ("gates", source!("lib/gates")),
+    ("leases", source!("lib/leases")),
     ("line", source!("lib/line")),
     ("outbox", source!("lib/outbox")),
     ("selling", source!("lib/selling")),

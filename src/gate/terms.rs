@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::script::{Done, script};
-use super::{GateId, Gates};
+use super::script::script;
+use super::{GateId, Gates, Leased};
 use crate::domain::{CampaignId, CampaignRules, Edition, ForScript, Terms, VoucherId};
 use crate::infra::Fault;
 
@@ -76,10 +76,10 @@ impl Gates {
     }
 
     /// Terms that are no newer than the gate's change nothing.
-    pub async fn set_terms(&self, gate: GateId, terms: &GateTerms) -> Result<(), Fault> {
+    pub async fn set_terms(&self, gate: GateId, terms: &GateTerms) -> Result<Leased, Fault> {
         let args = json!({"gate": gate, "terms": terms});
         let call = self.call(&SET_TERMS, gate.shard(), &args).gate(gate);
-        call.run_replicated(|Done::Done| true).await.map(drop)
+        call.run_replicated(|_| true).await
     }
 
     /// `None` if the campaign has no gate.

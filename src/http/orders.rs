@@ -18,7 +18,6 @@ use super::request::{Body, PageParameters, Query};
 use super::{App, State};
 use crate::domain::{Order, OrderId, OrderStatus, Page, VoucherId, Wish, fields};
 use crate::infra::Fault;
-use crate::order::read::list::{self, Filter};
 use crate::order::{Purchase, Search, history};
 use crate::token::Identity;
 
@@ -175,8 +174,7 @@ pub async fn list_my_orders(
 ) -> Result<Json<Page<Order>>, Problem> {
     let paging = query.paging();
     query.finish()?;
-    let filter = Filter { user: Some(user), ..Filter::default() };
-    Ok(Json(list::list(&app.stores.db, &filter, &paging).await?))
+    Ok(Json(app.checkout.all_of(user, &paging).await?))
 }
 
 /// `Prefer: wait=SECONDS`. By RFC 7240, a preference that is not understood is ignored.

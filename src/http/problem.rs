@@ -28,6 +28,7 @@ pub const PROBLEM_JSON: &str = "application/problem+json";
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+#[expect(clippy::enum_variant_names, reason = "two are about a redemption code")]
 pub enum Code {
     BadRequest,
     InvalidJson,

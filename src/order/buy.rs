@@ -7,16 +7,19 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::pipeline::RelayWakers;
+use super::pipeline::leases::Leases;
 use super::pipeline::reserve::{Ask, Decision, Held, Intent, Reserver};
-use super::read::list::live_order;
+use super::read::list::{self, Filter};
 use super::read::lookup::Lookup;
 use super::read::traffic::Meter;
 use super::settle::{Command, Outcome, Settler, Target, release_now};
 use crate::domain::{
-    Claims, Edition, Order, OrderId, OrderStatus, Refusal, Shard, UserId, VoucherId, Wish,
+    Claims, Edition, Order, OrderId, OrderStatus, Page, Paging, Refusal, Shard, UserId, VoucherId,
+    Wish,
 };
-use crate::gate::{Flush, Release, Stores};
+use crate::gate::{Counts, Flush, Release, Stores};
 use crate::infra::batcher::Batcher;
+use crate::infra::postgres::Share;
 use crate::infra::{Fault, METRICS, Pace};
 use crate::voucher::{Catalog, Standing};
 
@@ -38,6 +41,9 @@ pub struct Checkout {
     pub(super) stores: Stores,
     catalog: Catalog,
     reservers: Vec<Batcher<Reserver>>,
+    leases: Vec<Leases>,
+    meter: Meter,
+    reads: Share,
     lookup: Lookup,
     settler: Settler,
     relays: RelayWakers,
@@ -55,9 +61,13 @@ impl Checkout {
             Reserver::new(stores.clone(), shard, relays.clone(), meter.clone(), backlog_limit)
         };
         let pace = Pace::new(Duration::from_millis(1));
-        let reservers =
-            Shard::all().map(|shard| Batcher::spawn(reserver(shard), pace.clone())).collect();
+        let spawn =
+            |reserver: Reserver| (reserver.leases.clone(), Batcher::spawn(reserver, pace.clone()));
+        let (leases, reservers) = Shard::all().map(reserver).map(spawn).unzip();
         Self {
+            leases,
+            meter: meter.clone(),
+            reads: Share::of(&stores.db),
             lookup: Lookup::new(&stores),
             settler: Settler::new(stores.clone()),
             stores,
@@ -75,9 +85,23 @@ impl Checkout {
         wish: Wish,
         claims: Option<Arc<Claims>>,
     ) -> Result<Purchase, Fault> {
-        let purchase = self
-            .try_to_buy(Ask { voucher, user: user.clone(), intent: Intent::Buy, wish, claims })
-            .await;
+        let purchase = match self.leases[voucher.shard().index()].refusal(voucher, user) {
+            Some(refusal) => {
+                self.meter.add(voucher, Counts { won: 0, refused: 1 });
+                Ok(Purchase::Refused(refusal))
+            }
+            // Boxed, or the many who lose would carry room for it.
+            None => {
+                Box::pin(self.try_to_buy(Ask {
+                    voucher,
+                    user: user.clone(),
+                    intent: Intent::Buy,
+                    wish,
+                    claims,
+                }))
+                .await
+            }
+        };
         METRICS.purchase(match &purchase {
             Ok(Purchase::Won(_)) => "won",
             Ok(Purchase::AlreadyHeld(_)) => "already_held",
@@ -89,14 +113,18 @@ impl Checkout {
     }
 
     async fn try_to_buy(&self, ask: Ask) -> Result<Purchase, Fault> {
-        // The second round follows the release of a dead order that Redis still had.
+        // A further round follows a wait, or the release of a dead order that Redis still had.
         // The rare steps are boxed, or every request's future would carry room for them.
-        for _ in 0..2 {
+        for _ in 0..6 {
             let order = match self.ask(ask.clone()).await? {
                 Decision::Won(held) => return Ok(Purchase::Won(self.queued(*held).await?.into())),
                 Decision::Refused(refusal) => return Ok(Purchase::Refused(refusal)),
                 Decision::Held(held) => Box::pin(self.current(*held)).await?,
                 Decision::Draft => return Ok(Purchase::NoSuchVoucher),
+                Decision::Wait(time) => {
+                    Box::pin(sleep(time)).await;
+                    continue;
+                }
                 Decision::Backlog => return Err(Fault::Backlog),
                 Decision::NoGate | Decision::Nothing | Decision::InLine(_) => {
                     return Ok(match Box::pin(self.without_gate(ask.voucher, &ask.user)).await? {
@@ -132,6 +160,21 @@ impl Checkout {
             Decision::NoGate => self.without_gate(voucher, user).await,
             _ => Err(Fault::Rebuilding),
         }
+    }
+
+    /// The user's stored orders.
+    pub async fn all_of(
+        &self,
+        user: UserId,
+        paging: &Paging<OrderId>,
+    ) -> Result<Page<Order>, Fault> {
+        self.reads
+            .run(list::list(
+                &self.stores.db,
+                &Filter { user: Some(user), ..Filter::default() },
+                paging,
+            ))
+            .await
     }
 
     /// One of the user's own orders, whatever has become of it.
@@ -243,10 +286,12 @@ impl Checkout {
         match self.catalog.standing(voucher).await? {
             Standing::Unknown => Ok(Search::NoSuchVoucher),
             Standing::Active => Err(Fault::Rebuilding),
-            Standing::Archived => Ok(match live_order(&self.stores.db, voucher, user).await? {
-                Some(order) => Search::Found(order.into()),
-                None => Search::NoSuchOrder,
-            }),
+            Standing::Archived => {
+                Ok(match self.reads.run(list::live_order(&self.stores.db, voucher, user)).await? {
+                    Some(order) => Search::Found(order.into()),
+                    None => Search::NoSuchOrder,
+                })
+            }
         }
     }
 }

@@ -167,7 +167,11 @@ impl Instance {
         });
         for endpoint in endpoints {
             let feed = Feed { db: stores.db.clone(), draws: self.draws.clone() };
-            workers.start(Sender::new(feed, endpoint.clone())?);
+            workers.start(Sender::new(
+                feed,
+                endpoint.clone(),
+                settings.events.webhooks_in_flight.into(),
+            )?);
         }
         let retention = Duration::from_secs(settings.events.event_retention_seconds.into());
         workers.start(Pruner { db: stores.db, retention, endpoints: endpoints.clone() });

@@ -5,7 +5,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::domain::Shard;
-use crate::event::webhooks::IS_IN_USE;
+use crate::event::webhooks::{self, IS_IN_USE};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::{schema, timely};
@@ -20,6 +20,8 @@ pub struct Status {
     pub repairs: Option<Repairs>,
     /// How many in drawn lines have yet to have their turn. `null` while Postgres is down.
     pub in_lines: Option<i64>,
+    /// How long the oldest event that is due has waited for its webhook. `null` while Postgres is down.
+    pub webhook_lag_seconds: Option<f64>,
     /// `false` from an upgrade until `seckill migrate --finish`. `null` while Postgres is down.
     pub upgrade_finished: Option<bool>,
 }
@@ -52,10 +54,11 @@ pub struct Repairs {
 }
 
 pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
-    let (backlog, repairs, in_lines, is_finished, connection) = tokio::join!(
+    let (backlog, repairs, in_lines, webhook_lag, is_finished, connection) = tokio::join!(
         backlog(stores),
         repairs(stores),
         in_lines(stores),
+        webhooks::lag(&stores.db),
         schema::is_finished(&stores.db),
         publisher.connection()
     );
@@ -66,6 +69,7 @@ pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
         backlog: backlog.ok(),
         repairs: repairs.ok(),
         in_lines: in_lines.ok(),
+        webhook_lag_seconds: webhook_lag.ok(),
         upgrade_finished: is_finished.ok(),
     }
 }

@@ -8,7 +8,7 @@ use crate::domain::{
     Campaign, CampaignChange, CampaignId, CampaignRules, FieldError, Label, Page, Paging, Reason,
     Terms,
 };
-use crate::gate::{Filling, GateTerms, Stores};
+use crate::gate::{Filling, GateTerms, Leased, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
@@ -70,6 +70,8 @@ pub async fn change(
     let update = update.bind(id).bind(Json(change)).fetch_optional(&stores.db);
     let Some(row): Option<CampaignRow> = timely(update).await? else { return Ok(None) };
     stores.gates.set_terms(id.into(), &row.gate_terms()).await?;
+    // Leases are its vouchers', so its own gate cannot tell.
+    Leased(true).wait_out().await;
     find(&stores.db, id).await
 }
 

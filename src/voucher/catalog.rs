@@ -8,6 +8,7 @@ use super::directory::Directory;
 use super::{Listing, Row, cache, heal};
 use crate::domain::{Page, Shard, Voucher, VoucherId};
 use crate::gate::{State, Stores};
+use crate::infra::postgres::Share;
 use crate::infra::recent::Recent;
 use crate::infra::{Fault, Server};
 
@@ -26,6 +27,7 @@ pub struct Catalog {
     vouchers: Recent<VoucherId, Arc<Voucher>>,
     pages: Recent<Listing, Arc<Page<Voucher>>>,
     rebuilds_asked_for: Recent<VoucherId, ()>,
+    public_reads: Share,
 }
 
 impl Catalog {
@@ -37,6 +39,7 @@ impl Catalog {
                 512 + page.data.iter().map(bytes).sum::<u32>()
             }),
             rebuilds_asked_for: Recent::new(|()| 256),
+            public_reads: Share::of(&stores.db),
             stores: Arc::new(stores),
         }
     }
@@ -80,7 +83,7 @@ impl Catalog {
     pub async fn list(&self, listing: Listing) -> Result<Arc<Page<Voucher>>, Fault> {
         let read = || {
             let (catalog, listing) = (self.clone(), listing.clone());
-            async move { catalog.read_page(&listing).await.map(Arc::new) }
+            async move { catalog.public_reads.run(catalog.read_page(&listing)).await.map(Arc::new) }
         };
         self.pages.get(listing.clone(), read).await
     }

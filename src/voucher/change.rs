@@ -44,7 +44,7 @@ pub async fn change(
 ) -> Result<Result<Voucher, Rejection>, Fault> {
     match timely(commit(stores, id, change, editor)).await {
         Ok(Ok(row)) => {
-            stores.gates.set_terms(id.into(), &row.gate_terms()).await?;
+            stores.gates.set_terms(id.into(), &row.gate_terms()).await?.wait_out().await;
             row.once_open(stores).await.map(Ok)
         }
         Ok(Err(rejection)) => Ok(Err(rejection)),
@@ -195,5 +195,5 @@ pub(super) async fn reassert(stores: &Stores, id: VoucherId, in_redis: i64) -> R
     );
     let row: Row =
         timely(sqlx::query_as(overrule).bind(id).bind(in_redis).fetch_one(&stores.db)).await?;
-    stores.gates.set_terms(id.into(), &row.gate_terms()).await
+    stores.gates.set_terms(id.into(), &row.gate_terms()).await.map(drop)
 }

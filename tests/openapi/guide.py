@@ -46,7 +46,7 @@ refund_order.sync(order.id, client=operator, body=models.Refund(refund_due=True)
 steps = [step.what for step in order_history.sync(order.id, client=operator).data]
 assert steps == ["won", "paid", "redeemed", "undone", "refunded"], steps
 
-today = datetime.datetime.now(datetime.timezone.utc).date()
+today = datetime.datetime.now(datetime.UTC).date()
 yesterday = today - datetime.timedelta(days=1)
 days = list_settlements.sync(client=operator, from_=yesterday, to=today).data
 assert sum(day.paid for day in days) == sum(day.refunded for day in days) == 8000, days

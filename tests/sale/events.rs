@@ -275,3 +275,47 @@ async fn retry_after_holds_back_the_whole_endpoint() {
     assert_eq!(shop.requests().len(), 1);
     app.finish().await;
 }
+
+#[tokio::test]
+async fn one_slow_webhook_holds_up_no_other_and_lag_is_told() {
+    let (taken, gate) = (Arc::new(AtomicU16::new(0)), Arc::new(tokio::sync::Semaphore::new(0)));
+    let (counter, held) = (taken.clone(), gate.clone());
+    let shop = axum::Router::new().fallback(async move |body: String| {
+        if body.contains("slow") {
+            held.acquire().await.unwrap().forget();
+        }
+        counter.fetch_add(1, Ordering::Relaxed);
+    });
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let hook = format!("shop:{SECRET}:http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, shop).into_future());
+    let app = TestApp::builder()
+        .instances(1)
+        .set("WEBHOOKS", hook)
+        .set("WEBHOOKS_IN_FLIGHT", 2)
+        .start()
+        .await;
+    let voucher = app.voucher(100).await;
+    app.order(voucher, "slow").await;
+    app.rush(voucher, &users(0..20)).await;
+    app.until_count("SELECT count(*) FROM deliveries WHERE status = 'delivered'", 20).await;
+    assert_eq!(app.count("SELECT count(*) FROM deliveries WHERE last_error IS NOT NULL").await, 0);
+
+    let until_lag = async |is_right: fn(f64) -> bool| {
+        until(async || {
+            ensure!(is_right(
+                app.read("/admin/status").await["webhook_lag_seconds"].as_f64().unwrap()
+            ));
+            Ok(())
+        })
+        .await
+    };
+    for user in ["slow 2", "slow 3", "slow 4"] {
+        app.order(voucher, user).await;
+    }
+    until_lag(|seconds| seconds > 1.0).await;
+    gate.add_permits(100);
+    until_lag(|seconds| seconds == 0.0).await;
+    assert!(taken.load(Ordering::Relaxed) > 20);
+    app.finish().await;
+}

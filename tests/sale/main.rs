@@ -19,6 +19,7 @@ mod healing;
 mod input;
 mod journey;
 mod keys;
+mod leases;
 mod line;
 mod line_faults;
 mod lock;

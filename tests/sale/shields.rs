@@ -292,3 +292,22 @@ async fn requests_past_the_limit_are_refused_and_slow_ones_cut_off() {
     assert!(huge.starts_with("HTTP/1.1 431"), "{huge}");
     app.finish().await;
 }
+
+#[tokio::test]
+async fn buyers_reads_that_hang_leave_connections_for_an_operator() {
+    let app = TestApp::builder().instances(1).set("ROLE", "api").start().await;
+    let mut obstacle = app.connect().await;
+    sqlx::raw_sql("BEGIN; LOCK TABLE orders").execute(&mut obstacle).await.unwrap();
+    let buyers = users(0..50);
+    let flood = join_all(buyers.iter().map(|user| app.as_user(0, user, "GET /orders").answer()));
+    let meanwhile = async {
+        let waiting = "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%user_id = $2%'";
+        app.until_count(waiting, 3).await;
+        app.read("/admin/keys").await;
+        assert!(app.count(waiting).await <= 3);
+        sqlx::raw_sql("COMMIT").execute(&mut obstacle).await.unwrap();
+    };
+    tokio::join!(flood, meanwhile);
+    app.finish().await;
+}

@@ -9,8 +9,9 @@
 --   edition           the terms that an order keeps, as JSON, good while `edition_of` is the version
 --   earlier           editions that queued orders were won under: [{through (a tick), edition}]
 --   hold              only while a change waits that needs it to have sold nothing
+--   lease             whether instances may be refusing by themselves; see `leases`
 --   ticket            only while it is closed: the id of the rebuild that may open it
---   marker, marked    the outbox id of that rebuild's latest marker, and when it was sent
+--   marker, marked    the outbox id of that rebuild's latest marker, and when it was sent or last got on
 --   claim             the generation that is being loaded
 --
 -- Its buyers are the hash `buyers:<voucher>`, from user id to a holding: '<tick>:<price>:<units>',

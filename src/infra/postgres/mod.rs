@@ -5,6 +5,7 @@ mod pool;
 mod pooler;
 mod primary;
 pub mod schema;
+mod share;
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use tokio::sync::{Notify, watch};
 pub use self::address::PostgresUrl;
 pub use self::pooler::find_in_session_mode;
 pub use self::primary::{Found, Primary, find};
+pub use self::share::Share;
 use super::{Fault, Server, sql};
 use crate::domain::Shard;
 

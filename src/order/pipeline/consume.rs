@@ -19,7 +19,7 @@ use crate::infra::broker::{self, Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Server};
 use crate::lock::{self, Locks};
-use crate::voucher::heal::rebuild;
+use crate::voucher::heal::rebuild::Rebuilds;
 
 const PREFETCH: u16 = 32;
 const BATCH_BYTES: usize = 128 * 1024;
@@ -36,12 +36,23 @@ pub struct Consumer {
     held: Vec<Delivery>,
     failures: u32,
     highest_token_seen: u64,
+    rebuilds: Rebuilds,
 }
 
 impl Consumer {
     pub fn new(stores: Stores, broker: Broker, locks: Locks, shard: Shard) -> Self {
         let (subscription, held, failures, highest_token_seen) = (None, Vec::new(), 0, 0);
-        Self { stores, broker, locks, shard, subscription, held, failures, highest_token_seen }
+        Self {
+            stores,
+            broker,
+            locks,
+            shard,
+            subscription,
+            held,
+            failures,
+            highest_token_seen,
+            rebuilds: Rebuilds::default(),
+        }
     }
 
     async fn subscribe(&mut self) -> Result<(), Fault> {
@@ -102,7 +113,7 @@ impl Consumer {
         }
     }
 
-    async fn store(&self, token: u64) -> Result<(), Fault> {
+    async fn store(&mut self, token: u64) -> Result<(), Fault> {
         // This fails if a newer release has written to the shard. What this one cannot read is then
         // left in the queue, for an instance that can.
         let with_span = |(index, delivery)| Some((index, span(delivery)?));
@@ -141,7 +152,7 @@ impl Consumer {
         }
         for line in &lines {
             let Some(marker) = &line.record.rebuild else { continue };
-            match rebuild::run(&self.stores, marker.gate, &marker.id, token).await {
+            match self.rebuilds.begin(&self.stores, marker.gate, &marker.id, token).await {
                 Err(fenced @ Fault::Fenced { .. }) => return Err(fenced),
                 // The background check sends the marker again. Other vouchers' orders must not wait for that.
                 Err(fault) => tracing::warn!(gate = %marker.gate, %fault, "rebuild failed"),

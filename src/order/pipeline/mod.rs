@@ -1,6 +1,7 @@
 //! From a click to a row, a file for each hop: `reserve`, `relay`, `consume`, `record`.
 
 mod consume;
+pub mod leases;
 mod lines;
 mod message;
 pub mod parked;

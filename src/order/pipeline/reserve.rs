@@ -4,12 +4,13 @@
 //! Repeating it is safe, since a buyer who holds an order is given that order.
 
 use std::collections::{BTreeMap, HashMap};
-
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::RelayWakers;
+use super::leases::{Leases, Lessee};
 use crate::domain::{
     Claims, Edition, OrderId, QueuedOrder, Refusal, Requirements, Shard, Tick, UserId, VoucherId,
     Wish,
@@ -50,6 +51,8 @@ pub enum Decision {
     /// The user only looked, and holds nothing.
     Nothing,
     Backlog,
+    /// The gate sells once its leases have run out, which takes this long.
+    Wait(Duration),
     /// The gate is missing, closed, or not to be trusted.
     NoGate,
     Draft,
@@ -86,6 +89,7 @@ struct Known {
     position: Position,
     rules: Rules,
     requirements: Option<Requirements>,
+    lessee: Lessee,
 }
 
 impl Known {
@@ -100,6 +104,7 @@ pub struct Reserver {
     relays: RelayWakers,
     meter: Meter,
     backlog_limit: u64,
+    pub leases: Leases,
     known: HashMap<VoucherId, Known>,
     last_tick: Tick,
     /// Redis's clock in milliseconds, and when it was read.
@@ -115,7 +120,17 @@ impl Reserver {
         backlog_limit: u64,
     ) -> Self {
         let (known, last_tick, clock) = (HashMap::new(), Tick::default(), (0, Instant::now()));
-        Self { stores, shard, relays, meter, backlog_limit, known, last_tick, clock }
+        Self {
+            stores,
+            shard,
+            relays,
+            meter,
+            backlog_limit,
+            leases: Leases::default(),
+            known,
+            last_tick,
+            clock,
+        }
     }
 
     /// A call that does nothing tells the time, or the rules. That is how both are first learnt.
@@ -143,6 +158,8 @@ impl Reserver {
                     buying: requests.len(),
                     requests,
                     actions: members().filter_map(|ask| ask.intent.in_line()).collect(),
+                    wants_lease: known.lessee.wants_lease(),
+                    waited_out: known.lessee.waited_out(),
                 }
             };
             let reservation = Reservation {
@@ -201,6 +218,12 @@ impl Reserver {
             }
             Answer::Holds(None) | Answer::Entry(None) => return Decision::NoGate,
             Answer::Nothing => return Decision::Nothing,
+            Answer::Wait => {
+                let known = self.known.get(&ask.voucher);
+                return Decision::Wait(
+                    known.map(|known| known.lessee.left_to_wait()).unwrap_or_default(),
+                );
+            }
             Answer::Backlog => return Decision::Backlog,
             Answer::Ended => Refusal::Ended,
             Answer::Paused => Refusal::Paused,
@@ -246,13 +269,17 @@ impl Handler for Reserver {
         }
         groups.values_mut().for_each(|members| members.sort_by_key(|&index| asks[index].intent));
 
+        let asked_at = Instant::now();
         let Decided { stored_through, sales, last_tick, .. } = self.run(asks, &groups).await?;
         let mut decisions = vec![Decision::NoGate; asks.len()];
-        for (((voucher, _), members), sale) in groups.into_iter().zip(sales) {
+        for (((voucher, is_for_line), members), sale) in groups.into_iter().zip(sales) {
             match sale {
                 SaleAnswers::Open(sale) => {
                     let known = self.known.entry(voucher).or_default();
                     known.position = known.position.max(sale.position);
+                    if !is_for_line {
+                        known.lessee.learn(voucher, &sale, asked_at, &self.leases);
+                    }
                     let mut counts = Counts::default();
                     for (index, &answer) in members.into_iter().zip(&sale.answers) {
                         decisions[index] = self.decide(&asks[index], answer, &sale, stored_through);

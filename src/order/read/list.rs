@@ -29,11 +29,27 @@ pub async fn list(
 ) -> Result<Page<Order>, Fault> {
     const MATCHES: &str =
         "($1::bigint IS NULL OR voucher_id = $1) AND ($2::text IS NULL OR user_id = $2)
-        AND ($3::text IS NULL OR status = $3) AND ($4::timestamptz IS NULL OR updated_at >= $4)
+        AND ($3::text IS NULL OR status = ANY(ARRAY[$3])) AND ($4::timestamptz IS NULL OR updated_at >= $4)
         AND ($5::bigint IS NULL OR id < $5) AND ($8::text IS NULL OR redemption_code = $8)
-        AND ($9::text IS NULL OR id = (SELECT order_id FROM payments WHERE payments.id = $9))";
+        AND ($9::text IS NULL OR id = (SELECT order_id FROM payments WHERE payments.id = $9))
+        AND ($10::bigint[] IS NULL OR id = ANY($10))";
     let names_few = filter.user.is_some() || filter.code.is_some() || filter.payment.is_some();
-    let query = sqlx::query_as(if filter.shop.is_none() || names_few {
+    let changed = match filter.updated_since.filter(|_| !names_few) {
+        Some(since) => changed_if_few(db, since).await?,
+        None => None,
+    };
+    let names_few = names_few || changed.is_some();
+    let is_by_status =
+        filter.status.is_some() && filter.voucher.is_none() && filter.shop.is_none() && !names_few;
+    let query = sqlx::query_as(if is_by_status {
+        // Only an index on the status has this order. By id alone, Postgres may pass millions of other orders.
+        sql!(
+            "SELECT {ORDER} FROM {ORDERS} WHERE id = ANY(ARRAY(
+                 SELECT id FROM orders WHERE {MATCHES} AND $7::text IS NULL
+                 ORDER BY status DESC, id DESC LIMIT $6
+             )) ORDER BY id DESC"
+        )
+    } else if filter.shop.is_none() || names_few {
         sql!(
             "SELECT {ORDER} FROM {ORDERS} WHERE {MATCHES} AND ($7::text IS NULL OR shop_id = $7)
              ORDER BY id DESC LIMIT $6"
@@ -59,8 +75,19 @@ pub async fn list(
         .bind(paging.rows_to_fetch())
         .bind(&filter.shop)
         .bind(&filter.code)
-        .bind(&filter.payment);
+        .bind(&filter.payment)
+        .bind(changed);
     Ok(paging.page(timely(query.fetch_all(db)).await?))
+}
+
+/// Postgres cannot know that a few changed orders may be the oldest ones, and would look for them by id.
+async fn changed_if_few(db: &PgPool, since: Time) -> Result<Option<Vec<OrderId>>, Fault> {
+    const FEW: usize = 2000;
+    let query = sqlx::query_scalar(sql!(
+        "SELECT id FROM orders WHERE updated_at >= $1 ORDER BY updated_at LIMIT $2"
+    ));
+    let ids: Vec<OrderId> = timely(query.bind(since).bind(FEW as i64).fetch_all(db)).await?;
+    Ok(Some(ids).filter(|ids| ids.len() < FEW))
 }
 
 pub async fn live_order(

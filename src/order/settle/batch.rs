@@ -13,7 +13,7 @@ use super::pay::KnownPayment;
 use super::write::write;
 use super::{Action, Case, Command, Outcome, Target, end, pay, release_all, till};
 use crate::domain::{Order, Payment, Time};
-use crate::gate::Stores;
+use crate::gate::{Leased, Stores};
 use crate::infra::batcher::{Batcher, Handler};
 use crate::infra::postgres::{is_deadlock, is_lock_timeout, is_refused_by, refused_data, timely};
 use crate::infra::{Fault, METRICS, Pace, sql};
@@ -45,36 +45,45 @@ impl Settler {
     }
 
     pub async fn settle(&self, command: Command) -> Result<Outcome, Fault> {
-        if let Some(outcome) = self.batcher.ask(command.clone()).await? {
-            return Ok(outcome);
+        let (outcome, leased) = match self.batcher.ask(command.clone()).await? {
+            (Some(outcome), leased) => (outcome, leased),
+            (None, _) => self.alone(&command).await?,
+        };
+        if command.action.returns_units() {
+            leased.wait_out().await;
         }
-        let alone =
-            async || settle(&self.stores, std::slice::from_ref(&command), Company::Alone).await;
-        let mut outcomes = match alone().await {
+        Ok(outcome)
+    }
+
+    async fn alone(&self, command: &Command) -> Result<(Outcome, Leased), Fault> {
+        let attempt = || settle(&self.stores, std::slice::from_ref(command), Company::Alone);
+        let (mut outcomes, leased) = match attempt().await {
             // Another order has just taken the payment's id, which a second look will find.
-            Err(fault) if is_refused_by("payments_pkey", &fault) => alone().await?,
+            Err(fault) if is_refused_by("payments_pkey", &fault) => attempt().await?,
             outcomes => outcomes?,
         };
-        Ok(outcomes.pop().flatten().unwrap_or(Outcome::NoSuchOrder))
+        Ok((outcomes.pop().flatten().unwrap_or(Outcome::NoSuchOrder), leased))
     }
 }
 
 impl Handler for Batches {
     type Question = Command;
-    type Answer = Option<Outcome>;
+    type Answer = (Option<Outcome>, Leased);
 
     const MAX_BATCH: usize = 256;
     const MAX_QUEUED: usize = 4096;
 
-    async fn answer(&mut self, commands: &[Command]) -> Result<Vec<Option<Outcome>>, Fault> {
+    async fn answer(&mut self, commands: &[Command]) -> Result<Vec<Self::Answer>, Fault> {
         METRICS.batch("settle", commands.len());
         match settle(&self.0, commands, Company::Batch).await {
             Err(fault)
                 if refused_data(&fault) || is_deadlock(&fault) || is_lock_timeout(&fault) =>
             {
-                Ok(commands.iter().map(|_| None).collect())
+                Ok(commands.iter().map(|_| (None, Leased(false))).collect())
             }
-            outcomes => outcomes,
+            settled => settled.map(|(outcomes, leased)| {
+                outcomes.into_iter().map(|outcome| (outcome, leased)).collect()
+            }),
         }
     }
 }
@@ -84,7 +93,7 @@ pub(super) async fn settle(
     stores: &Stores,
     commands: &[Command],
     company: Company,
-) -> Result<Vec<Option<Outcome>>, Fault> {
+) -> Result<(Vec<Option<Outcome>>, Leased), Fault> {
     let outcomes = timely(transact(&stores.db, commands, company)).await?;
     let made = || {
         commands.iter().zip(&outcomes).filter_map(|(command, outcome)| match outcome {
@@ -93,10 +102,8 @@ pub(super) async fn settle(
         })
     };
     // This way units are on sale by the time of the answer, and a payment that a failover loses is missed.
-    let ended: Vec<_> = made()
-        .filter(|(action, _)| matches!(action, Action::Cancel | Action::Refund(_)))
-        .map(|(_, order)| order)
-        .collect();
+    let ended: Vec<_> =
+        made().filter(|(action, _)| action.returns_units()).map(|(_, order)| order).collect();
     let paid = made()
         .filter(|(action, _)| matches!(action, Action::Pay(..)))
         .map(|(_, order)| order)
@@ -104,8 +111,9 @@ pub(super) async fn settle(
     let remember = futures_util::future::OptionFuture::from(
         paid.map(|order| stores.gates.remember_payment(order.id)),
     );
-    let _ = timeout(COURTESY, async { tokio::join!(release_all(stores, &ended), remember) }).await;
-    Ok(outcomes)
+    let told =
+        timeout(COURTESY, async { tokio::join!(release_all(stores, &ended), remember) }).await;
+    Ok((outcomes, told.map(|(leased, _)| leased).unwrap_or_default()))
 }
 
 #[derive(sqlx::FromRow)]

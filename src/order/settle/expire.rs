@@ -59,7 +59,8 @@ impl Worker for UnusedRefunder {
         if commands.is_empty() {
             return Ok(Progress::Idle);
         }
-        let made = settle(&self.0, &commands, Company::Batch).await?.into_iter().flatten().count();
+        let made =
+            settle(&self.0, &commands, Company::Batch).await?.0.into_iter().flatten().count();
         Ok(if made == 256 { Progress::Busy } else { Progress::Idle })
     }
 

@@ -63,6 +63,12 @@ pub enum Action {
     },
 }
 
+impl Action {
+    fn returns_units(&self) -> bool {
+        matches!(self, Self::Cancel | Self::Refund(_))
+    }
+}
+
 pub enum Outcome {
     /// By this request or an earlier one.
     Made(Box<Order>),

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 use crate::domain::{Order, OrderId, OrderStatus, Shard, UserId};
-use crate::gate::{DeadOrder, Release, Returning, Stores};
+use crate::gate::{DeadOrder, Leased, Release, Returning, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
@@ -43,12 +43,14 @@ pub async fn release_now(stores: &Stores, order: &Order) -> Result<Release, Faul
 }
 
 /// The same for many. What fails is left to the worker.
-pub async fn release_all(stores: &Stores, orders: &[&Order]) {
+pub async fn release_all(stores: &Stores, orders: &[&Order]) -> Leased {
     let mut by_voucher = BTreeMap::<_, Vec<_>>::new();
     for (to, dead) in orders.iter().map(|order| to_and_from(order)) {
         by_voucher.entry(to).or_default().push(dead);
     }
-    join_all(by_voucher.iter().map(|(to, dead)| stores.gates.release(*to, dead))).await;
+    let replies =
+        join_all(by_voucher.iter().map(|(to, dead)| stores.gates.release(*to, dead))).await;
+    Leased(replies.iter().any(|reply| matches!(reply, Ok(Release::Leased))))
 }
 
 async fn release(stores: &Stores, to: Returning, dues: &[Due]) -> Result<Release, Fault> {
@@ -111,7 +113,9 @@ impl Worker for Releaser {
         let (mut done, mut outcome) = (Vec::new(), Ok(()));
         while let Some((released, dues)) = calls.next().await {
             match released {
-                Ok(Release::Released) => done.extend(dues.iter().map(|due| due.order_id)),
+                Ok(Release::Released | Release::Leased) => {
+                    done.extend(dues.iter().map(|due| due.order_id))
+                }
                 Ok(Release::NoGate) => {}
                 Err(fault) => {
                     if let (Fault::Silent(_), Some(due)) = (&fault, dues.first()) {

@@ -17,6 +17,11 @@ pub struct EventSettings {
     #[arg(long, env = "SECKILL_WEBHOOK_FAMILIES", value_name = "FAMILIES")]
     webhook_families: Option<SecretString>,
 
+    /// How many requests each instance has in flight to one endpoint, at most
+    #[arg(long, env = "SECKILL_WEBHOOKS_IN_FLIGHT", default_value_t = 256, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub webhooks_in_flight: u16,
+
     /// How long events and finished deliveries are kept
     #[arg(long, env = "SECKILL_EVENT_RETENTION_SECONDS", default_value_t = 7 * 86_400, value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]

@@ -11,13 +11,15 @@ use super::archive::archive;
 use super::compare::{Comparison, Finding, compare};
 use super::{campaigns, close, close_missing};
 use crate::domain::{Shard, Time, VoucherId};
-use crate::gate::{LAYOUT, Stores};
+use crate::gate::{LAYOUT, State, Stores};
 use crate::infra::postgres::{schema, timely};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 use crate::voucher::change;
 
 const PAGE: usize = 2000;
+/// After a wipe, the rebuild that a buyer asks for queues behind no more than this many of the check's.
+const REBUILDS_AHEAD: usize = 4;
 const REST: Duration = Duration::from_millis(700);
 
 pub struct BackgroundCheck {
@@ -50,16 +52,36 @@ impl BackgroundCheck {
         let campaigns: Vec<_> =
             on_sale.filter_map(|comparison| comparison.stored.campaign_id).collect();
         let mut outcome = campaigns::check(&self.stores, shard, &campaigns).await;
+        let mut missing = 0;
         for comparison in comparisons {
             outcome = outcome.and(self.repair(&comparison, latest.now).await);
             if matches!(outcome, Err(Fault::Silent(_))) {
                 return outcome;
+            }
+            if !comparison.stored.archived && comparison.after.state == State::Missing {
+                missing += 1;
+                if missing % REBUILDS_AHEAD == 0
+                    && !self.is_soon_rebuilt(comparison.stored.id).await?
+                {
+                    break;
+                }
             }
         }
         if latest.backlog > 0 && (latest.now - latest.waiting_since()).num_seconds() >= 2 {
             self.stores.gates.flush(shard, latest.accepted_through).await?;
         }
         outcome
+    }
+
+    async fn is_soon_rebuilt(&self, id: VoucherId) -> Result<bool, Fault> {
+        for _ in 0..40 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            let gates = self.stores.gates.inspect(id.shard(), &[id]).await?.gates;
+            if gates.iter().all(|gate| gate.state != State::Closed) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn repair(&self, comparison: &Comparison, now: Time) -> Result<(), Fault> {

@@ -1,10 +1,14 @@
 //! Fills a closed gate from Postgres, and opens it in a new generation.
 //!
-//! It runs in the shard's consumer, under the shard's lock, when the marker that `close.lua` sent
-//! arrives: every order that the old gate accepted is stored by then. Nothing changes for buyers
-//! until the last call, so an interrupted rebuild is harmless, and the marker comes again.
+//! It begins in the shard's consumer, under the shard's lock, when the marker that `close.lua` sent
+//! arrives: every order that the old gate accepted is stored by then. A long one goes on beside the
+//! consumer, since a closed gate accepts nothing, and a later rebuild shuts an earlier one out. Nothing
+//! changes for buyers until the last call, so an interrupted rebuild is harmless, and the marker comes again.
+
+use std::time::Duration;
 
 use sqlx::PgPool;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::line;
 use super::orders::LiveOrders;
@@ -17,26 +21,60 @@ use crate::voucher::{ROW, Row};
 
 /// Keeps each script to a few milliseconds, and below the limit of Lua's `unpack`.
 const CHUNK: usize = 2000;
+/// How long the shard's orders wait for one rebuild.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// Beyond this many long ones in a shard, they wait for as long as it takes.
+const AT_ONCE: usize = 4;
 
-pub async fn run(
+/// Those that one consumer has under way.
+#[derive(Default)]
+pub struct Rebuilds(Vec<(GateId, RebuildId, AbortOnDropHandle<()>)>);
+
+impl Rebuilds {
+    pub async fn begin(
+        &mut self,
+        stores: &Stores,
+        id: GateId,
+        rebuild: &RebuildId,
+        token: u64,
+    ) -> Result<(), Fault> {
+        self.0.retain(|(.., task)| !task.is_finished());
+        // This may be a marker that has had its rebuild.
+        let is_under_way =
+            self.0.iter().any(|(gate, running, _)| (*gate, running) == (id, rebuild));
+        if is_under_way || !stores.gates.awaits(id, rebuild).await? {
+            return Ok(());
+        }
+        let Some((filling, campaign)) = timely(next_generation(&stores.db, id, token)).await?
+        else {
+            return Ok(());
+        };
+        // A gate that had gone missing could not say which campaign to close with it.
+        if let Some(campaign) = campaign {
+            stores.gates.close_anyway(campaign.into()).await?;
+        }
+
+        let (stores, own) = (stores.clone(), rebuild.clone());
+        let mut task = AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Err(fault) = fill(&stores, id, &own, filling).await {
+                tracing::warn!(gate = %id, %fault, "rebuild failed");
+            }
+        }));
+        if self.0.len() >= AT_ONCE {
+            let _ = task.await;
+        } else if tokio::time::timeout(PATIENCE, &mut task).await.is_err() {
+            self.0.push((id, rebuild.clone(), task));
+        }
+        Ok(())
+    }
+}
+
+async fn fill(
     stores: &Stores,
     id: GateId,
     rebuild: &RebuildId,
-    token: u64,
+    mut filling: Filling,
 ) -> Result<(), Fault> {
-    // This may be a marker that has had its rebuild.
-    if !stores.gates.awaits(id, rebuild).await? {
-        return Ok(());
-    }
-    let Some((mut filling, campaign)) = timely(next_generation(&stores.db, id, token)).await?
-    else {
-        return Ok(());
-    };
-    // A gate that had gone missing could not say which campaign to close with it.
-    if let Some(campaign) = campaign {
-        stores.gates.close_anyway(campaign.into()).await?;
-    }
-
     // An order that dies meanwhile is released after the gate opens, which puts that right.
     let mut orders = LiveOrders::of(&stores.db, id).await?;
     loop {

@@ -67,7 +67,7 @@ pub async fn voucher(
     ));
     let insert = insert.bind(id).bind(gate.version + 1).bind(Json(terms));
     let Some(row): Option<Row> = insert.fetch_optional(db).await? else { return Ok(false) };
-    gates.set_terms(id.into(), &row.gate_terms()).await.map(|()| true)
+    gates.set_terms(id.into(), &row.gate_terms()).await.map(|_| true)
 }
 
 /// Takes over the gate's terms and generation where they are later. Postgres's numbering of the

@@ -18,7 +18,7 @@ use utoipa::ToSchema;
 use super::rows::{KnownCampaign, Sheet};
 use super::table;
 use crate::domain::{FieldError, Label, Reason, Shard, Terms, Time, VoucherId};
-use crate::gate::Stores;
+use crate::gate::{Leased, Stores};
 use crate::infra::postgres::{column, timely};
 use crate::infra::{Fault, Server, sql};
 use crate::voucher::change::{self, Rejection};
@@ -102,19 +102,23 @@ pub async fn import(
     let created = new.len();
     let tell_redis = |(index, row): (usize, Row)| async move {
         match index < created {
-            true => stores.gates.open(&row.filling()).await.map(|_| row.id),
-            false => {
-                stores.gates.set_terms(row.id.into(), &row.gate_terms()).await.map(|()| row.id)
-            }
+            true => stores.gates.open(&row.filling()).await.map(|_| (row.id, Leased(false))),
+            false => stores
+                .gates
+                .set_terms(row.id.into(), &row.gate_terms())
+                .await
+                .map(|leased| (row.id, leased)),
         }
     };
     let calls = stream::iter(new.into_iter().chain(changed).enumerate()).map(tell_redis);
-    let ids: Vec<_> = calls.buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
+    let (ids, leased): (Vec<_>, Vec<_>) =
+        calls.buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
     let done = sqlx::query(sql!(
         "UPDATE vouchers SET opening_until = NULL WHERE id = ANY($1) AND opening_until IS NOT NULL"
     ));
     // It runs out by itself otherwise.
     let _ = timely(done.bind(ids).execute(&stores.db)).await;
+    leased.into_iter().max().unwrap_or_default().wait_out().await;
     Ok(Ok(imported))
 }
 

@@ -49,6 +49,7 @@ impl Server {
             backlog_limit: u64::MAX >> 12,
             handed_out: Vec::new(),
             arrival: None,
+            leasing: None,
         }
     }
 }
@@ -66,6 +67,15 @@ struct Caller {
     /// The messages that relays were handed, oldest first.
     handed_out: Vec<Span>,
     arrival: Option<Arrival>,
+    /// While this is `None`, a recall counts as waited out at once.
+    leasing: Option<Leasing>,
+}
+
+#[derive(Default)]
+struct Leasing {
+    holders_at: Position,
+    recall: Option<String>,
+    waited_out: Option<String>,
 }
 
 /// `NotYourTurn` becomes `not_your_turn`, and `TooDeep { taken: 2 }` becomes `too_deep taken 2`.
@@ -126,7 +136,7 @@ impl Caller {
                     .get(&(voucher, user.clone()))
                     .and_then(|won| won.get(number(which) as usize - 1));
                 let id = OrderId::new(order.map_or(Tick(1), |order| order.tick), shard);
-                words(
+                self.unless_leasing(
                     gates
                         .release(
                             Returning {
@@ -145,7 +155,9 @@ impl Caller {
                 )
             }
             ["terms", version, settings @ ..] => {
-                words(gates.set_terms(voucher.into(), &terms(number(version), settings)).await?)
+                let Leased(is_leased) =
+                    gates.set_terms(voucher.into(), &terms(number(version), settings)).await?;
+                if is_leased && self.leasing.is_some() { "leased" } else { "" }.into()
             }
             ["cut", stock, version, settings @ ..] => {
                 words(gates.cut(voucher, &terms(number(version), settings), number(stock)).await?)
@@ -249,7 +261,7 @@ impl Caller {
                 };
                 let terms = GateTerms::of_campaign(rules, number(version));
                 gates.open(&Filling::empty(CAMPAIGN.into(), 1, terms.clone())).await?;
-                words(gates.set_terms(CAMPAIGN.into(), &terms).await?)
+                words(gates.set_terms(CAMPAIGN.into(), &terms).await.map(drop)?)
             }
             ["close-campaign"] => words(gates.close_anyway(CAMPAIGN.into()).await?),
             ["title", user] => {
@@ -261,6 +273,15 @@ impl Caller {
                 let Answer::Holds(Some(holding)) = sale.answers[0] else { panic!() };
                 sale.edition_at(holding.tick)
                     .map_or("unknown".into(), |edition| edition.title.to_string())
+            }
+            ["want-leases"] => {
+                self.leasing = Some(Leasing::default());
+                String::new()
+            }
+            ["wait"] => {
+                let leasing = self.leasing.as_mut().unwrap();
+                leasing.waited_out = leasing.recall.clone();
+                String::new()
             }
             ["flush"] => words(gates.flush(shard, self.last_tick).await?),
             ["resend"] => words(gates.resend(shard, b"\xff a line", Some(voucher)).await?),
@@ -282,6 +303,14 @@ impl Caller {
         })
     }
 
+    fn unless_leasing(&self, release: Release) -> String {
+        words(if release == Release::Leased && self.leasing.is_none() {
+            Release::Released
+        } else {
+            release
+        })
+    }
+
     /// `None` if the call was void.
     async fn ask(
         &self,
@@ -292,6 +321,7 @@ impl Caller {
     ) -> anyhow::Result<Option<SaleAnswers>> {
         let (users, requests): (Vec<_>, Vec<_>) = buyers.iter().map(|word| buyer(word)).unzip();
         let mut rules = Rules::default();
+        let mut waited_out = self.leasing.as_ref().and_then(|leasing| leasing.waited_out.clone());
         loop {
             let sale = Sale {
                 voucher: self.voucher,
@@ -301,6 +331,8 @@ impl Caller {
                 buying,
                 requests: requests[..buying].to_vec(),
                 actions: action.map(|action| vec![action; users.len()]).unwrap_or_default(),
+                wants_lease: self.leasing.as_ref().map(|leasing| leasing.holders_at),
+                waited_out: waited_out.as_deref(),
             };
             let reservation = Reservation {
                 void_after,
@@ -312,7 +344,14 @@ impl Caller {
             match self.gates.reserve(self.voucher.shard(), &reservation).await? {
                 Reserved::Void { .. } => return Ok(None),
                 Reserved::OtherRules(mut other) => rules = other.remove(0).rules,
-                Reserved::Decided(mut decided) => return Ok(decided.sales.pop()),
+                Reserved::Decided(mut decided) => match decided.sales.pop() {
+                    Some(SaleAnswers::Open(sale))
+                        if sale.recall.is_some() && self.leasing.is_none() =>
+                    {
+                        waited_out = sale.recall
+                    }
+                    answers => return Ok(answers),
+                },
             }
         }
     }
@@ -329,6 +368,14 @@ impl Caller {
             Some(SaleAnswers::Behind(_)) => return Ok("behind".into()),
             Some(SaleAnswers::NoGate | SaleAnswers::Draft) => return Ok("no_gate".into()),
         };
+        let mut lease = String::new();
+        if let Some(leasing) = &mut self.leasing {
+            leasing.recall = sale.recall.clone();
+            if let Some(grant) = &sale.lease {
+                (leasing.holders_at, lease) =
+                    (sale.position, format!(" lease({})", grant.holders.join(",")));
+            }
+        }
         let describe = |(word, answer): (&&str, Answer)| {
             let (user, request) = buyer(word);
             let orders = self.won.entry((self.voucher, user)).or_default();
@@ -348,7 +395,7 @@ impl Caller {
                 refusal => words(refusal),
             }
         };
-        Ok(buyers.iter().zip(sale.answers).map(describe).collect::<Vec<_>>().join(" "))
+        Ok(buyers.iter().zip(sale.answers).map(describe).collect::<Vec<_>>().join(" ") + &lease)
     }
 
     /// Gives each entry's status, `+` if it is new, and `#` with its number if it is late.

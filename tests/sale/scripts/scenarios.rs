@@ -24,6 +24,46 @@ async fn play(table: &str) {
 }
 
 scenarios! {
+    a_gate_that_has_granted_a_lease_sells_only_for_a_caller_who_has_waited_since: "
+        open 1 0 1              => opened
+        want-leases
+        buy ann bob             => won@100 sold_out
+        buy bob                 => sold_out
+        finish
+        buy bob                 => sold_out lease(ann)
+        buy bob ann             => sold_out holds#1 lease()
+        terms 2 stock=2         => leased
+        buy bob ann             => wait holds#1
+        wait
+        terms 3 stock=2 paused=true => leased
+        buy bob                 => paused lease()
+        terms 4 stock=2         => leased
+        buy bob                 => wait
+        buy bob                 => wait
+        wait
+        buy bob                 => won@100
+        release bob 1           => released
+        buy cy                  => won@100
+        buy dee                 => sold_out lease(ann,cy)
+        release cy 1            => leased
+        buy dee                 => wait"
+
+    a_start_waits_for_no_lease_unless_it_is_moved_and_a_rebuild_waits_for_any: "
+        open 1 0 1 starts_at=2999-01-01T00:00:00Z => opened
+        finish
+        want-leases
+        buy ann                 => not_started lease()
+        terms 2                 => leased
+        buy ann                 => wait
+        redis HSET gate:7 lease 1000
+        buy ann                 => won@100
+        close 1                 => closed
+        load 2                  => loaded
+        open 2 0 2              => opened
+        buy bob                 => wait
+        terms 3 line={}         => leased
+        buy bob                 => line_only"
+
     a_batch_is_decided_in_order_and_a_repeat_takes_nothing: "
         open 1 0 1 stock=2      => opened
         look ann                => nothing

@@ -1,0 +1,191 @@
+//! What must not slow down as orders and vouchers pile up. The orders are written straight into Postgres.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use seckill::domain::{OrderId, Tick, VoucherId};
+use seckill::tools::stack::eventually;
+use serde_json::Value;
+
+use crate::bench::{PATIENCE, PLENTY};
+use crate::works::{Session, spread};
+
+const MILLION: i64 = 1_000_000;
+
+impl Session<'_> {
+    async fn sql(&self, statements: String) -> anyhow::Result<()> {
+        Ok(sqlx::raw_sql(sqlx::AssertSqlSafe(statements))
+            .execute(&self.bench.stores.db)
+            .await
+            .map(drop)?)
+    }
+
+    /// The first 300 stay `paid`, and so are the hardest to find.
+    async fn add_orders(
+        &self,
+        voucher: i64,
+        first: i64,
+        count: i64,
+        status: &str,
+    ) -> anyhow::Result<()> {
+        let id = |tick| OrderId::new(Tick(tick), VoucherId(voucher).shard()).0;
+        let (base, step, last) = (id(0), id(1) - id(0), first + count - 1);
+        self.sql(format!(
+            "BEGIN; SET LOCAL session_replication_role = replica;
+             INSERT INTO orders (id, voucher_id, user_id, generation, seq, price, currency, created_at, updated_at, paid_at, status, edition)
+             SELECT {base} + n * {step}, {voucher}, 'usr_' || lpad(n::text, 32, '0'), 1, n, 8000, 'CNY', at, at, at,
+                 CASE WHEN n <= 300 THEN 'paid' ELSE '{status}' END, 1
+             FROM generate_series({first}, {last}) AS n, LATERAL (SELECT timestamptz '2020-01-01' + n * interval '1 second' AS at) AS time;
+             COMMIT; ANALYZE orders"
+        ))
+        .await
+    }
+
+    /// The median of five, and the answer.
+    async fn time_reading(&self, path: &str) -> anyhow::Result<(f64, Value)> {
+        let (stack, mut times, mut answer) = (&self.bench.stack, Vec::new(), Value::Null);
+        for _ in 0..5 {
+            let (request, began) =
+                (self.bench.http.get(format!("{}/api/v1/admin/{path}", stack.url)), Instant::now());
+            answer = request
+                .bearer_auth(&stack.credentials.admin_key)
+                .send()
+                .await?
+                .error_for_status()?
+                .json()
+                .await?;
+            times.push(began.elapsed().as_secs_f64() * 1e3);
+        }
+        Ok((spread(&times).context("nothing was timed")?[0], answer))
+    }
+
+    async fn lists(&mut self, millions: i64) -> anyhow::Result<()> {
+        let since =
+            sqlx::query_scalar("SELECT to_json(now()) #>> '{}'").fetch_one(&self.bench.stores.db);
+        let since: String = since.await?;
+        self.sql("UPDATE orders SET updated_at = now() + interval '1 second' WHERE id IN (SELECT id FROM orders ORDER BY id LIMIT 100)".into()).await?;
+        let changed = format!("updated_since={}", since.replace('+', "%2B"));
+        for (name, query) in [
+            ("a rare status", "status=paid"),
+            ("a common status", "status=redeemed"),
+            ("a few old changes", &changed),
+            ("all changes", "updated_since=2019-01-01T00:00:00Z"),
+        ] {
+            let (ms, page) = self.time_reading(&format!("orders?{query}")).await?;
+            ensure!(page["has_more"] == true, "{query} found too few");
+            self.note(&format!("{millions} million orders: ms to list {name}"), ms);
+        }
+        Ok(())
+    }
+
+    pub async fn history(&mut self) -> anyhow::Result<()> {
+        self.bench.serve(self.product).await?;
+        let large = self.bench.vouchers(1, PLENTY).await?;
+        self.bench.end(&large).await?;
+        let voucher = large.start;
+        self.add_orders(voucher, 1, MILLION, "redeemed").await?;
+        self.sql(format!(
+            "INSERT INTO order_history (order_id, at, units, amount, spent, version, status, what, shop_id, currency)
+             SELECT id, created_at, 1, price, step.version - 2, step.version, what, what, 'shop ' || seq % 20, currency
+             FROM (SELECT id, created_at, price, seq, currency FROM orders WHERE voucher_id = {voucher}) AS sold,
+                 (VALUES (2, 'paid'), (3, 'redeemed')) AS step (version, what);
+             ANALYZE order_history"
+        ))
+        .await?;
+        let (ms, days) = self
+            .time_reading("settlements?from=2019-12-31&to=2020-01-31&time_zone=Europe/Berlin")
+            .await?;
+        let paid: i64 = days["data"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|day| day["paid_units"].as_i64())
+            .sum();
+        ensure!(paid == MILLION, "the settlement has {paid} units");
+        self.note("1 million orders: ms to settle them", ms);
+        self.lists(1).await?;
+
+        self.add_orders(voucher, MILLION + 1, MILLION, "redeemed").await?;
+        self.rebuild_beside_a_sale(voucher).await?;
+        self.add_orders(voucher, 2 * MILLION + 1, 2 * MILLION, "expired").await?;
+        self.lists(4).await
+    }
+
+    async fn rebuild_beside_a_sale(&mut self, voucher: i64) -> anyhow::Result<()> {
+        let neighbours = self.bench.vouchers(16, PLENTY).await?;
+        let (buy, buy_large) = (self.buy_and_wait(voucher + 16)?, self.buy_and_wait(voucher)?);
+        self.sql(format!("UPDATE vouchers SET taken = 2 * {MILLION}, ends_at = NULL, archived = false WHERE id = {voucher}")).await?;
+        let (began, mut slowest) = (Instant::now(), Duration::ZERO);
+        let keep_buying = async {
+            loop {
+                let began = Instant::now();
+                ensure!(buy()?.await?, "another voucher in the shard did not sell");
+                slowest = slowest.max(began.elapsed());
+            }
+        };
+        tokio::select! {
+            sold = eventually(PATIENCE, async || buy_large()?.await?.then_some(()).context("it does not sell")) => sold?,
+            failure = keep_buying => return failure,
+        };
+        self.note("2 million orders: seconds to rebuild their gate", began.elapsed().as_secs_f64());
+        self.note(
+            "2 million orders: the slowest 201 in that shard meanwhile, ms",
+            slowest.as_secs_f64() * 1e3,
+        );
+        self.bench.until_stored(&neighbours).await?;
+        self.bench.end(&(voucher..neighbours.end)).await
+    }
+
+    pub async fn catalogue(&mut self) -> anyhow::Result<()> {
+        self.bench.serve(self.product).await?;
+        let mut made = 0;
+        for total in [1000, 10_000, 100_000] {
+            let mut last = 0;
+            while made < total {
+                let (stack, rows, began) =
+                    (&self.bench.stack, (total - made).min(5000), Instant::now());
+                let sheet = (made..made + rows)
+                    .fold("external_id,title,stock,price\n".to_owned(), |sheet, n| {
+                        sheet + &format!("e{n},Voucher {n},10,0\n")
+                    });
+                let import = self
+                    .bench
+                    .http
+                    .post(format!("{}/api/v1/admin/vouchers/import", stack.url))
+                    .body(sheet)
+                    .timeout(PATIENCE);
+                let imported: Value = import
+                    .bearer_auth(&stack.credentials.admin_key)
+                    .send()
+                    .await?
+                    .error_for_status()?
+                    .json()
+                    .await?;
+                last = imported["rows"][rows - 1]["id"]
+                    .as_str()
+                    .context("no voucher was made")?
+                    .parse()?;
+                made += rows;
+                if rows == 5000 {
+                    self.note("seconds to import 5,000 rows", began.elapsed().as_secs_f64());
+                }
+            }
+            // A new voucher is not rebuilt for a second. The later two are asked for among the check's rebuilds.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            self.bench.stack.redis.nodes[0].ask::<()>(&["FLUSHALL", "ASYNC"]).await?;
+            for voucher in last - 2..=last {
+                let (buy, began) = (self.buy_and_wait(voucher)?, Instant::now());
+                eventually(PATIENCE, async || {
+                    buy()?.await?.then_some(()).context("it does not sell")
+                })
+                .await?;
+                self.note(
+                    &format!("{total} vouchers: seconds to a first win after a wipe"),
+                    began.elapsed().as_secs_f64(),
+                );
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+        Ok(())
+    }
+}

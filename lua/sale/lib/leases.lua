@@ -1,0 +1,52 @@
+-- A gate that refuses everyone may let an instance do so by itself, for a moment. It then does not sell
+-- before every such lease has run out. Instances time both on their own steady clocks, since Redis has
+-- none. The gate's field `lease` is absent, or:
+--
+--   'out'        leases may be running
+--   a time       the same, but the sale does not start before then, when they are long over
+--   'recall:…'   the gate could sell, and grants no more. It sells for whoever has waited since seeing this
+
+local call, clock = require('call'), require('clock')
+
+-- Well over a lease's length.
+local NOTICE_MS = 400
+-- Listing more would hold Redis up for too long.
+local MAX_HOLDERS = 10000
+
+local leases = {}
+
+local function set(gate, value)
+  if gate.lease ~= value then redis.call('HSET', gate.key, 'lease', value) end
+  gate.lease = value
+end
+
+local function is_far_off(starts)
+  return (tonumber(starts) or 0) - clock.now > NOTICE_MS
+end
+
+function leases.mark(gate, starts)
+  set(gate, is_far_off(starts) and starts or 'out')
+end
+
+-- Nobody becomes a holder during a lease, so the caller's list stays good until the gate's position moves.
+function leases.grant(gate, obstacle, wanted)
+  local holders = gate.taken - gate.extra_held
+  -- The release before this one would sell regardless.
+  if obstacle == 'line_only' or holders > MAX_HOLDERS or require('shard').format < 2 then return end
+  if obstacle == 'not_started' and not is_far_off(gate.starts) then return end
+  leases.mark(gate, gate.starts)
+  local is_known = wanted.generation == gate.generation and wanted.seq == gate.seq
+  return { refusal = obstacle, holders = not is_known and call.list(redis.call('HKEYS', gate.buyers)) or nil }
+end
+
+-- For a gate that could sell. Returns the recall that has yet to be waited out, if there is one.
+function leases.recall(gate, waited_out, salt)
+  if gate.lease == waited_out or clock.now >= (tonumber(gate.lease) or math.huge) then
+    redis.call('HDEL', gate.key, 'lease')
+    return
+  end
+  if not gate.lease:find('^recall:') then set(gate, 'recall:' .. call.digits(clock.tick) .. ':' .. salt) end
+  return gate.lease
+end
+
+return leases
