@@ -58,7 +58,10 @@ export async function call(path, { method = "GET", body, headers = {}, seconds =
     const answer = response.status === 204 ? null : await response.json();
     if (response.ok) return answer;
     if (response.status === 401) dispatchEvent(new Event("signedout"));
-    throw new Problem(answer);
+    // A gateway's own failure says nothing of what the service did.
+    throw new Problem(
+      response.status >= 500 || !answer.code ? { ...answer, code: "unavailable" } : answer,
+    );
   } catch (error) {
     if (error instanceof Problem) throw error;
     const detail = t("the service did not answer, so the outcome is unknown");

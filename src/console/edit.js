@@ -34,8 +34,14 @@ function changes(value, old) {
   for (const term of TERMS) {
     const { name, kind } = term;
     const isInOtherCurrency = kind === KINDS.money && currency !== old.currency;
-    if (old.id && value(name) === typed(term, old).trim() && !isInOtherCurrency) continue;
+    if (
+      old.id &&
+      value(name) === typed(term, old).replaceAll("\r\n", "\n").trim() &&
+      !isInOtherCurrency
+    )
+      continue;
     if (old.id && kind === KINDS.campaign) continue;
+    if (!value(name) && name === "starts_at" && old.id) given[name] = new Date().toISOString();
     if (!value(name) && NEVER_NULL.includes(name)) continue;
     const blank = kind === KINDS.flag ? false : null;
     const read = value(name) ? kind.read(name, value(name), currency) : blank;
@@ -59,6 +65,8 @@ function control(term, old, campaigns) {
     const shown = options.find(([id]) => id === value)?.[1] ?? (value || t("None"));
     return field(label, name, { value: shown, readonly: "" });
   }
+  if (kind === KINDS.lines)
+    return h("label", {}, h("span", {}, label), h("textarea", { name, rows: "1" }, value));
   const attributes = {
     ...kind.input,
     ...(kind === KINDS.flag ? value && { checked: "" } : { value }),
@@ -93,11 +101,6 @@ function termsForm(old, campaigns) {
   element.addEventListener("input", () => {
     attempt = randomId();
   });
-  // A text box cannot hold a line break, so a description with one would always seem changed.
-  for (const { name, kind } of TERMS) {
-    const input = element.elements.namedItem(name);
-    if (kind === KINDS.text && input instanceof HTMLInputElement) old[name] = input.value;
-  }
   return element;
 }
 

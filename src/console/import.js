@@ -15,6 +15,7 @@ import { labelOf, showTerm } from "./terms.js";
  */
 
 const MAX_MEBIBYTES = 8;
+const IN_COLUMNS = ["title", "draft", "stock", "price", "currency", "starts_at"];
 /** More rows at once would freeze a phone. */
 const ROWS_AT_ONCE = 200;
 
@@ -52,6 +53,17 @@ function rowCells({ row, action, terms, before }) {
     ];
     return h("li", {}, `${labelOf(name)}: `, h("s", {}, from), " → ", h("bdi", {}, to));
   });
+  const set = Object.entries(terms).filter(([name, value]) => value && !IN_COLUMNS.includes(name));
+  for (const [name, value] of action === "create" ? set : []) {
+    changes.push(
+      h(
+        "li",
+        {},
+        h("small", {}, `${labelOf(name)} `),
+        h("bdi", {}, showTerm(name, value, terms.currency)),
+      ),
+    );
+  }
   return [
     String(row),
     badge(action),
@@ -124,7 +136,13 @@ class Outcome {
     if (!planned) return;
     const { summary, list } = rowsView(planned);
     const go = button(t("Import"), new Notice(), () => this.finish(upload), "primary");
-    this.show(h("div", { class: "row" }, h("h2", {}, summary), go), list);
+    const mayRepeat = planned.rows.every((row) => row.id || row.terms.external_id);
+    const warning = t("Rows with no external ID are made again each time that they are imported.");
+    this.show(
+      h("div", { class: "row" }, h("h2", {}, summary), go),
+      list,
+      !mayRepeat && h("small", {}, warning),
+    );
     go.focus();
   }
 

@@ -73,6 +73,7 @@ function writeClaims(claims) {
 /** @type {Record<string, Kind>} */
 export const KINDS = {
   text: { read: (_, text) => text, write: String },
+  lines: { read: (_, text) => text, write: String },
   currency: { read: (_, text) => readCurrency(text), write: String },
   count: { input: { inputmode: "numeric" }, read: readUnits, write: String, show: count },
   money: { input: { inputmode: "decimal" }, read: readMoney, write: majorUnits, show: money },
@@ -105,7 +106,7 @@ export const GROUPS = [
     t("What is sold"),
     [
       { name: "title", label: t("Title"), kind: text, required: true },
-      { name: "description", label: t("Description"), kind: text },
+      { name: "description", label: t("Description"), kind: KINDS.lines },
       { name: "stock", label: t("Stock"), kind: KINDS.count, required: true },
       {
         name: "currency",

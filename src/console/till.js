@@ -129,6 +129,7 @@ class Till {
   async send(request) {
     const { code, redemption_id, quantity, isUndo, worth } = request;
     localStorage.setItem(written(), JSON.stringify(request));
+    this.show(verdict("cool", t("One moment…"), ...goods(worth, quantity)));
     try {
       if (isUndo) await post("/admin/redemptions/undo", { code, redemption_id });
       else await post("/admin/redemptions", { code, redemption_id, quantity });

@@ -35,7 +35,12 @@ pub fn versions_to_match(request: &HeaderMap) -> Option<Vec<i64>> {
     let version = |tag: &str| {
         tag.trim().trim_start_matches("W/").trim_matches('"').split('.').next()?.parse().ok()
     };
-    let takes_any = lines.is_empty() || lines.iter().any(|line| line.trim() == "*");
+    // The release before this one made tags of 16 characters and no version, and ignored this header.
+    let is_older = |line: &str| {
+        line.split('"').nth(1).is_some_and(|tag| tag.len() == 16 && !tag.contains('.'))
+    };
+    let takes_any =
+        lines.is_empty() || lines.iter().any(|line| line.trim() == "*" || is_older(line));
     (!takes_any)
         .then(|| lines.iter().flat_map(|line| line.split(',')).filter_map(version).collect())
 }

@@ -12,7 +12,7 @@ use super::request::{Body, PageParameters, Query};
 use super::{App, State, cached};
 use crate::domain::fields::{self, Fields};
 use crate::domain::{
-    CampaignId, Label, Page, Shard, TermsChange, Time, Voucher, VoucherId, VoucherStep,
+    CampaignId, Label, Page, Reason, Shard, TermsChange, Time, Voucher, VoucherId, VoucherStep,
 };
 use crate::service::audit::{self, VoucherAudit};
 use crate::shop::{self, Possession};
@@ -65,6 +65,23 @@ fn listing(query: &mut Fields) -> Listing {
     }
 }
 
+/// A list by start goes on from its cursor's start, so without that voucher it would seem to have ended.
+async fn check_cursor(app: &State, listing: &Listing) -> Result<(), Problem> {
+    let Some(cursor) = listing.paging.starting_after.filter(|_| listing.sort != Sort::Newest)
+    else {
+        return Ok(());
+    };
+    let is_known =
+        match listing.is_for_operator {
+            true => app.catalog.read(cursor).await?.is_some_and(|voucher| {
+                listing.shop.is_none() || listing.shop == voucher.terms.shop_id
+            }),
+            false => app.catalog.get(cursor).await?.is_some(),
+        };
+    let gone = Reason::OutOfRange.because("names no voucher; start the list again");
+    if is_known { Ok(()) } else { Err(gone.at("starting_after").into()) }
+}
+
 /// List vouchers
 #[utoipa::path(
     get, path = "/api/v1/vouchers", tag = "vouchers", params(ListingParameters, PageParameters),
@@ -77,6 +94,7 @@ pub async fn list_vouchers(
 ) -> Result<impl IntoResponse, Problem> {
     let listing = listing(&mut query);
     query.finish()?;
+    check_cursor(&app, &listing).await?;
     Ok(cached::json(&headers, &app.catalog.list(listing).await?))
 }
 
@@ -100,6 +118,7 @@ pub async fn list_all_vouchers(
         words,
         ..listing
     };
+    check_cursor(&app, &listing).await?;
     Ok(Json(app.catalog.read_page(&listing).await?))
 }
 

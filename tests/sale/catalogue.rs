@@ -134,6 +134,13 @@ async fn a_sale_changes_the_tag_but_only_an_edit_makes_it_stale() {
     let (made, stale): (Vec<_>, Vec<_>) =
         join_all((0..6).map(edit)).await.into_iter().partition(|answer| answer.status == 200);
     assert_eq!((made.len(), made[0].header("etag")), (1, tag().await.as_str()));
+    let of_the_release_before = app.as_operator(0, &format!("PATCH /admin/vouchers/{voucher}"));
+    of_the_release_before
+        .header("If-Match", "\"AAAAAAAAAAAAAAAA\"")
+        .json(&json!({}))
+        .answer()
+        .await
+        .is(200);
     stale.into_iter().for_each(|answer| _ = answer.problem(412, "precondition_failed"));
     app.finish().await;
 }
@@ -166,5 +173,8 @@ async fn a_storefront_filters_and_sorts_and_an_operator_searches() {
     ] {
         assert_eq!(titles(&app, &query).await, expected, "{query}");
     }
+    app.admin("GET /vouchers?sort=starts_at&starting_after=999", NONE)
+        .await
+        .invalid("starting_after", "out_of_range");
     app.finish().await;
 }

@@ -251,3 +251,58 @@ async fn five_thousand_rows_are_imported_through_nginx_and_more_than_the_limits_
     import(&app, "", &workbook("")[..200]).await.invalid("file", "invalid_format");
     app.finish().await;
 }
+
+#[tokio::test]
+async fn what_would_be_misread_is_read_rightly_or_refused() {
+    let app = TestApp::start().await;
+    let rows = [
+        &["Shop", "Title", "Stock", "Price"][..],
+        &["east", "Tea", "1", "0"],
+        &["", "Cake", "1", "0"],
+    ]
+    .map(|row| format!("<row>{}</row>", words(row)));
+    let merged = format!(
+        r#"{}</sheetData><mergeCells><mergeCell ref="A2:A3"/></mergeCells><sheetData>"#,
+        rows.concat()
+    );
+    assert_eq!(
+        import(&app, "dry_run=true", workbook(&merged)).await.is(200).body["rows"][1]["terms"]["shop_id"],
+        "east"
+    );
+
+    let terms = json!({"currency": "RMB", "price": 7990, "external_id": "a", "shop_id": "east", "campaign_id": app.campaign(5).await});
+    let (voucher, east) =
+        (app.voucher_with(terms).await, app.key("east", "admin", Some("east")).await);
+    let export = app.with_key(&east, "GET /admin/vouchers.csv", Value::Null).await.text;
+    let corrected = app
+        .request(0, "POST /admin/vouchers/import")
+        .bearer_auth(&east)
+        .body(export.replace("RMB", "CNY"));
+    assert_eq!(
+        corrected.answer().await.is(200).body["rows"][0]["before"],
+        json!({"currency": "RMB"})
+    );
+    assert_eq!(
+        errors(import(&app, "", format!("id,currency\n{voucher},JPY")).await),
+        ["2 required"]
+    );
+    assert_eq!(
+        errors(import(&app, "", "external_id,title,stock,price\na,Twin,1,0").await),
+        ["2 ambiguous"]
+    );
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn an_import_that_queued_orders_refuse_leaves_no_cut_behind() {
+    let mut app = TestApp::builder().set("ROLE", "api").start().await;
+    let (quiet, busy) = (app.voucher(5).await, app.voucher(5).await);
+    app.buy(0, busy, "ann").answer().await.is(202);
+    assert_eq!(
+        errors(import(&app, "", format!("id,stock\n{quiet},0\n{busy},0")).await),
+        ["B3 out_of_range"]
+    );
+    app.buy(0, quiet, "ann").answer().await.is(202);
+    app.restart_with("ROLE", "all").await;
+    app.finish().await;
+}

@@ -8,6 +8,14 @@ use unicode_normalization::UnicodeNormalization;
 use super::table::Cell;
 use crate::domain::{Invalid, Reason, Time};
 
+/// By ISO 4217. A code that is not in it, such as RMB, has two, as in the console.
+pub fn decimals_of(currency: &str) -> usize {
+    iso_currency::Currency::from_code(currency)
+        .and_then(|known| known.exponent())
+        .unwrap_or(2)
+        .into()
+}
+
 impl Cell {
     /// A spreadsheet keeps 15 digits of a number.
     pub fn text(&self) -> Result<String, Invalid> {
@@ -64,22 +72,30 @@ impl Cell {
     pub fn money(&self, currency: Option<&str>, has_decimal_commas: bool) -> Result<i64, Invalid> {
         let text = self.plain()?;
         let is_mark = |letter: char| !letter.is_ascii_digit() && !".,-−()".contains(letter);
-        let (number, known) =
-            (text.trim_matches(is_mark), currency.and_then(iso_currency::Currency::from_code));
+        let number = text.trim_matches(is_mark);
         if ["free", "免费"].contains(&text.as_str()) || self.scaled(number, 4, false) == Ok(0) {
             return Ok(0);
         }
-        let Some(known) = known else {
-            return Err(Reason::Required
-                .because("needs a currency of ISO 4217 beside it, such as CNY, for its decimals"));
+        let currency = currency.ok_or_else(|| {
+            Reason::Required.because("needs a currency beside it, such as CNY, for its decimals")
+        })?;
+        let (code, known) = (currency.to_lowercase(), iso_currency::Currency::from_code(currency));
+        let symbol = known
+            .map(|known| known.symbol().to_string())
+            .unwrap_or_default()
+            .nfkc()
+            .collect::<String>()
+            .to_lowercase();
+        // As in `$`, `A$` and `AU$` for AUD.
+        let is_its_sign = |mark: &str| {
+            let country = symbol.chars().last().and_then(|sign| mark.strip_suffix(sign));
+            mark == symbol || country.is_some_and(|country| code.starts_with(country))
         };
-        let (code, symbol) =
-            (known.code().to_lowercase(), known.symbol().to_string().nfkc().last());
         let is_its_mark = |mark: &str| {
             mark.is_empty()
                 || mark == code
-                || mark.chars().last() == symbol
-                || (code == "cny" && ["元", "rmb"].contains(&mark))
+                || is_its_sign(mark)
+                || (["cny", "rmb"].contains(&code.as_str()) && ["元", "rmb", "¥"].contains(&mark))
         };
         let (before, after) =
             text.split_once(number).filter(|_| !number.is_empty()).unwrap_or_default();
@@ -87,9 +103,13 @@ impl Cell {
             [before.trim(), after.trim()].into_iter().find(|mark| !is_its_mark(mark))
         {
             return Err(Reason::InvalidFormat
-                .because(format!("has {mark:?}, which is no mark of {}", known.code())));
+                .because(format!("has {mark:?}, which is no mark of {currency}")));
         }
-        self.scaled(number, known.exponent().unwrap_or(0).into(), has_decimal_commas)
+        if !before.is_empty() && number.starts_with('.') {
+            return Err(Reason::Ambiguous
+                .because("has a full stop that may belong to its sign; leave the sign out"));
+        }
+        self.scaled(number, decimals_of(currency), has_decimal_commas)
     }
 
     /// The number times ten to the `decimals`, by its digits: 19.99 * 100 is not 1999.
@@ -153,6 +173,10 @@ impl Cell {
 
     pub fn time(&self, zone: Option<Tz>, needs_time_of_day: bool) -> Result<Time, Invalid> {
         let (local, offset) = match self {
+            // A spreadsheet keeps a day by itself as its midnight.
+            Self::Time(local) if needs_time_of_day && local.time() == NaiveTime::MIN => {
+                return Err(start_or_end_of(local.date()));
+            }
             Self::Time(local) => (*local, None),
             _ => written_time(&self.plain()?, needs_time_of_day)?,
         };
@@ -202,6 +226,11 @@ impl Cell {
     }
 }
 
+fn start_or_end_of(day: NaiveDate) -> Invalid {
+    Reason::Ambiguous
+        .because(format!("could be the start or the end of {day}; add a time, such as 23:59"))
+}
+
 fn written_time(
     text: &str,
     needs_time_of_day: bool,
@@ -244,11 +273,10 @@ fn written_time(
             Reason::Ambiguous.because(format!("could be {day} or {other}; write the year first"))
         );
     }
+    let is_iso = rest.starts_with('t');
     let rest = rest.trim_start_matches(['t', ',', ' ']);
     if rest.is_empty() && needs_time_of_day {
-        return Err(Reason::Ambiguous.because(format!(
-            "could be the start or the end of {day}; add a time, such as 23:59"
-        )));
+        return Err(start_or_end_of(day));
     }
     let time = TIMES.iter().find_map(|form| NaiveTime::parse_and_remainder(rest, form).ok());
     let (time, rest) =
@@ -256,6 +284,9 @@ fn written_time(
     let offset = match rest.trim() {
         "" => None,
         "z" | "utc" => FixedOffset::east_opt(0),
+        offset if offset.starts_with('-') && !is_iso => {
+            return Err(Reason::Ambiguous.because("could have a span of time or a UTC offset; write one time, or as in 2027-01-31T10:00-05:00"));
+        }
         offset if offset.len() <= 6 => Some(offset.parse().map_err(|_| unreadable())?),
         _ => return Err(unreadable()),
     };
@@ -291,7 +322,9 @@ mod tests {
             ("5万", "CNY", Err(Reason::InvalidFormat)),
             ("-5", "CNY", Err(Reason::InvalidFormat)),
             ("1,2,3", "CNY", Err(Reason::InvalidFormat)),
-            ("5", "RMB", Err(Reason::Required)),
+            ("¥79.90", "RMB", Ok(7990)),
+            ("HK$100", "USD", Err(Reason::InvalidFormat)),
+            ("Rs.500", "PKR", Err(Reason::Ambiguous)),
         ] {
             assert_eq!(
                 cell(text).money(Some(currency), false).map_err(|invalid| invalid.code),
@@ -326,10 +359,19 @@ mod tests {
                 "{text}"
             );
         }
-        for text in ["01/02/2027 10:00", "2027-03-28 02:30", "2027-10-31 02:30", "2027-01-31"] {
+        for text in [
+            "01/02/2027 10:00",
+            "2027-03-28 02:30",
+            "2027-10-31 02:30",
+            "2027-01-31",
+            "2027/1/1 10:00-12:00",
+        ] {
             assert_eq!(read(text, Some(Tz::Europe__Berlin)), Err(Reason::Ambiguous), "{text}");
         }
         assert_eq!(read("2027-01-15 20:30", None), Err(Reason::MissingOffset));
+        assert!(
+            Cell::Time("2027-01-31T00:00:00".parse().unwrap()).time(Some(Tz::UTC), true).is_err()
+        );
         assert_eq!(read("27/1/15 20:30", None), Err(Reason::InvalidFormat));
     }
 }

@@ -7,6 +7,7 @@ use chrono_tz::Tz;
 use serde_json::{Value, json};
 use sqlx::PgPool;
 
+use super::cells::decimals_of;
 use super::columns::{COLUMNS, Column, Kind};
 use crate::domain::{CampaignId, Label, Paging, Time, VoucherId};
 use crate::infra::postgres::timely;
@@ -59,8 +60,7 @@ pub async fn rows(
         values["campaign"] = json!(
             voucher.terms.campaign_id.map(|id| names.get(&id).cloned().unwrap_or(format!("#{id}")))
         );
-        let currency = values["currency"].as_str().and_then(iso_currency::Currency::from_code);
-        let decimals = currency.and_then(|currency| currency.exponent()).unwrap_or(0).into();
+        let decimals = values["currency"].as_str().map_or(0, decimals_of);
         let cell = |column: &Column| {
             let value = column.field.split('.').fold(&values, |value, name| &value[name]);
             (

@@ -3,11 +3,12 @@
 //! As for one voucher, cuts reach Redis before the commit and all else after it, and the background check
 //! finishes or undoes whatever a crash leaves.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,7 +20,7 @@ use super::rows::{KnownCampaign, Sheet};
 use super::table;
 use crate::domain::{FieldError, Label, Reason, Shard, Terms, Time, VoucherId};
 use crate::gate::{Leased, Stores};
-use crate::infra::postgres::{column, timely};
+use crate::infra::postgres::{column, is_refused_by, timely};
 use crate::infra::{Fault, Server, sql};
 use crate::voucher::change::{self, Rejection};
 use crate::voucher::history::{self, Edit};
@@ -92,31 +93,30 @@ pub async fn import(
     let mut errors = Vec::new();
     let sheet = Sheet::new(table, how.zone, &mut errors);
     let stored = Server::Postgres
-        .within(Duration::from_secs(120), Box::pin(store(stores, &sheet, how, errors)))
-        .await?;
-    let (imported, new, changed) = match stored {
-        Ok(stored) => stored,
-        Err(errors) => return Ok(Err(errors)),
+        .within(Duration::from_secs(120), Box::pin(store(stores, &sheet, how, errors)));
+    let (imported, new, changed) = match stored.await {
+        Ok(Ok(stored)) => stored,
+        Ok(Err(errors)) => return Ok(Err(errors)),
+        Err(fault) if is_refused_by(change::EXTERNAL_IDS, &fault) => {
+            return Ok(Err(vec![
+                Reason::Duplicate.because("is given to two vouchers of one shop").at("external_id"),
+            ]));
+        }
+        Err(fault) => return Err(fault),
     };
 
-    let created = new.len();
+    // It is imported whatever happens now, and the background check does what is left undone.
+    let (created, ids) = (new.len(), column(&new, |row| row.id));
     let tell_redis = |(index, row): (usize, Row)| async move {
         match index < created {
-            true => stores.gates.open(&row.filling()).await.map(|_| (row.id, Leased(false))),
-            false => stores
-                .gates
-                .set_terms(row.id.into(), &row.gate_terms())
-                .await
-                .map(|leased| (row.id, leased)),
+            true => stores.gates.open(&row.filling()).await.map(|_| Leased(false)),
+            false => stores.gates.set_terms(row.id.into(), &row.gate_terms()).await,
         }
     };
     let calls = stream::iter(new.into_iter().chain(changed).enumerate()).map(tell_redis);
-    let (ids, leased): (Vec<_>, Vec<_>) =
-        calls.buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
-    let done = sqlx::query(sql!(
-        "UPDATE vouchers SET opening_until = NULL WHERE id = ANY($1) AND opening_until IS NOT NULL"
-    ));
-    // It runs out by itself otherwise.
+    let leased: Vec<_> =
+        calls.buffer_unordered(CALLS_AT_ONCE).try_collect().await.unwrap_or_default();
+    let done = sqlx::query(sql!("UPDATE vouchers SET opening_until = NULL WHERE id = ANY($1)"));
     let _ = timely(done.bind(ids).execute(&stores.db)).await;
     leased.into_iter().max().unwrap_or_default().wait_out().await;
     Ok(Ok(imported))
@@ -142,6 +142,9 @@ async fn store(
             Some((one.row, one.old.filter(|old| old.terms != one.terms)?, &one.terms))
         })
         .collect();
+    if !how.is_dry_run {
+        lock_as_read(&mut transaction, &column(&updates, |(_, old, _)| *old)).await?;
+    }
     for &(row, old, terms) in &updates {
         let objection = change::objection_of_postgres(&mut transaction, old, terms).await?;
         errors.extend(
@@ -149,16 +152,27 @@ async fn store(
         );
     }
     if errors.is_empty() && !how.is_dry_run {
+        let mut asked: Vec<&(_, &Row, _)> = Vec::new();
         for chunk in updates.chunks(CALLS_AT_ONCE) {
-            let objections =
-                futures_util::future::try_join_all(column(chunk, |(_, old, terms)| {
-                    change::objection_of_redis(stores, old, terms)
-                }))
-                .await?;
+            let objections = try_join_all(column(chunk, |(_, old, terms)| {
+                change::objection_of_redis(stores, old, terms)
+            }))
+            .await?;
+            asked.extend(chunk.iter().filter(|(_, old, terms)| {
+                terms.stock < old.terms.stock || old.terms.needs_unused(terms).is_some()
+            }));
             for ((row, ..), objection) in chunk.iter().zip(objections) {
                 errors.extend(
                     objection.into_iter().flat_map(errors_of).map(|error| sheet.locate(row, error)),
                 );
+            }
+            if !errors.is_empty() {
+                // Or buyers would meet its cuts and holds until the background check came round.
+                transaction.rollback().await?;
+                for &(_, old, _) in asked {
+                    change::reassert(stores, old.id, old.version).await?;
+                }
+                return Ok(Err(errors));
             }
         }
     }
@@ -183,27 +197,38 @@ async fn store(
     Ok(Ok((report(plan, &new, how.is_dry_run), new, changed)))
 }
 
-/// The vouchers that the sheet may name, which a real run locks, and the campaigns.
+/// Only those that change are locked, since a voucher's orders wait for its row.
+async fn lock_as_read(db: &mut PgConnection, rows: &[&Row]) -> Result<(), Fault> {
+    let lock = sqlx::query_as(sql!(
+        "SELECT id, version FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
+    ));
+    let versions: HashMap<VoucherId, i64> =
+        lock.bind(column(rows, |row| row.id)).fetch_all(db).await?.into_iter().collect();
+    if rows.iter().all(|row| versions.get(&row.id) == Some(&row.version)) {
+        Ok(())
+    } else {
+        Err(Fault::Locked)
+    }
+}
+
+/// The vouchers that the sheet may name, and the campaigns.
 async fn read_known(
     db: &mut PgConnection,
     sheet: &Sheet,
     how: &Import<'_>,
 ) -> Result<(Vec<Row>, Vec<KnownCampaign>), Fault> {
-    const NAMED: &str =
-        "(id = ANY($1) OR external_id = ANY($2)) AND ($3::text IS NULL OR shop_id = $3)";
     let texts = |term| sheet.table.rows.iter().filter_map(move |row| sheet.text(row, term));
     let ids: Vec<VoucherId> = texts("id").filter_map(|id| id.parse().ok()).collect();
-    let query = if how.is_dry_run {
-        sql!("SELECT {ROW} FROM vouchers WHERE {NAMED}")
-    } else {
+    if !how.is_dry_run {
         // Or two imports of one sheet would each find its vouchers missing.
         sqlx::query(sql!("SELECT pg_advisory_xact_lock(hashtext('seckill import'))"))
             .execute(&mut *db)
             .await?;
-        sql!("SELECT {ROW} FROM vouchers WHERE {NAMED} ORDER BY id FOR NO KEY UPDATE")
-    };
-    let query =
-        sqlx::query_as(query).bind(ids).bind(Vec::from_iter(texts("external_id"))).bind(how.shop);
+    }
+    let query = sqlx::query_as(sql!(
+        "SELECT {ROW} FROM vouchers WHERE (id = ANY($1) OR external_id = ANY($2)) AND ($3::text IS NULL OR shop_id = $3)"
+    ));
+    let query = query.bind(ids).bind(Vec::from_iter(texts("external_id"))).bind(how.shop);
     let vouchers = query.fetch_all(&mut *db).await?;
     let campaigns = sqlx::query_as(sql!(
         "SELECT id, name, shop_id FROM campaigns WHERE $1::text IS NULL OR shop_id = $1"
@@ -228,16 +253,16 @@ fn plan<'a>(
     let by_id: HashMap<_, _> = existing.iter().map(|old| (old.id.to_string(), old)).collect();
     let by_key: HashMap<_, _> =
         existing.iter().filter_map(|old| Some((key(&old.terms)?, old))).collect();
+    let of_shops: HashSet<_> =
+        by_key.keys().filter_map(|(shop, external)| shop.as_ref().and(Some(external))).collect();
     let (mut plan, mut rows_of_ids, mut rows_of_keys) =
         (Vec::new(), HashMap::new(), HashMap::new());
 
     for row in &sheet.table.rows {
-        let (mut own, shop) =
-            (Vec::new(), sheet.text(row, "shop_id").or(own_shop.map(ToString::to_string)));
-        let (id, named) = (
-            sheet.text(row, "id"),
-            sheet.text(row, "external_id").map(|external| (shop, external)),
-        );
+        let (mut own, id) = (Vec::new(), sheet.text(row, "id"));
+        let shop_before = id.as_ref().and_then(|id| by_id.get(id)?.terms.shop_id.as_ref());
+        let shop = sheet.text(row, "shop_id").or(own_shop.or(shop_before).map(ToString::to_string));
+        let named = sheet.text(row, "external_id").map(|external| (shop, external));
         let holder = named.as_ref().and_then(|named| by_key.get(named).copied());
         let old = id.as_ref().map_or(holder, |id| by_id.get(id).copied());
         let mut change = sheet.change(row, old.map(|old| &old.terms), campaigns, &mut own);
@@ -250,6 +275,17 @@ fn plan<'a>(
                 "id",
                 Reason::OutOfRange,
                 "names no voucher; leave it blank for a new one".into(),
+            );
+        }
+        if old.is_none()
+            && named
+                .as_ref()
+                .is_some_and(|(shop, external)| shop.is_none() && of_shops.contains(external))
+        {
+            refuse(
+                "shop_id",
+                Reason::Ambiguous,
+                "is blank, but a shop has a voucher with this external_id; name the shop".into(),
             );
         }
         if let Some(holder) = holder.filter(|holder| old.is_some_and(|old| old.id != holder.id)) {

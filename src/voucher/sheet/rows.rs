@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use chrono_tz::Tz;
 use serde_json::{Map, Value, json};
 
+use super::cells::decimals_of;
 use super::columns::{Column, Kind};
 use super::table::{Cell, Row, Table};
 use crate::domain::fields::Fields;
@@ -100,7 +101,13 @@ impl Sheet {
             .or_else(|| Some(old?.currency.as_ref()?.to_string()))
             .map(|code| code.to_uppercase());
         let (mut given, mut line) = (Map::new(), HashMap::new());
+        // One shop's key does not know the names of the platform's campaigns.
+        let same_campaign =
+            old.and_then(|old| old.campaign_id).map(|id| Cell::Text(format!("#{id}")));
         for &(place, column) in &self.columns {
+            if column.kind == Kind::Campaign && row.cells.get(place) == same_campaign.as_ref() {
+                continue;
+            }
             match (
                 self.value(
                     row.cells.get(place).unwrap_or(&Cell::Blank),
@@ -117,6 +124,26 @@ impl Sheet {
             }
         }
         given.remove("id");
+        let was = old.and_then(|old| Some((old, decimals_of(&old.currency.as_ref()?.to_string()))));
+        if let Some((old, _)) =
+            was.filter(|(_, decimals)| currency.as_deref().map(decimals_of) != Some(*decimals))
+        {
+            let amounts = [("price", Some(old.price)), ("face_value", old.face_value)];
+            for (term, _) in amounts
+                .iter()
+                .filter(|(term, amount)| amount.is_some() && !given.contains_key(*term))
+            {
+                errors.push(
+                    row.error(
+                        self.place(term),
+                        term,
+                        Reason::Required.because(
+                            "must be given again, since the new currency has other decimals",
+                        ),
+                    ),
+                );
+            }
+        }
 
         let (old_line, sets_line) =
             (old.and_then(|old| old.line), line.values().any(|value| !value.is_null()));

@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use calamine::{DataRef, Reader, SheetVisible, Xlsx};
+use calamine::{DataRef, Dimensions, Reader, SheetVisible, Xlsx};
 use chrono::{NaiveDateTime, SubsecRound};
 use encoding_rs::Encoding;
 
@@ -55,7 +55,37 @@ pub struct Table {
     pub has_decimal_commas: bool,
 }
 
+impl Table {
+    /// Only the first of some merged cells has their value. Returns the room for text that is left.
+    fn copy_down(
+        &mut self,
+        Dimensions { start: (top, place), end: (bottom, _) }: Dimensions,
+        mut room: usize,
+    ) -> Option<usize> {
+        let Ok(first) = self.rows.binary_search_by_key(&top.saturating_add(1), |row| row.number)
+        else {
+            return Some(room);
+        };
+        let Some(cell) = self.rows[first].cells.get(place as usize).cloned() else {
+            return Some(room);
+        };
+        for row in self.rows[first + 1..]
+            .iter_mut()
+            .take_while(|row| row.number <= bottom.saturating_add(1))
+        {
+            room = room.checked_sub(16 + cell.text().map_or(0, |text| text.len()))?;
+            row.set(place as usize, cell.clone());
+        }
+        Some(room)
+    }
+}
+
 impl Row {
+    fn set(&mut self, place: usize, cell: Cell) {
+        self.cells.resize(self.cells.len().max(place + 1), Cell::Blank);
+        self.cells[place] = cell;
+    }
+
     pub fn error(&self, place: Option<usize>, field: &str, invalid: Invalid) -> FieldError {
         let letter = |number: usize| char::from(b'A' + (number % 26) as u8);
         let letters = |place: usize| {
@@ -239,13 +269,14 @@ fn workbook(bytes: &[u8]) -> Result<Option<Table>, FieldError> {
                 .checked_sub(if let Cell::Text(text) = &cell { text.len() } else { 0 })
                 .ok_or_else(too_large)?;
             let fits = rows.len() <= MAX_ROWS + TITLE_ROWS && (place as usize) < MAX_COLUMNS;
-            let cells = &mut rows.last_mut().filter(|_| fits).ok_or_else(too_large)?.cells;
-            cells.resize(cells.len().max(place as usize + 1), Cell::Blank);
-            cells[place as usize] = cell;
+            rows.last_mut().filter(|_| fits).ok_or_else(too_large)?.set(place as usize, cell);
         }
-        if let Some(table) = under_header(rows, false)
-            && let Some((first, _)) = found.replace((name.clone(), table))
-        {
+        drop(reader);
+        let Some(mut table) = under_header(rows, false) else { continue };
+        for merged in book.merge_cells_by_sheet_name(&name).map_err(|error| unreadable(&error))? {
+            room = table.copy_down(merged, room).ok_or_else(too_large)?;
+        }
+        if let Some((first, _)) = found.replace((name.clone(), table)) {
             return Err(of_file(
                 Reason::Ambiguous,
                 format!("has vouchers in both {first:?} and {name:?}; hide or remove one sheet"),
