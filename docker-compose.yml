@@ -21,6 +21,7 @@ services:
     deploy: { replicas: 2 }
     env_file: [{ path: .env, required: false }]
     environment:
+      SECKILL_METRICS_LISTEN: ${SECKILL_METRICS_LISTEN:-0.0.0.0:9090}
       SECKILL_DATABASE_URL: postgres://seckill:${POSTGRES_PASSWORD:?run scripts/secrets}@postgres/seckill
       SECKILL_REDIS_URL: redis://:${REDIS_PASSWORD:?run scripts/secrets}@redis
       SECKILL_AMQP_URL: amqp://seckill:${RABBITMQ_PASSWORD:?run scripts/secrets}@rabbitmq
@@ -75,6 +76,29 @@ services:
       start_period: 60s
     restart: unless-stopped
 
+  # docker compose --profile watching up
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    profiles: [watching]
+    volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:12.1.1
+    profiles: [watching]
+    # Anyone who reaches it can read it, so only this machine can.
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/sale.json
+    volumes:
+      - ./grafana/datasource.yml:/etc/grafana/provisioning/datasources/seckill.yml:ro
+      - ./grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/seckill.yml:ro
+      - ./grafana/sale.json:/etc/grafana/dashboards/sale.json:ro
+    depends_on: [prometheus]
+    restart: unless-stopped
+
   # docker compose run --rm k6
   k6:
     image: grafana/k6:1.2.3
@@ -89,6 +113,7 @@ services:
       nginx: { condition: service_healthy }
 
 volumes:
+  prometheus:
   redis:
   rabbitmq:
   postgres:

@@ -9,12 +9,15 @@ PATH="$PATH:/usr/local/sbin:/usr/sbin"
 packages_for() {
     case "$1" in
         postgres) echo postgresql postgresql ;;
-        k6 | biome) echo "$1" - ;;
+        helm) echo kubernetes-helm - ;;
+        kubectl) echo kubernetes-client - ;;
+        kube-apiserver) echo kubernetes-server - ;;
+        k6 | biome | etcd) echo "$1" - ;;
         faketime) echo - faketime ;;
         luacheck) echo - lua-check ;;
         tsc) echo - node-typescript ;;
         pgbouncer) echo - pgbouncer ;;
-        promtool) echo - prometheus ;;
+        prometheus | promtool) echo - prometheus ;;
         chromedriver) echo - chromium-driver ;;
         *) echo "$1" "$1" ;;
     esac

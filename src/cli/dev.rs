@@ -73,10 +73,11 @@ async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
     let env_file = stack.write_env()?;
     let (url, token) = (&stack.url, stack.credentials.token("alice")?);
     println!(
-        "\nReady at {url}. Buy the demo voucher:\n\n  \
+        "\nReady. Open the demo shop at {url}/demo: buy, send a crowd, and watch scripts race\n\
+         people with and without a fair line. Or buy its voucher from here:\n\n  \
          curl -i -X POST {url}/api/v1/vouchers/{id}/orders -H 'Prefer: wait=5' -H 'Authorization: Bearer {token}'\n\n\
-         The demo shop is at {url}/demo, the API's reference at {url}/docs, and the\n\
-         console at {url}/console. Its key is {key}\n\n\
+         The API's reference is at {url}/docs, and the console at {url}/console.\n\
+         Its key is {key}\n\n\
          Settings and keys are in {env_file}. Ctrl-C stops everything, and keeps the data.",
         id = voucher.id,
         key = stack.credentials.admin_key,

@@ -13,6 +13,7 @@ mod import;
 mod key;
 mod migrate;
 mod repair;
+mod secret_files;
 mod serve;
 mod service;
 mod shop;
@@ -31,7 +32,8 @@ use crate::service::settings::Servers;
 
 /// A flash-sale backend that never oversells and never loses a win.
 ///
-/// Start with `seckill dev`. Every setting is a flag and an environment variable alike.
+/// Start with `seckill dev`. Every setting is a flag and an environment variable alike. A secret can
+/// also come from a file: add `_FILE` to its variable's name.
 #[derive(Parser)]
 #[command(name = "seckill", version, max_term_width = 100)]
 struct Cli {
@@ -84,10 +86,11 @@ enum Command {
 const TROUBLE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
     // A rush needs more connections than the usual soft limit. Child processes inherit this.
     let _ = rlimit::increase_nofile_limit(1 << 20);
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = secret_files::arguments(&Cli::command()).and_then(|arguments| {
+        let (command, runtime) =
+            (Cli::parse_from(arguments).command, tokio::runtime::Runtime::new()?);
         let outcome = runtime.block_on(run(command));
         // The AMQP client's own threads panic if the runtime goes before the process does.
         std::mem::forget(runtime);
@@ -143,7 +146,8 @@ fn describe(error: &anyhow::Error) -> String {
 
 fn on_signal() -> std::io::Result<CancellationToken> {
     let stop = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+    let hangup = (!is_under_nohup()).then(SignalKind::hangup);
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {
             signals.recv().await;
@@ -151,6 +155,15 @@ fn on_signal() -> std::io::Result<CancellationToken> {
         });
     }
     Ok(stop)
+}
+
+/// Then SIGHUP, the lowest bit of this mask, is ignored, and must stay so.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 == 1)
 }
 
 /// Control characters are spelt out, so that nobody's text can drive the terminal.

@@ -12,6 +12,7 @@ use super::{App, State, path};
 use crate::domain::{
     Amount, Label, Order, OrderId, Page, Payment, PaymentStatus, VoucherId, fields,
 };
+use crate::infra::METRICS;
 use crate::order::payments;
 use crate::order::settle::{Action, Command, Money, Outcome, Report, Target};
 
@@ -140,8 +141,15 @@ pub async fn pay_order(
     let NewPayment { payment_id, amount, rebuy } = body
         .finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount, rebuy }))?;
     app.require_upgrade(rebuy.then_some("rebuy")).await?;
-    made(app.checkout.pay(&Report { order: id, payment_id, amount }, rebuy, &key.name).await?)
-        .map(Json)
+    let outcome =
+        app.checkout.pay(&Report { order: id, payment_id, amount }, rebuy, &key.name).await;
+    METRICS.payment(match outcome {
+        Ok(Outcome::Made(_)) => "applied",
+        Ok(Outcome::RefundDue(_)) => "refund_due",
+        Ok(Outcome::Undecided) | Err(_) => "unavailable",
+        Ok(_) => "refused",
+    });
+    made(outcome?).map(Json)
 }
 
 /// List payments

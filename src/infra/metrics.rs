@@ -16,6 +16,7 @@ pub struct Metrics {
     pub registry: Registry,
     purchases: Family<Labels<1>, Counter>,
     entries: Family<Labels<1>, Counter>,
+    payments: Family<Labels<1>, Counter>,
     pub served_entries: Counter,
     pub draw_seconds: Histogram,
     request_seconds: Family<Labels<2>, Histogram>,
@@ -44,6 +45,7 @@ impl Metrics {
         Self {
             purchases: add(to, "purchases", "Requests to buy", Family::default()),
             entries: add(to, "entries", "Requests to enter a line", Family::default()),
+            payments: add(to, "payments", "Reports of a payment", Family::default()),
             served_entries: add(
                 to,
                 "served_entries",
@@ -95,6 +97,10 @@ impl Metrics {
 
     pub fn entry(&self, outcome: &'static str) {
         self.entries.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub fn payment(&self, outcome: &'static str) {
+        self.payments.get_or_create(&[("outcome", outcome)]).inc();
     }
 
     pub fn request(&self, route: &'static str, status: &'static str, took: Duration) {

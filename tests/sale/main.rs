@@ -11,6 +11,8 @@ mod commands;
 mod console;
 mod control;
 mod crashes;
+mod dashboard;
+mod deploying;
 mod events;
 mod export;
 mod failover;

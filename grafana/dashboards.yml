@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - { name: seckill, options: { path: /etc/grafana/dashboards } }

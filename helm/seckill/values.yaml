@@ -1,0 +1,55 @@
+image:
+  # Required. Build the Dockerfile, and push it where your cluster can pull it.
+  repository: ""
+  # By default, the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# Required. A Secret in this namespace, whose keys are the settings' full names, such as SECKILL_ADMIN_KEY.
+existingSecret: ""
+# Those that it has. API_KEYS, WEBHOOKS and LOCK_URLS can be added, and JWT_SECRET left out if there is a JWKS_URL.
+secretSettings: [DATABASE_URL, REDIS_URL, AMQP_URL, ADMIN_KEY, JWT_SECRET]
+# Any other setting, without SECKILL_, such as `REDIS_REPLICA_ACKS: 1`.
+settings: {}
+# A ConfigMap that is mounted at /etc/seckill, for REDIS_CA_FILE, AMQP_CA_FILE or Postgres's sslrootcert.
+certificatesConfigMap: ""
+
+# How long a stopping pod goes on serving, until every balancer has turned away. Its grace period is 30 s more.
+drainSeconds: 10
+
+api:
+  replicas: 2
+  resources:
+    requests: { cpu: "1", memory: 256Mi }
+    limits: { memory: 512Mi }
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 20
+    cpuPercent: 50
+    # A rush is over before an autoscaler has noticed it. These move its minimum at set times:
+    #   - { name: new-year, cron: "45 9 1 1 *", timeZone: Asia/Shanghai, minReplicas: 20 }
+    #   - { name: after, cron: "0 11 1 1 *", timeZone: Asia/Shanghai, minReplicas: 2 }
+    schedule: []
+
+worker:
+  replicas: 2
+  resources:
+    requests: { cpu: 500m, memory: 256Mi }
+    limits: { memory: 1Gi }
+
+nodeSelector: {}
+tolerations: []
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  # Allow a body of 8 MiB and an answer after 180 s, for sheets and audits.
+  annotations: {}
+
+# A PodMonitor and the alert rules, for the Prometheus Operator.
+prometheus:
+  enabled: false
+  labels: {}

@@ -1,0 +1,11 @@
+image: { repository: example.com/seckill, pullSecrets: [registry] }
+existingSecret: seckill
+settings: { NAMESPACE: chart, MAX_BACKLOG: 2000000, JWT_REFUSE_ANONYMOUS: true }
+certificatesConfigMap: certificates
+drainSeconds: 1
+api:
+  autoscaling:
+    enabled: true
+    schedule: [{ name: new-year, cron: "45 9 1 1 *", timeZone: Asia/Shanghai, minReplicas: 12 }]
+ingress: { enabled: true, className: nginx, host: sale.example.com, tlsSecret: tls }
+prometheus: { enabled: true, labels: { release: watch } }
