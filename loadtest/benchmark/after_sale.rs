@@ -47,7 +47,7 @@ impl Session<'_> {
     pub async fn settle(&mut self) -> anyhow::Result<()> {
         self.bench.serve(self.product).await?;
         let voucher = self.bench.vouchers(1, PLENTY).await?;
-        for _ in 0..3 {
+        for _ in 0..4 {
             self.bench.new_users()?;
             self.sell(self.bench.load(&voucher, self.seconds)).await?;
         }

@@ -63,12 +63,12 @@ impl Session<'_> {
         let since =
             sqlx::query_scalar("SELECT to_json(now()) #>> '{}'").fetch_one(&self.bench.stores.db);
         let since: String = since.await?;
-        self.sql("UPDATE orders SET updated_at = now() + interval '1 second' WHERE id IN (SELECT id FROM orders ORDER BY id LIMIT 100)".into()).await?;
+        self.sql("UPDATE orders SET updated_at = now() + interval '1 second' WHERE id IN (SELECT id FROM orders ORDER BY id LIMIT 5000)".into()).await?;
         let changed = format!("updated_since={}", since.replace('+', "%2B"));
         for (name, query) in [
             ("a rare status", "status=paid"),
             ("a common status", "status=redeemed"),
-            ("a few old changes", &changed),
+            ("5,000 old changes", &changed),
             ("all changes", "updated_since=2019-01-01T00:00:00Z"),
         ] {
             let (ms, page) = self.time_reading(&format!("orders?{query}")).await?;
@@ -170,20 +170,24 @@ impl Session<'_> {
                     self.note("seconds to import 5,000 rows", began.elapsed().as_secs_f64());
                 }
             }
-            // A new voucher is not rebuilt for a second. The later two are asked for among the check's rebuilds.
-            tokio::time::sleep(Duration::from_secs(2)).await;
-            self.bench.stack.redis.nodes[0].ask::<()>(&["FLUSHALL", "ASYNC"]).await?;
-            for voucher in last - 2..=last {
-                let (buy, began) = (self.buy_and_wait(voucher)?, Instant::now());
-                eventually(PATIENCE, async || {
-                    buy()?.await?.then_some(()).context("it does not sell")
-                })
-                .await?;
-                self.note(
-                    &format!("{total} vouchers: seconds to a first win after a wipe"),
-                    began.elapsed().as_secs_f64(),
-                );
-                tokio::time::sleep(Duration::from_secs(1)).await;
+            for _ in 0..3 {
+                // A new voucher is not rebuilt for a second.
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                self.bench.stack.redis.nodes[0].ask::<()>(&["FLUSHALL", "ASYNC"]).await?;
+                for (voucher, when) in
+                    [(last, "after a wipe"), (last - 1, "of another, a second later")]
+                {
+                    let (buy, began) = (self.buy_and_wait(voucher)?, Instant::now());
+                    eventually(PATIENCE, async || {
+                        buy()?.await?.then_some(()).context("it does not sell")
+                    })
+                    .await?;
+                    self.note(
+                        &format!("{total} vouchers: seconds to a first win {when}"),
+                        began.elapsed().as_secs_f64(),
+                    );
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
             }
         }
         Ok(())

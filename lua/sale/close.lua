@@ -12,7 +12,9 @@ local gate = gates.read(call.args.gate)
 if gate.state == 'open' and gate.generation ~= (call.args.wrong_generation or gate.generation) then
   return call.reply('rebuilt_since')
 end
-if gate.state ~= 'closed' then
+-- Asked to close anyway, a gate that is being loaded starts again: what it has read may be stale.
+if gate.state ~= 'closed' or (gate.claim > 0 and not call.args.wrong_generation) then
+  if gate.state == 'closed' then redis.call('HDEL', gate.key, 'claim') end
   gates.close(gate, call.args.rebuild)
   return call.reply('closed')
 end

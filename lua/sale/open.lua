@@ -29,7 +29,7 @@ end
 if args.line.is_sealed then redis.call('HSET', gate.key, 'sealed', 0) end
 gates.set_terms_if_newer(gate, args.terms)
 -- Redis may have forgotten leases that are still running.
-if not is_new and tonumber(gate.id) then require('leases').mark(gate, redis.call('HGET', gate.key, 'starts')) end
+if not is_new and tonumber(gate.id) then require('leases').mark_anew(gate) end
 shard.last = math.max(shard.last, tonumber(args.highest_tick))
 shard.save()
 return call.reply('opened')

@@ -11,5 +11,6 @@ local call, gates = require('call'), require('gates')
 local gate = gates.read(call.args.gate)
 if gate.state ~= 'missing' then
   gates.set_terms_if_newer(gate, call.args.terms)
+  if gate.lease == 'out' then require('leases').mark_anew(gate) end
 end
 return call.reply(gate.lease ~= nil)

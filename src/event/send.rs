@@ -19,7 +19,7 @@ use crate::infra::{Fault, sql};
 /// A receiver gets more at once only for as long as it takes them.
 const FIRST_WINDOW: usize = 32;
 /// Answers gather for this long, and are noted together.
-const GATHER: Duration = Duration::from_millis(20);
+const GATHER: Duration = Duration::from_millis(10);
 const REST: Duration = Duration::from_millis(500);
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const HOUR: f64 = 3600.0;

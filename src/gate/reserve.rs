@@ -201,7 +201,7 @@ impl Gates {
         let is_about_an_order = |reply: &Reserved| {
             let Reserved::Decided(Decided { sales, .. }) = reply else { return false };
             let names_one = |sale: &SaleAnswers| {
-                matches!(sale, SaleAnswers::Open(open) if open.lease.is_some() || open.answers.iter().any(|answer| {
+                matches!(sale, SaleAnswers::Open(open) if open.answers.iter().any(|answer| {
                     matches!(answer, Answer::Won(_) | Answer::Holds(_) | Answer::Entered(_) | Answer::Entry(_) | Answer::Nothing)
                 }))
             };

@@ -104,7 +104,7 @@ pub async fn end_unheld(
         let mut transaction = turn.begin().await?;
         let query = sqlx::query_as(sql!(
             "SELECT id, user_id FROM orders
-             WHERE voucher_id = $1 AND id > $2 AND is_live(status) AND (generation, seq) <= ($3, $4)
+             WHERE voucher_id = $1 AND id > $2 AND is_live(status)::integer = 1 AND (generation, seq) <= ($3, $4)
              ORDER BY id LIMIT {CHUNK}"
         ));
         let query = query.bind(voucher).bind(after);

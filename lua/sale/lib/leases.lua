@@ -24,8 +24,14 @@ local function is_far_off(starts)
   return (tonumber(starts) or 0) - clock.now > NOTICE_MS
 end
 
-function leases.mark(gate, starts)
+local function mark(gate, starts)
   set(gate, is_far_off(starts) and starts or 'out')
+end
+
+-- For a gate whose terms have just been set. No buyer would ever clear the mark of a line.
+function leases.mark_anew(gate)
+  local starts, line = unpack(redis.call('HMGET', gate.key, 'starts', 'line'))
+  if (line or '') == '' then mark(gate, starts) end
 end
 
 -- Nobody becomes a holder during a lease, so the caller's list stays good until the gate's position moves.
@@ -34,7 +40,7 @@ function leases.grant(gate, obstacle, wanted)
   -- The release before this one would sell regardless.
   if obstacle == 'line_only' or holders > MAX_HOLDERS or require('shard').format < 2 then return end
   if obstacle == 'not_started' and not is_far_off(gate.starts) then return end
-  leases.mark(gate, gate.starts)
+  mark(gate, gate.starts)
   local is_known = wanted.generation == gate.generation and wanted.seq == gate.seq
   return { refusal = obstacle, holders = not is_known and call.list(redis.call('HKEYS', gate.buyers)) or nil }
 end

@@ -29,7 +29,7 @@ pub async fn list(
 ) -> Result<Page<Order>, Fault> {
     const MATCHES: &str =
         "($1::bigint IS NULL OR voucher_id = $1) AND ($2::text IS NULL OR user_id = $2)
-        AND ($3::text IS NULL OR status = ANY(ARRAY[$3])) AND ($4::timestamptz IS NULL OR updated_at >= $4)
+        AND ($3::text IS NULL OR status COLLATE \"C\" = ANY(ARRAY[$3])) AND ($4::timestamptz IS NULL OR updated_at >= $4)
         AND ($5::bigint IS NULL OR id < $5) AND ($8::text IS NULL OR redemption_code = $8)
         AND ($9::text IS NULL OR id = (SELECT order_id FROM payments WHERE payments.id = $9))
         AND ($10::bigint[] IS NULL OR id = ANY($10))";
@@ -46,7 +46,7 @@ pub async fn list(
         sql!(
             "SELECT {ORDER} FROM {ORDERS} WHERE id = ANY(ARRAY(
                  SELECT id FROM orders WHERE {MATCHES} AND $7::text IS NULL
-                 ORDER BY status DESC, id DESC LIMIT $6
+                 ORDER BY status COLLATE \"C\" DESC, id DESC LIMIT $6
              )) ORDER BY id DESC"
         )
     } else if filter.shop.is_none() || names_few {
@@ -82,7 +82,7 @@ pub async fn list(
 
 /// Postgres cannot know that a few changed orders may be the oldest ones, and would look for them by id.
 async fn changed_if_few(db: &PgPool, since: Time) -> Result<Option<Vec<OrderId>>, Fault> {
-    const FEW: usize = 2000;
+    const FEW: usize = 10_000;
     let query = sqlx::query_scalar(sql!(
         "SELECT id FROM orders WHERE updated_at >= $1 ORDER BY updated_at LIMIT $2"
     ));

@@ -18,7 +18,7 @@ pub struct EventSettings {
     webhook_families: Option<SecretString>,
 
     /// How many requests each instance has in flight to one endpoint, at most
-    #[arg(long, env = "SECKILL_WEBHOOKS_IN_FLIGHT", default_value_t = 256, value_name = "N")]
+    #[arg(long, env = "SECKILL_WEBHOOKS_IN_FLIGHT", default_value_t = 320, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub webhooks_in_flight: u16,
 

@@ -26,6 +26,8 @@ const PRICE: i64 = 100;
 const PLENTY: usize = 1_000_000;
 /// Its orders expire quickly, so it sells out and comes back all through the drill.
 const SCARCE: usize = 25;
+/// Everyone tries for it, and it stays sold out for long enough that instances refuse by a lease.
+const RARE: usize = 1;
 
 struct Shop {
     http: reqwest::Client,
@@ -48,9 +50,12 @@ impl Crowd {
     pub async fn gather(rig: &mut Rig, seed: u64) -> anyhow::Result<Self> {
         let mut vouchers = Vec::new();
         let campaign = rig.stack.create_campaign(CAMPAIGN_LIMIT).await?.id;
-        for (stock, pay_within, has_rules) in
-            [(PLENTY, None, false), (PLENTY, None, true), (SCARCE, Some(2), true)]
-        {
+        for (stock, pay_within, has_rules) in [
+            (PLENTY, None, false),
+            (PLENTY, None, true),
+            (SCARCE, Some(2), true),
+            (RARE, Some(3), false),
+        ] {
             let mut terms = json!({"title": "Drill", "stock": stock, "price": PRICE, "currency": "CNY", "pay_within_seconds": pay_within});
             if has_rules {
                 (terms["max_quantity"], terms["campaign_id"]) = (json!(3), json!(campaign));
@@ -66,7 +71,7 @@ impl Crowd {
             http: http_client()?,
             url: rig.stack.url.clone(),
             credentials: rig.stack.credentials.clone(),
-            campaign: vouchers[1..].iter().map(|(id, _)| *id).collect(),
+            campaign: vouchers[1..3].iter().map(|(id, _)| *id).collect(),
             vouchers,
             attempts: Mutex::default(),
             codes: Mutex::default(),
@@ -115,9 +120,15 @@ impl Shop {
         let (mut random, mut visits) = (StdRng::seed_from_u64(seed), JoinSet::new());
         while self.closing.run_until_cancelled(sleep(ARRIVAL)).await.is_some() {
             while visits.try_join_next().is_some() {}
-            let (shop, whims) = (self.clone(), StdRng::seed_from_u64(random.random()));
+            let (shop, [whims, more]) =
+                (self.clone(), random.random::<[u64; 2]>().map(StdRng::seed_from_u64));
             if visits.len() < MAX_AT_ONCE {
-                visits.spawn(async move { shop.visit(whims).await });
+                visits.spawn(async move {
+                    tokio::join!(
+                        shop.visit(whims),
+                        shop.shop(shop.customer(shop.vouchers[3].0), more)
+                    )
+                });
             }
         }
         visits.join_all().await;
@@ -129,7 +140,7 @@ impl Shop {
     }
 
     async fn visit(&self, mut whims: StdRng) {
-        let first = self.customer(self.vouchers[whims.random_range(0..self.vouchers.len())].0);
+        let first = self.customer(self.vouchers[whims.random_range(0..3)].0);
         if !self.campaign.contains(&first.voucher) {
             return self.shop(first, whims).await;
         }

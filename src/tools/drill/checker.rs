@@ -5,7 +5,9 @@ pub mod lines;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::history::{Action, Attempt, CAMPAIGN_LIMIT, History, Outcome, StoredOrder, World};
+use super::history::{
+    Action, Attempt, CAMPAIGN_LIMIT, Destruction, History, Outcome, StoredOrder, World,
+};
 use crate::domain::{OrderId, Time, VoucherId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -97,6 +99,7 @@ pub fn check(history: &History, world: &World) -> Vec<Violation> {
     case.never_too_many_at_once();
     case.every_retry_got_its_order();
     case.every_refusal_had_a_cause();
+    case.no_unit_was_hidden();
     case.no_order_from_nowhere();
     case.the_dead_stay_dead();
     case.no_unit_is_stranded();
@@ -336,6 +339,49 @@ impl<'a> Case<'a> {
             if !has_cause && !self.history.redis_was_wrong(attempt.sent, attempt.answered) {
                 let what = format!("{:?} of {} got {code}", attempt.action, attempt.user);
                 self.find(Kind::Denied, attempt.answered, what);
+            }
+        }
+    }
+
+    /// `sold_out` needs every unit to be held just then, or to be on its way back.
+    fn no_unit_was_hidden(&mut self) {
+        let (history, world, way_back) = (self.history, self.world, chrono::TimeDelta::seconds(2));
+        let back_by = |row: &StoredOrder| {
+            let put_off = |due: Time, fault: &Destruction| {
+                if fault.began <= due { due.max(fault.healed + way_back) } else { due }
+            };
+            if row.is_live() {
+                Time::MAX_UTC
+            } else {
+                history.faults.iter().fold(row.updated_at + way_back, put_off)
+            }
+        };
+        // Orders that a server has lost held units too.
+        let losses = history.destructions.iter().chain(&history.rollbacks);
+        let losses: Vec<_> =
+            losses.chain(history.faults.iter().filter(|_| history.had_failover)).collect();
+        for &(voucher, stock) in &history.vouchers {
+            let rows = world.orders.iter().filter(|row| row.voucher_id == voucher);
+            let held: Vec<_> =
+                rows.map(|row| (row.created_at - ROUNDING, back_by(row), row.quantity)).collect();
+            let is_sold_out = |attempt: &&Attempt| {
+                attempt.voucher == voucher
+                    && matches!(&attempt.outcome, Outcome::Refused(code) if code == "sold_out")
+            };
+            for refusal in history.attempts.iter().filter(is_sold_out) {
+                let then = held
+                    .iter()
+                    .filter(|(from, until, _)| *from <= refusal.answered && refusal.sent <= *until);
+                let is_near_loss = losses.iter().any(|loss| {
+                    refusal.answered >= loss.began - way_back && refusal.sent <= loss.healed
+                });
+                if !is_near_loss && then.map(|(.., units)| units).sum::<i64>() < stock as i64 {
+                    self.find(
+                        Kind::Denied,
+                        refusal.answered,
+                        format!("{} got sold_out while a unit was free", refusal.user),
+                    );
+                }
             }
         }
     }

@@ -17,6 +17,8 @@ pub struct History {
     pub destructions: Vec<Destruction>,
     /// Times that Postgres has forgotten.
     pub rollbacks: Vec<Destruction>,
+    /// Every fault, in order, during which a unit may take any time to return.
+    pub faults: Vec<Destruction>,
     /// A failover may forget writes that no replica had, although no buyer was told of them.
     pub had_failover: bool,
 }

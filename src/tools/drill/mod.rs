@@ -90,6 +90,7 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
         };
         struck.map(time).collect()
     };
+    history.faults = times_of(|fault| fault != InjectedFault::InstanceClock);
     history.destructions = times_of(InjectedFault::destroys_redis_data);
     history.rollbacks = times_of(|fault| fault == InjectedFault::PostgresRollback);
 

@@ -58,7 +58,9 @@ impl BackgroundCheck {
             if matches!(outcome, Err(Fault::Silent(_))) {
                 return outcome;
             }
-            if !comparison.stored.archived && comparison.after.state == State::Missing {
+            // Each of a campaign's would close it again, so they had better come together.
+            let is_alone = comparison.stored.campaign_id.is_none();
+            if is_alone && !comparison.stored.archived && comparison.after.state == State::Missing {
                 missing += 1;
                 if missing % REBUILDS_AHEAD == 0
                     && !self.is_soon_rebuilt(comparison.stored.id).await?
@@ -107,8 +109,11 @@ impl Worker for BackgroundCheck {
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let started = Instant::now();
-        self.is_upgrade_finished =
-            self.is_upgrade_finished || schema::is_finished(&self.stores.db).await?;
+        if !self.is_upgrade_finished && schema::is_finished(&self.stores.db).await? {
+            self.is_upgrade_finished = true;
+            // Or a shard's first sale would begin without leases. One that is missed is told later.
+            let _ = self.stores.gates.shut_out_older_releases_everywhere().await;
+        }
         // A voucher's creator gets a second in which to open its gate.
         let query = sqlx::query_scalar(
             sql!("SELECT id FROM vouchers

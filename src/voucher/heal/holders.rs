@@ -84,7 +84,7 @@ impl Pass {
             .map(|order| order.id)
             .collect();
         let still_live = sqlx::query_scalar(sql!(
-            "SELECT EXISTS (SELECT FROM orders WHERE id = ANY($1) AND is_live(status) AND returned = 0)"
+            "SELECT EXISTS (SELECT FROM orders WHERE id = ANY($1) AND is_live(status)::integer = 1 AND returned = 0)"
         ));
         if !unmatched.is_empty() && timely(still_live.bind(unmatched).fetch_one(&stores.db)).await?
         {

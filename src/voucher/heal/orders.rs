@@ -41,9 +41,11 @@ impl LiveOrders {
     }
 
     pub async fn next(&mut self, db: &PgPool, limit: usize) -> Result<Vec<LiveOrder>, Fault> {
+        // Until statistics have caught up with a sale, Postgres would read and sort all of its orders for each
+        // chunk. The cast hides the index of live orders from it, and the subquery makes it prefer an early first row.
         let query = sqlx::query_as(sql!(
             "SELECT id, user_id, price, quantity - returned FROM orders
-             WHERE voucher_id = $1 AND id > $2 AND is_live(status) ORDER BY id LIMIT $3"
+             WHERE voucher_id = $1 AND id > $2 AND is_live(status)::integer = 1 ORDER BY id LIMIT (SELECT $3::bigint)"
         ));
         let query = query.bind(self.vouchers.last()).bind(self.after).bind(limit as i64);
         let rows: Vec<(OrderId, UserId, Amount, i64)> = timely(query.fetch_all(db)).await?;

@@ -263,6 +263,7 @@ impl Caller {
                 gates.open(&Filling::empty(CAMPAIGN.into(), 1, terms.clone())).await?;
                 words(gates.set_terms(CAMPAIGN.into(), &terms).await.map(drop)?)
             }
+            ["close-anyway"] => words(gates.close_anyway(voucher.into()).await?),
             ["close-campaign"] => words(gates.close_anyway(CAMPAIGN.into()).await?),
             ["title", user] => {
                 let Some(SaleAnswers::Open(sale)) =

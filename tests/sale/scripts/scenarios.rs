@@ -59,6 +59,9 @@ scenarios! {
         buy ann                 => won@100
         close 1                 => closed
         load 2                  => loaded
+        close-anyway            => closed
+        open 2 0 2              => superseded
+        load 2                  => loaded
         open 2 0 2              => opened
         buy bob                 => wait
         terms 3 line={}         => leased

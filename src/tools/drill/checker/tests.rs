@@ -63,9 +63,14 @@ fn kinds_after(damage: impl FnOnce(&mut History, &mut World)) -> Vec<Kind> {
         win(40, "cy", 3, true),
         refusal(50, "dee"),
     ];
-    let mut history = History { vouchers: vec![(VOUCHER, 2)], attempts, ..History::default() };
+    let mut history = History {
+        vouchers: vec![(VOUCHER, 2)],
+        attempts,
+        faults: vec![Destruction { began: at(30), healed: at(60) }],
+        ..History::default()
+    };
     let orders = vec![
-        row(1, "ann", "cancelled", 30),
+        StoredOrder { created_at: at(10), ..row(1, "ann", "cancelled", 30) },
         row(2, "bob", "unpaid", 20),
         row(3, "cy", "unpaid", 40),
     ];
@@ -149,6 +154,20 @@ fn it_finds_a_redemption_or_an_undo_that_counted_never_or_twice() {
     assert_eq!(
         (after(once, 0), after(once, 2), after(undone, 1)),
         (vec![Kind::Lost], vec![Kind::Duplicated], vec![Kind::Duplicated])
+    );
+}
+
+#[test]
+fn it_finds_sold_out_while_a_unit_was_back_unless_a_fault_may_have_held_that_up() {
+    let refused_at = |second, has_fault: bool| {
+        kinds_after(move |history, _| {
+            history.faults.retain(|_| has_fault);
+            history.attempts[4] = refusal(second, "dee");
+        })
+    };
+    assert_eq!(
+        (refused_at(31, false), refused_at(35, true), refused_at(35, false)),
+        (vec![], vec![], vec![Kind::Denied])
     );
 }
 
