@@ -4,6 +4,10 @@
 //! In `tests/formats/1`, voucher 1 has 10 units. Ann has paid, Bob has redeemed, Cy has yet to pay,
 //! and Dee has cancelled, but her unit has not returned. Eve's order is in the queue, and Fay's in the
 //! outbox. A second payment of Ann's is due for a refund, and one message is parked.
+//!
+//! In `tests/formats/2`, voucher 1 is deleted and voucher 19 is a draft. Voucher 17 has 20 units, and is in a
+//! campaign. Ann and Bob have each spent one of three, and the rest of Bob's is due for a refund. Eve's order for two
+//! is in the queue, and Fay's in the outbox. Voucher 18 has a drawn line of Cy and Dee, and Gus's late entry is in the outbox.
 
 use seckill::domain::VoucherId;
 
@@ -12,15 +16,23 @@ use crate::support::*;
 const VOUCHER: VoucherId = VoucherId(1);
 
 async fn with_format_1() -> TestApp {
+    with_format(1, 2).await
+}
+
+fn fixture(format: u32, name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/formats/{format}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+async fn with_format(format: u32, last_migration: i64) -> TestApp {
     // The fixture only gets older, and its events must not be pruned.
     let app = TestApp::builder().set("EVENT_RETENTION_SECONDS", u32::MAX).lay_out().await;
     // Its schema as it was: later migrations must run over its rows.
     let migrations =
-        sqlx::migrate!().iter().filter(|migration| migration.version <= 2).cloned().collect();
+        sqlx::migrate!().iter().filter(|migration| migration.version <= last_migration).cloned().collect();
     sqlx::migrate::Migrator::with_migrations(migrations).run(&app.stores.db).await.unwrap();
-    app.sql(include_str!("../formats/1/postgres.sql")).await.unwrap();
+    app.sql(&fixture(format, "postgres.sql")).await.unwrap();
 
-    for line in include_str!("../formats/1/redis.jsonl").lines() {
+    for line in fixture(format, "redis.jsonl").lines() {
         let line = line.replace("NAMESPACE", app.stores.gates.keys.namespace());
         let command: Vec<String> = serde_json::from_str(&line).unwrap();
         app.ask_redis::<()>(&command.iter().map(String::as_str).collect::<Vec<_>>()).await;
@@ -44,8 +56,8 @@ async fn with_format_1() -> TestApp {
         .queue_declare(name.into(), durable, arguments)
         .await
         .unwrap();
-    let message = include_str!("../formats/1/message.jsonl").trim_end();
-    app.queue_of(VOUCHER).await.publish(message.as_bytes()).await.unwrap();
+    let message = fixture(format, "message.jsonl");
+    app.queue_of(VOUCHER).await.publish(message.trim_end().as_bytes()).await.unwrap();
     app
 }
 
@@ -85,6 +97,31 @@ async fn assert_whole(mut app: TestApp) {
 #[tokio::test]
 async fn format_1_opens_whole() {
     assert_whole(with_format_1().await).await;
+}
+
+#[tokio::test]
+async fn format_2_opens_whole() {
+    let mut app = with_format(2, 10).await;
+    app.start_instances().await;
+    app.settle().await;
+    let (voucher, line) = (VoucherId(17), VoucherId(18));
+    let orders = app.read(&format!("/admin/orders?voucher_id={voucher}")).await["data"].take();
+    let summary = |order: &Value| ["user_id", "status", "quantity", "redeemed_quantity"].map(|field| order[field].to_string()).join(" ").replace('"', "");
+    assert_eq!(
+        Vec::from_iter(orders.as_array().unwrap().iter().map(summary)),
+        ["fay unpaid 1 0", "eve unpaid 2 0", "bob redeemed 3 1", "ann paid 3 1"]
+    );
+    app.until_remaining(voucher, 13).await;
+    let (till, code) = (fixture(2, "key.txt"), json!({"code": orders[3]["redemption_code"]}));
+    app.at_till(till.trim(), "/check", code).await.is(200).has(json!({"remaining": 2}));
+    assert_eq!(app.read("/admin/payments?status=refund_due").await["data"][0]["amount"], 16_000);
+    assert_eq!(crate::catalogue::titles(&app, "/vouchers").await, ["Duck", "火锅 hotpot"]);
+
+    app.until_entry(line, "gus", json!({"status": "waiting", "rank": 3})).await;
+    app.change(line, json!({"stock": 3})).await.is(200);
+    app.until_entry(line, "gus", json!({"status": "served"})).await;
+    assert_eq!(app.count("SELECT max(generation) FROM vouchers").await, 1, "a rebuild would hide a fault");
+    app.finish_healed().await;
 }
 
 #[tokio::test]
