@@ -20,15 +20,19 @@ async fn with_format_1() -> TestApp {
 }
 
 fn fixture(format: u32, name: &str) -> String {
-    std::fs::read_to_string(format!("{}/tests/formats/{format}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read_to_string(format!("{}/tests/formats/{format}/{name}", env!("CARGO_MANIFEST_DIR")))
+        .unwrap()
 }
 
 async fn with_format(format: u32, last_migration: i64) -> TestApp {
     // The fixture only gets older, and its events must not be pruned.
     let app = TestApp::builder().set("EVENT_RETENTION_SECONDS", u32::MAX).lay_out().await;
     // Its schema as it was: later migrations must run over its rows.
-    let migrations =
-        sqlx::migrate!().iter().filter(|migration| migration.version <= last_migration).cloned().collect();
+    let migrations = sqlx::migrate!()
+        .iter()
+        .filter(|migration| migration.version <= last_migration)
+        .cloned()
+        .collect();
     sqlx::migrate::Migrator::with_migrations(migrations).run(&app.stores.db).await.unwrap();
     app.sql(&fixture(format, "postgres.sql")).await.unwrap();
 
@@ -106,7 +110,12 @@ async fn format_2_opens_whole() {
     app.settle().await;
     let (voucher, line) = (VoucherId(17), VoucherId(18));
     let orders = app.read(&format!("/admin/orders?voucher_id={voucher}")).await["data"].take();
-    let summary = |order: &Value| ["user_id", "status", "quantity", "redeemed_quantity"].map(|field| order[field].to_string()).join(" ").replace('"', "");
+    let summary = |order: &Value| {
+        ["user_id", "status", "quantity", "redeemed_quantity"]
+            .map(|field| order[field].to_string())
+            .join(" ")
+            .replace('"', "")
+    };
     assert_eq!(
         Vec::from_iter(orders.as_array().unwrap().iter().map(summary)),
         ["fay unpaid 1 0", "eve unpaid 2 0", "bob redeemed 3 1", "ann paid 3 1"]
@@ -120,7 +129,11 @@ async fn format_2_opens_whole() {
     app.until_entry(line, "gus", json!({"status": "waiting", "rank": 3})).await;
     app.change(line, json!({"stock": 3})).await.is(200);
     app.until_entry(line, "gus", json!({"status": "served"})).await;
-    assert_eq!(app.count("SELECT max(generation) FROM vouchers").await, 1, "a rebuild would hide a fault");
+    assert_eq!(
+        app.count("SELECT max(generation) FROM vouchers").await,
+        1,
+        "a rebuild would hide a fault"
+    );
     app.finish_healed().await;
 }
 
