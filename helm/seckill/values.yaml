@@ -46,7 +46,8 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  # Allow a body of 8 MiB and an answer after 180 s, for sheets and audits.
+  # Allow a body of 8 MiB and an answer after 180 s, for sheets and audits. Give up an idle connection
+  # to a pod within 10 s, since the pod closes it after 15.
   annotations: {}
 
 # A PodMonitor and the alert rules, for the Prometheus Operator.

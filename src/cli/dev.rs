@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::tools::demo;
 use crate::tools::stack::{Plan, RedisSetup, Stack};
+
+/// `println!` would panic once the terminal is closed, and the servers would be killed, not stopped.
+macro_rules! say {
+    ($($text:tt)*) => { drop(writeln!(std::io::stdout(), $($text)*)) };
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,15 +60,15 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
         axum::serve(shop, demo::router(stack.url.clone(), stack.credentials.clone())?)
             .into_future(),
     );
-    println!("Starting in {}", stack.home.path().display());
+    say!("Starting in {}", stack.home.path().display());
     let outcome = stop.run_until_cancelled(serve(&mut stack)).await;
-    println!("Stopping");
+    say!("Stopping");
     stack.stop().await;
     outcome.unwrap_or(Ok(()))
 }
 
 async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
-    stack.start(|name| println!("  {name} is up")).await?;
+    stack.start(|name| say!("  {name} is up")).await?;
     // Its instances are all this very program, so data from an older one has nothing to wait for.
     stack.run_seckill(&["migrate", "--finish"]).await?;
     let terms = json!({"title": "100 off hotpot", "stock": 1000, "price": 8000, "face_value": 10_000, "currency": "CNY"});
@@ -72,7 +78,7 @@ async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
         .context("could not create the demo voucher")?;
     let env_file = stack.write_env()?;
     let (url, token) = (&stack.url, stack.credentials.token("alice")?);
-    println!(
+    say!(
         "\nReady. Open the demo shop at {url}/demo: buy, send a crowd, and watch scripts race\n\
          people with and without a fair line. Or buy its voucher from here:\n\n  \
          curl -i -X POST {url}/api/v1/vouchers/{id}/orders -H 'Prefer: wait=5' -H 'Authorization: Bearer {token}'\n\n\
@@ -89,11 +95,7 @@ async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
         tokio::time::sleep(Duration::from_millis(500)).await;
         for server in stack.servers_mut() {
             if let Some(status) = server.newly_exited() {
-                println!(
-                    "{} has stopped ({status}); see {}",
-                    server.name(),
-                    server.log().display()
-                );
+                say!("{} has stopped ({status}); see {}", server.name(), server.log().display());
             }
         }
         if stack.servers_mut().all(|server| server.pid().is_none()) {

@@ -16,7 +16,11 @@ mod repair;
 mod secret_files;
 mod serve;
 mod service;
-mod shop;
+mod settlement;
+mod signals;
+mod support;
+mod terminal;
+mod till;
 mod token;
 mod voucher;
 mod webhook;
@@ -25,9 +29,9 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
+use self::signals::on_signal;
+use self::terminal::{printable, table};
 use crate::service::settings::Servers;
 
 /// A flash-sale backend that never oversells and never loses a win.
@@ -60,11 +64,11 @@ enum Command {
     /// Make, list and revoke operators' keys on a running service
     Key(key::Args),
     /// Check a code, redeem it, or undo that
-    Till(shop::With<shop::Till>),
+    Till(till::Args),
     /// Find an order, read its history or refund it, or erase its user
-    Order(shop::With<shop::Support>),
+    Order(support::Args),
     /// Sum up what each shop took, spent and gave back on each day, in minor units
-    Settlement(shop::Settlement),
+    Settlement(settlement::Args),
     /// List and resolve what was put right after Postgres went back in time
     Repair(repair::Args),
     /// List webhook endpoints, and resume one that has stopped
@@ -116,9 +120,9 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Voucher(args) => voucher::run(args).await?,
         Command::Campaign(args) => campaign::run(args).await?,
         Command::Key(args) => key::run(args).await?,
-        Command::Till(args) => shop::till(args).await?,
-        Command::Order(args) => shop::support(args).await?,
-        Command::Settlement(args) => shop::settlement(args).await?,
+        Command::Till(args) => till::run(args).await?,
+        Command::Order(args) => support::run(args).await?,
+        Command::Settlement(args) => settlement::run(args).await?,
         Command::Repair(args) => repair::run(args).await?,
         Command::Webhook(args) => webhook::run(args).await?,
         Command::Completions { shell } => {
@@ -142,41 +146,4 @@ fn describe(error: &anyhow::Error) -> String {
     error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
     })
-}
-
-fn on_signal() -> std::io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    let hangup = (!is_under_nohup()).then(SignalKind::hangup);
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
-}
-
-/// Then SIGHUP, the lowest bit of this mask, is ignored, and must stay so.
-fn is_under_nohup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 == 1)
-}
-
-/// Control characters are spelt out, so that nobody's text can drive the terminal.
-fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
-}
-
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
 }

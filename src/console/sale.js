@@ -13,14 +13,14 @@ import { labelOf, showTerm } from "./terms.js";
 
 /** @param {Voucher} voucher */
 function history({ id, currency }) {
-  /** @param {[string, unknown]} change */
-  const item = ([name, value]) =>
+  /** @type {(change: [string, unknown], currency: string) => HTMLElement} */
+  const item = ([name, value], currency) =>
     h("li", {}, h("small", {}, `${labelOf(name)} `), h("bdi", {}, showTerm(name, value, currency)));
   return table({
     path: `/admin/vouchers/${id}/history`,
     empty: t("Nothing has happened yet."),
     columns: [t("When"), t("What"), t("Key"), t("Changes")],
-    /** @param {{ at: string, what: string, key: string | null, changes: object }} step */
+    /** @param {{ at: string, what: string, key: string | null, changes: { currency?: string } }} step */
     cells: ({ at, what, key, changes }) => {
       const set = Object.entries(changes).filter(
         ([, value]) => what !== "created" || value !== false,
@@ -29,7 +29,7 @@ function history({ id, currency }) {
         moment(at),
         word(what),
         key && h("bdi", {}, key),
-        h("ul", { class: "plain" }, ...set.map(item)),
+        h("ul", { class: "plain" }, ...set.map((one) => item(one, changes.currency ?? currency))),
       ];
     },
   });

@@ -72,7 +72,7 @@ pub enum VoucherState {
 }
 
 /// Why a buyer gets no order, or no entry.
-#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Refusal {
     Ended,

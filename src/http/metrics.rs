@@ -12,8 +12,10 @@ use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use strum::VariantNames;
 
 use super::{App, State};
+use crate::domain::Refusal;
 use crate::infra::METRICS;
 use crate::infra::metrics::add;
 use crate::service::status::{self, Status};
@@ -21,6 +23,7 @@ use crate::service::status::{self, Status};
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub fn router(app: Arc<App>) -> Router {
+    METRICS.start_at_zero(Refusal::VARIANTS, &ROUTES);
     Router::new().route("/metrics", get(scrape)).with_state(app)
 }
 
@@ -74,6 +77,8 @@ fn gauges(
     }
     registry
 }
+
+const ROUTES: [&str; 6] = ["operator", "buy", "order", "entry", "voucher", "other"];
 
 pub fn route_label(method: &Method, path: &str) -> &'static str {
     match path.strip_prefix("/api/v1/") {

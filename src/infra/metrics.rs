@@ -91,6 +91,25 @@ impl Metrics {
         }
     }
 
+    /// A rate does not see a series' first value, and a whole sale can fit between two scrapes.
+    pub fn start_at_zero(&self, refusals: &[&'static str], routes: &[&'static str]) {
+        let unanswered = ["no_such_voucher", "unavailable"];
+        for (family, outcomes) in [
+            (&self.purchases, [&["won", "already_held"], refusals, &unanswered].concat()),
+            (&self.entries, [&["entered", "already_entered"], refusals, &unanswered].concat()),
+            (&self.payments, vec!["applied", "refund_due", "refused", "unavailable"]),
+        ] {
+            for outcome in outcomes {
+                drop(family.get_or_create(&[("outcome", outcome)]));
+            }
+        }
+        for route in routes {
+            for status in ["2xx", "3xx", "4xx", "429", "5xx"] {
+                drop(self.request_seconds.get_or_create(&[("route", route), ("status", status)]));
+            }
+        }
+    }
+
     pub fn purchase(&self, outcome: &'static str) {
         self.purchases.get_or_create(&[("outcome", outcome)]).inc();
     }

@@ -186,14 +186,10 @@ def install():
         }
     )
     refused("lacks SECKILL_AMQP_URL, SECKILL_JWT_SECRET", *INSTALL)
-    run(
-        "kubectl",
-        "patch",
-        "secret",
-        "seckill",
-        "--patch",
-        json.dumps({"stringData": late}),
-    )
+    patch = ["kubectl", "patch", "secret", "seckill", "--patch"]
+    run(*patch, json.dumps({"stringData": late | {"SECKILL_WEBHOOKS": "x"}}))
+    refused("name WEBHOOKS in secretSettings", *INSTALL)
+    run(*patch, json.dumps({"data": {"SECKILL_WEBHOOKS": None}}))
     run(*INSTALL)
     # Helm would wait for the job, which nothing here runs.
     run("kubectl", "create", "--filename=-", given=run("helm", "get", "hooks", "sale"))

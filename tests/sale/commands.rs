@@ -2,6 +2,7 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tokio::io::AsyncBufReadExt;
 
 use crate::support::*;
 
@@ -107,7 +108,7 @@ async fn migrating_can_be_left_to_its_own_command() {
 #[tokio::test]
 async fn dev_sells_keeps_its_data_and_leaves_no_process() {
     let folder = scratch();
-    let (dir, screen) = (folder.path().join("a stack"), folder.path().join("screen"));
+    let dir = folder.path().join("a stack");
     let port = [0; 3].map(|_| seckill::tools::stack::free_port().unwrap());
     let port = port[0].to_string();
     let http = seckill::tools::stack::http_client().unwrap();
@@ -118,19 +119,18 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         let mut dev = Command::new(SECKILL);
         dev.args(["dev", "--port", &port]).env("SECKILL_DEV_DIR", &dir).stdin(Stdio::null());
         let mut dev = tokio::process::Command::from(dev);
-        let mut dev =
-            dev.stdout(std::fs::File::create(&screen).unwrap()).kill_on_drop(true).spawn().unwrap();
-        let curl = seckill::tools::stack::eventually(patience, async || {
-            assert!(dev.try_wait().unwrap().is_none());
-            let screen = std::fs::read_to_string(&screen)?;
-            screen
-                .lines()
-                .find(|line| line.contains("curl"))
-                .map(str::to_owned)
-                .ok_or(anyhow::anyhow!(screen))
-        })
-        .await
-        .unwrap();
+        let mut dev = dev.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        // The screen is closed once it has been read, as a terminal may be.
+        let mut screen = tokio::io::BufReader::new(dev.stdout.take().unwrap()).lines();
+        let read = async move {
+            loop {
+                let line = screen.next_line().await.unwrap().expect("it stopped");
+                if line.contains("curl") {
+                    return line;
+                }
+            }
+        };
+        let curl = tokio::time::timeout(patience, read).await.unwrap();
         let url = curl.split(' ').find(|word| word.starts_with("http")).unwrap();
         let token = curl.rsplit(' ').next().unwrap().trim_end_matches('\'');
         http.post(url).bearer_auth(token).header("Prefer", "wait=10").answer().await.is(status);

@@ -66,6 +66,9 @@ async fn every_secret_can_come_from_a_file_and_under_nohup_a_hangup_changes_noth
     let (from_file, plain) =
         (("SECKILL_ADMIN_KEY_FILE", key_file.as_os_str()), ("SECKILL_ADMIN_KEY", "x".as_ref()));
     assert!(list(&[from_file]).await.status.success());
+    let mut token = tokio::process::Command::new(SECKILL);
+    token.args(["token", "ann", "--jwt-secret", &app.credentials.jwt_secret]);
+    assert!(token.env("SECKILL_JWT_SECRET_FILE", "/none").output().await.unwrap().status.success());
     assert!(
         text(&list(&[from_file, plain]).await.stderr)
             .contains("both SECKILL_ADMIN_KEY and SECKILL_ADMIN_KEY_FILE")

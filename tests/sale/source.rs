@@ -66,8 +66,14 @@ fn a_module_imports_only_those_after_it() {
     let modules = modules();
     for (place, module) in modules.iter().enumerate() {
         for (path, source) in rust_files(&root().join("src").join(module)) {
+            let groups =
+                source.split("use crate::{").skip(1).filter_map(|rest| rest.split(';').next());
+            let grouped: Vec<_> =
+                groups.flat_map(|group| group.split([',', '}', ':'])).map(str::trim).collect();
             for above in &modules[..place] {
-                assert!(!source.contains(&format!("crate::{above}")), "{path:?} imports {above}");
+                let is_named =
+                    source.contains(&format!("crate::{above}")) || grouped.contains(above);
+                assert!(!is_named, "{path:?} imports {above}");
             }
             let is_for_tools =
                 !["cli", "tools"].contains(module) && source.contains("crate::tools");

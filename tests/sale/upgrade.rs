@@ -29,8 +29,12 @@ async fn running_the_release() -> TestApp {
 }
 
 async fn replace(app: &mut TestApp, index: usize) {
+    replace_by(app, index, SECKILL.as_ref()).await;
+}
+
+async fn replace_by(app: &mut TestApp, index: usize, program: &Path) {
     assert!(app.instances[index].process.stop().await.unwrap().success());
-    install(app, index, SECKILL.as_ref());
+    install(app, index, program);
     app.instances[index].process.start().await.unwrap();
 }
 
@@ -99,6 +103,11 @@ async fn instances_are_replaced_one_at_a_time_under_load() {
         let unknown_to_it = "SELECT count(*) FROM event_batches WHERE type NOT LIKE 'order.%'";
         assert_eq!(app.count(unknown_to_it).await, 0);
 
+        // One can still go back, with no new instance left, and then start over.
+        replace_by(&mut app, 0, &released("seckill")).await;
+        until_more_have_bought().await;
+        app.buy(0, mixed, "dee").answer().await.is(200);
+        replace(&mut app, 0).await;
         replace(&mut app, 1).await;
         until_more_have_bought().await;
         assert_eq!(status(&app).await["upgrade_finished"], false);

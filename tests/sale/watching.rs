@@ -59,6 +59,12 @@ async fn metrics_show_outcomes_an_outage_and_a_rebuild_and_have_all_that_the_ale
         })
         .await;
     };
+    let counted = |page: &str| {
+        let is_counted = |line: &&str| line.contains("outcome=") || line.contains("route=");
+        page.lines().filter(is_counted).count()
+    };
+    until_series("purchases_total{outcome=\"won\"}", |count| count == 0.0).await;
+    let series_at_the_start = counted(&scrape().await);
     let voucher = app.voucher(10).await;
     app.set_links(|links| &links.rabbitmq, Link::Cut);
     app.rush(voucher, &users(0..25)).await;
@@ -81,6 +87,7 @@ async fn metrics_show_outcomes_an_outage_and_a_rebuild_and_have_all_that_the_ale
         app.request(0, &format!("GET /vouchers/{made_up}/marker-{made_up}")).answer().await.is(404);
     }
     let (page, rules) = (scrape().await, include_str!("../../prometheus/alerts.yml"));
+    assert_eq!(counted(&page), series_at_the_start, "a rate would miss a series' first value");
     assert!(!page.contains("marker") && page.ends_with("# EOF\n"));
     let words = rules.split(|c: char| !c.is_alphanumeric() && c != '_');
     for metric in words.filter(|word| word.starts_with("seckill_")) {

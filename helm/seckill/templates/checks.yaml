@@ -36,6 +36,11 @@
 {{- $missing = append $missing (print "SECKILL_" .) }}
 {{- end }}
 {{- end }}
+{{- range list "JWT_SECRET" "API_KEYS" "WEBHOOKS" "LOCK_URLS" }}
+{{- if and (get ($secret.data | default dict) (print "SECKILL_" .)) (not (has . $.Values.secretSettings)) }}
+{{- fail (printf "the Secret %s has SECKILL_%s, which would be ignored: name %s in secretSettings" $.Values.existingSecret . .) }}
+{{- end }}
+{{- end }}
 {{- with $missing }}
 {{- fail (printf "the Secret %s lacks %s" $.Values.existingSecret (join ", " .)) }}
 {{- end }}

@@ -3,6 +3,7 @@
 //! Each is laid out first, which writes its files and picks its ports, and started afterwards. So
 //! a caller can adjust it in between, and start it again after a kill.
 
+mod catalogue;
 mod home;
 mod instance;
 pub mod nginx;
@@ -16,11 +17,11 @@ pub mod redis;
 mod redis_group;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::ensure;
 use futures_util::future::{join_all, try_join_all};
 
+pub use self::catalogue::Created;
 pub use self::home::{Home, free_port};
 pub use self::instance::{Credentials, Env, Instance};
 pub use self::postgres::{Postgres, unprivileged};
@@ -29,7 +30,6 @@ pub use self::rabbitmq::RabbitMq;
 pub use self::readiness::{Readiness, eventually, http_client};
 pub use self::redis::RedisNode;
 pub use self::redis_group::{RedisGroup, RedisSetup};
-use crate::domain::{CampaignId, VoucherId};
 
 pub struct Plan {
     /// The `seckill` binary.
@@ -71,12 +71,6 @@ pub struct Stack {
     pub url: String,
     pub home: Home,
     program: PathBuf,
-}
-
-/// All that every release says of what it has created.
-#[derive(serde::Deserialize)]
-pub struct Created<Id> {
-    pub id: Id,
 }
 
 impl Stack {
@@ -148,37 +142,6 @@ impl Stack {
             report(&format!("seckill at {}", instance.url));
         }
         self.nginx.start().await.map(|()| report("nginx"))
-    }
-
-    /// Asks again for a while, since after a crash the voucher may need its rebuild first.
-    pub async fn create_voucher(
-        &self,
-        idempotency_key: &str,
-        terms: &serde_json::Value,
-    ) -> anyhow::Result<Created<VoucherId>> {
-        let http = http_client()?;
-        let attempt = async || {
-            let request = http.post(format!("{}/api/v1/admin/vouchers", self.url)).json(terms);
-            let request = request
-                .bearer_auth(&self.credentials.admin_key)
-                .header("Idempotency-Key", idempotency_key);
-            Ok(request.send().await?.error_for_status()?.json().await?)
-        };
-        eventually(Duration::from_secs(30), attempt).await
-    }
-
-    pub async fn create_campaign(
-        &self,
-        max_units_per_user: i64,
-    ) -> anyhow::Result<Created<CampaignId>> {
-        let new = serde_json::json!({"name": "Campaign", "max_units_per_user": max_units_per_user});
-        let http = http_client()?;
-        let attempt = async || {
-            let request = http.post(format!("{}/api/v1/admin/campaigns", self.url)).json(&new);
-            let request = request.bearer_auth(&self.credentials.admin_key);
-            Ok(request.send().await?.error_for_status()?.json().await?)
-        };
-        eventually(Duration::from_secs(30), attempt).await
     }
 
     /// Runs one of the program's commands with this stack's settings.
