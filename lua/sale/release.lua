@@ -6,7 +6,8 @@
 -- Keys   released, and for the voucher and its campaign: gate, buyers
 -- Args   voucher, is_archived, perhaps campaign (its gate), orders = [{user, tick, status, keeps}]
 --        An order that is partly spent keeps those units
--- Reply  'released' | 'leased' (released, but instances may not know yet) | 'no_gate' (so the release must wait)
+-- Reply  'released' | 'leased' (released, but instances may not know yet)
+--        | 'no_gate' (so the release must wait)
 
 local call, gates = require('call'), require('gates')
 local REMEMBER_MS = 3600 * 1000

@@ -13,14 +13,14 @@ import { labelOf, showTerm } from "./terms.js";
 
 /** @param {Voucher} voucher */
 function history({ id, currency }) {
-  /** @type {(change: [string, unknown], currency: string) => HTMLElement} */
+  /** @type {(change: [string, unknown], currency: string | null) => HTMLElement} */
   const item = ([name, value], currency) =>
     h("li", {}, h("small", {}, `${labelOf(name)} `), h("bdi", {}, showTerm(name, value, currency)));
   return table({
     path: `/admin/vouchers/${id}/history`,
     empty: t("Nothing has happened yet."),
     columns: [t("When"), t("What"), t("Key"), t("Changes")],
-    /** @param {{ at: string, what: string, key: string | null, changes: { currency?: string } }} step */
+    /** @param {{ at: string, what: string, key: string | null, changes: Record<string, any> }} step */
     cells: ({ at, what, key, changes }) => {
       const set = Object.entries(changes).filter(
         ([, value]) => what !== "created" || value !== false,
