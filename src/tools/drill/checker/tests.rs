@@ -248,7 +248,8 @@ fn it_finds_an_oversell_that_no_buyer_saw_stored() {
 
 #[test]
 fn it_finds_a_false_refusal_a_needless_rebuild_and_a_stuck_timer() {
-    assert_eq!(kinds_after(|history, _| history.vouchers[0].1 = 100), [Kind::Denied]);
+    // It could never have sold out, and so a unit was free just then too.
+    assert_eq!(kinds_after(|history, _| history.vouchers[0].1 = 100), [Kind::Denied; 2]);
     let unknown =
         attempt(60, "bob", Action::Pay(OrderId(2)), Outcome::Refused("order_not_found".into()));
     assert_eq!(kinds_after(|history, _| history.attempts.push(unknown)), [Kind::Denied]);
