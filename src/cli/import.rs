@@ -49,7 +49,7 @@ pub async fn run(
         with_progress("Checking the sheet", send(upload(true)?, SAFE_TO_REPEAT)).await?;
     if !dry_run {
         let doing =
-            format!("Creating {} vouchers and changing {}", answer["created"], answer["updated"]);
+            format!("Importing {} new and {} changed", answer["created"], answer["updated"]);
         let if_unknown =
             "it may have been imported; a repeat is safe only if every row has an external_id";
         answer = with_progress(&doing, send(upload(false)?, if_unknown)).await?;

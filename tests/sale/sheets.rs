@@ -113,6 +113,7 @@ Fine,1,1,EUR,2027-01-13 10:00,red,,a
 Day,1,1,EUR,01/02/2027 10:00
 Skipped,1,1.2345,EUR,2027-03-28 02:30
 ,many,1,EUR,,,Nobody's,a
+#N/A,1,#DIV/0!,EUR
 ";
     let expected = [
         "F1 unknown_field",
@@ -123,6 +124,8 @@ Skipped,1,1.2345,EUR,2027-03-28 02:30
         "G6 out_of_range",
         "H6 duplicate",
         "A6 required",
+        "A7 invalid_format",
+        "C7 invalid_format",
     ];
     assert_eq!(errors(import(&app, "time_zone=Europe/Berlin", sheet).await), expected);
     assert!(errors(import(&app, "", sheet).await).contains(&"E2 missing_offset".into()));

@@ -73,7 +73,9 @@ impl Cell {
         let text = self.plain()?;
         let is_mark = |letter: char| !letter.is_ascii_digit() && !".,-−()".contains(letter);
         let number = text.trim_matches(is_mark);
-        if ["free", "免费"].contains(&text.as_str()) || self.scaled(number, 4, false) == Ok(0) {
+        // Any other word beside a 0 may be a note or a mistake, and must not make a voucher free.
+        let unsigned = text.trim_matches(['¥', '$', '€', '£', '元', ' ']);
+        if ["free", "免费"].contains(&text.as_str()) || self.scaled(unsigned, 4, false) == Ok(0) {
             return Ok(0);
         }
         let currency = currency.ok_or_else(|| {
@@ -314,6 +316,10 @@ mod tests {
             ("US$ 5", "USD", Ok(500)),
             ("1.250", "KWD", Ok(1250)),
             ("¥0.00", "RMB", Ok(0)),
+            ("0 CHF", "CHF", Ok(0)),
+            ("#DIV/0!", "CNY", Err(Reason::InvalidFormat)),
+            ("ask, not 0", "CNY", Err(Reason::InvalidFormat)),
+            ("TBC 0", "CNY", Err(Reason::InvalidFormat)),
             ("1,250", "KWD", Err(Reason::Ambiguous)),
             ("1.000", "CNY", Err(Reason::Ambiguous)),
             ("9.9999", "CNY", Err(Reason::TooPrecise)),

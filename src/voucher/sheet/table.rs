@@ -33,6 +33,10 @@ impl Cell {
             |letter: char| letter.is_whitespace() || ['\u{200b}', '\u{feff}'].contains(&letter);
         match text.trim_matches(is_space) {
             "" => Self::Blank,
+            // A CSV file has a failed formula as text.
+            error if error.starts_with('#') && error.parse::<calamine::CellErrorType>().is_ok() => {
+                Self::Error(error.into())
+            }
             text => Self::Text(text.replace("\r\n", "\n")),
         }
     }
