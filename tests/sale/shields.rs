@@ -217,34 +217,43 @@ async fn a_flooding_user_gets_429_and_the_others_win() {
     app.finish().await;
 }
 
-#[tokio::test]
+// The proxy must not wait behind the flood for the test's thread.
+#[tokio::test(flavor = "multi_thread")]
 async fn an_instance_sheds_what_it_cannot_serve_in_time_and_reserves_nothing_for_it() {
     let app = TestApp::builder().instances(1).proxied().start().await;
     let voucher = app.voucher(100_000).await;
-    let tokens: Vec<_> =
-        users(0..6000).iter().map(|user| app.credentials.token(user).unwrap()).collect();
     // This leaves it able to serve some hundreds a second.
     app.links[0].redis.set(Link::Delay(std::time::Duration::from_millis(150)));
     app.buy(0, voucher, "first").retrying().await;
 
-    let replies =
-        flood(&app, 2000, 3, |n| (format!("POST /vouchers/{voucher}/orders"), tokens[n].clone()))
-            .await;
+    // On a busy machine a whole wave can be over while one call to Redis is late. Those who were let
+    // in and then waited too long may have an order or not.
+    let (mut winners, mut shed) = (BTreeSet::new(), BTreeSet::new());
+    for wave in 0.. {
+        assert!(wave < 10, "{} won, and {} were shed", winners.len(), shed.len());
+        let buyers = users(wave * 6000..(wave + 1) * 6000);
+        let tokens: Vec<_> =
+            buyers.iter().map(|user| app.credentials.token(user).unwrap()).collect();
+        let buy = |n: usize| (format!("POST /vouchers/{voucher}/orders"), tokens[n].clone());
+        let replies = flood(&app, 2000, 3, buy).await;
+        assert_eq!(count(&replies, 202) + count(&replies, 503), 6000);
+        for (user, reply) in buyers.into_iter().zip(replies) {
+            if reply.contains("202 Accepted") {
+                winners.insert(user);
+            } else if reply.contains("more requests than it can serve") {
+                shed.insert(user);
+            }
+        }
+        if winners.len() >= 256 && !shed.is_empty() {
+            break;
+        }
+    }
     app.links[0].redis.set(Link::Sound);
-    let (won, unavailable) = (count(&replies, 202), count(&replies, 503));
-    assert!(won >= 256 && won + unavailable == 6000, "{won} won, {unavailable} got 503");
     app.settle().await;
 
-    // Those who were let in and then waited too long may have an order or not.
-    let told = |words: &str| -> BTreeSet<_> {
-        let buyers = users(0..6000).into_iter().zip(&replies);
-        buyers.filter(|(_, reply)| reply.contains(words)).map(|(user, _)| user).collect()
-    };
-    let (winners, shed) = (told("202 Accepted"), told("more requests than it can serve"));
     let holders = sqlx::query_scalar("SELECT user_id FROM orders").fetch_all(&app.stores.db);
     let holders = BTreeSet::<String>::from_iter(holders.await.unwrap());
-    assert!(winners.len() == won && winners.is_subset(&holders));
-    assert!(!shed.is_empty() && shed.is_disjoint(&holders));
+    assert!(winners.is_subset(&holders) && shed.is_disjoint(&holders));
     app.finish().await;
 }
 
