@@ -35,7 +35,7 @@ impl Session<'_> {
              INSERT INTO orders (id, voucher_id, user_id, generation, seq, price, currency, created_at, updated_at, paid_at, status, edition)
              SELECT {base} + n * {step}, {voucher}, 'usr_' || lpad(n::text, 32, '0'), 1, n, 8000, 'CNY', at, at, at,
                  CASE WHEN n <= 300 THEN 'paid' ELSE '{status}' END, 0
-             FROM generate_series({first}, {last}) AS n, LATERAL (SELECT timestamptz '2020-01-01' + n * interval '1 second' AS at) AS time;
+             FROM generate_series({first}::bigint, {last}) AS n, LATERAL (SELECT timestamptz '2020-01-01' + n * interval '1 second' AS at) AS time;
              COMMIT; ANALYZE orders"
         ))
         .await
