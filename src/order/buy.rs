@@ -60,7 +60,8 @@ impl Checkout {
         let reserver = |shard| {
             Reserver::new(stores.clone(), shard, relays.clone(), meter.clone(), backlog_limit)
         };
-        let pace = Pace::new(Duration::from_millis(1));
+        // With a shorter gap, calls for a buyer or two fill the cores at half the peak rate.
+        let pace = Pace::new(Duration::from_millis(3));
         let spawn =
             |reserver: Reserver| (reserver.leases.clone(), Batcher::spawn(reserver, pace.clone()));
         let (leases, reservers) = Shard::all().map(reserver).map(spawn).unzip();
