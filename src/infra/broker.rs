@@ -179,15 +179,22 @@ impl Queue {
     pub async fn consume(&self, prefetch: u16) -> Result<Consumer, Fault> {
         timely(self.channel.basic_qos(prefetch, Default::default())).await?;
         let queue = self.name.as_str().into();
-        timely(self.channel.basic_consume(queue, "".into(), Default::default(), Default::default()))
-            .await
+        let consume =
+            self.channel.basic_consume(queue, "".into(), Default::default(), Default::default());
+        let consumer = timely(consume).await;
+        // lapin keeps the channel open for a consumer whose confirmation comes late. Nobody would
+        // read from it, and as the queue's one active consumer it would shut out all others.
+        if consumer.is_err() {
+            self.close().await;
+        }
+        consumer
     }
 
     pub async fn purge(&self) -> Result<u32, Fault> {
         timely(self.channel.queue_purge(self.name.as_str().into(), Default::default())).await
     }
 
-    pub async fn close(self) {
+    pub async fn close(&self) {
         // A channel that cannot be closed in good order goes with its connection.
         let _ = timely(self.channel.close(200, "OK".into())).await;
     }

@@ -1,7 +1,9 @@
 //! RabbitMQ loses messages or a node, and no accepted order is lost or overtaken.
 
 use seckill::domain::VoucherId;
+use seckill::infra::broker::Broker;
 use seckill::tools::stack::RabbitMq;
+use seckill::tools::stack::proxy::Proxy;
 
 use crate::support::*;
 
@@ -55,6 +57,29 @@ async fn control_without_the_outbox_such_an_order_is_lost_and_its_unit_goes_back
     app.until_logged("accepted orders never reached Postgres").await;
     app.order(voucher, "bob").await;
     app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn a_subscription_that_is_confirmed_too_late_does_not_keep_the_queue_from_others() {
+    const BASIC_CONSUME: &[u8] = b"\0\x3c\0\x14\0\0";
+    let mut app = TestApp::builder().set("ROLE", "api").start().await;
+    let voucher = app.voucher(1).await;
+    let answers = sell_and_relay(&app, voucher, 0..1).await;
+
+    // The connection has to outlast the silence, as it does when an instance is paused briefly.
+    let link = Proxy::to(&app.env["AMQP_URL"]).await.unwrap();
+    let broker = Broker::new(&format!("{}?heartbeat=600", link.url).parse().unwrap(), "tests");
+    let queue = broker.queue(&app.stores.gates.keys.queue(voucher.shard())).await.unwrap();
+    let connection = broker.connection().await.unwrap();
+    link.set(Link::BlackHoleAfter(BASIC_CONSUME));
+    assert!(queue.consume(32).await.is_err());
+    drop(queue);
+    link.set(Link::Sound);
+
+    app.restart_with("ROLE", "all").await;
+    assert_eq!(app.assert_stored(voucher, &answers).await, 1);
+    assert!(connection.status().connected());
+    app.finish().await;
 }
 
 #[tokio::test]
