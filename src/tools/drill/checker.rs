@@ -437,8 +437,9 @@ impl<'a> Case<'a> {
         }
         let mut revived = BTreeMap::new();
         for buy in self.history.attempts.iter().filter(|attempt| attempt.action == Action::Buy) {
-            if let Outcome::Won { order, .. } = buy.outcome
-                && known_dead.get(&order).is_some_and(|since| *since < buy.sent)
+            if let Outcome::Won { order, stored } = buy.outcome
+                && let Some(since) = known_dead.get(&order).filter(|since| **since < buy.sent)
+                && (stored || !self.history.no_store_could_tell(*since, buy))
             {
                 revived.insert(order, buy.answered);
             }

@@ -196,6 +196,14 @@ impl InjectedFault {
         }
     }
 
+    pub(super) fn hits_redis(self) -> bool {
+        self.targets().contains(&Target::Redis)
+    }
+
+    pub(super) fn hits_postgres(self) -> bool {
+        self.targets().contains(&Target::Postgres)
+    }
+
     /// Two faults on one target would hide each other.
     pub(super) fn goes_with(self, other: Self) -> bool {
         let pair = [self, other];

@@ -19,6 +19,8 @@ pub struct History {
     pub rollbacks: Vec<Destruction>,
     /// Every fault, in order, during which a unit may take any time to return.
     pub faults: Vec<Destruction>,
+    pub redis_faults: Vec<Destruction>,
+    pub postgres_faults: Vec<Destruction>,
     /// A failover may forget writes that no replica had, although no buyer was told of them.
     pub had_failover: bool,
 }
@@ -64,16 +66,24 @@ pub struct Destruction {
     pub healed: Time,
 }
 
+fn any_between(times: &[Destruction], from: Time, until: Time) -> bool {
+    times.iter().any(|time| until >= time.began && from <= time.healed)
+}
+
 impl History {
     pub fn was_rolled_back(&self, attempt: &Attempt) -> bool {
-        self.rollbacks
-            .iter()
-            .any(|lost| attempt.answered >= lost.began && attempt.sent <= lost.healed)
+        any_between(&self.rollbacks, attempt.sent, attempt.answered)
+    }
+
+    /// Whether Redis may have missed that an order ended, and Postgres could not be asked about it.
+    pub fn no_store_could_tell(&self, ended: Time, retry: &Attempt) -> bool {
+        any_between(&self.redis_faults, ended, ended)
+            && any_between(&self.postgres_faults, retry.sent, retry.answered)
     }
 
     /// A Redis that has gone back in time answers wrongly until that is noticed.
     pub fn redis_was_wrong(&self, from: Time, until: Time) -> bool {
-        self.destructions.iter().any(|lapse| until >= lapse.began && from <= lapse.healed)
+        any_between(&self.destructions, from, until)
     }
 }
 

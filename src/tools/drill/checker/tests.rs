@@ -237,6 +237,22 @@ fn it_finds_a_dead_order_that_comes_back_to_life() {
 }
 
 #[test]
+fn a_dead_order_may_be_shown_as_queued_only_if_redis_and_then_postgres_failed() {
+    let retry = |stored, redis_failed_at, postgres_failed_at| {
+        let fault = |second| vec![Destruction { began: at(second), healed: at(second + 5) }];
+        kinds_after(|history, _| {
+            history.redis_faults = fault(redis_failed_at);
+            history.postgres_faults = fault(postgres_failed_at);
+            history.attempts.push(win(60, "ann", 1, stored));
+        })
+    };
+    assert_eq!(retry(false, 29, 58), []);
+    assert_eq!(retry(true, 29, 58), [Kind::Revived]);
+    assert_eq!(retry(false, 40, 58), [Kind::Revived]);
+    assert_eq!(retry(false, 29, 40), [Kind::Revived]);
+}
+
+#[test]
 fn it_finds_an_oversell_that_no_buyer_saw_stored() {
     let kinds = kinds_after(|history, world| {
         history.attempts.push(win(42, "eve", 4, false));
