@@ -32,8 +32,9 @@ pub async fn inject(fault: InjectedFault, rig: &mut Rig) -> anyhow::Result<()> {
             tokio::time::sleep(Duration::from_secs(2)).await;
             rig.stack.rabbitmq.nodes.iter_mut().try_for_each(super::kill)?;
             std::fs::remove_dir_all(&rig.stack.rabbitmq.data)?;
-            set_postgres_links(rig, Link::Sound);
             rig.stack.rabbitmq.start().await?;
+            // Any sooner, and consumers would still store the messages that they hold.
+            set_postgres_links(rig, Link::Sound);
             ensure!(open(rig, CANARY).await?.purge().await? == 0);
         }
         InjectedFault::RabbitmqDroppingPolicy => {
