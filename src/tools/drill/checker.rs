@@ -356,10 +356,6 @@ impl<'a> Case<'a> {
                 history.faults.iter().fold(row.updated_at + way_back, put_off)
             }
         };
-        // Orders that a server has lost held units too.
-        let losses = history.destructions.iter().chain(&history.rollbacks);
-        let losses: Vec<_> =
-            losses.chain(history.faults.iter().filter(|_| history.had_failover)).collect();
         for &(voucher, stock) in &history.vouchers {
             let rows = world.orders.iter().filter(|row| row.voucher_id == voucher);
             let held: Vec<_> =
@@ -372,9 +368,8 @@ impl<'a> Case<'a> {
                 let then = held
                     .iter()
                     .filter(|(from, until, _)| *from <= refusal.answered && refusal.sent <= *until);
-                let is_near_loss = losses.iter().any(|loss| {
-                    refusal.answered >= loss.began - way_back && refusal.sent <= loss.healed
-                });
+                // Orders that a server has lost held units too.
+                let is_near_loss = history.had_loss(refusal.sent, refusal.answered + way_back);
                 if !is_near_loss && then.map(|(.., units)| units).sum::<i64>() < stock as i64 {
                     self.find(
                         Kind::Denied,

@@ -19,8 +19,8 @@ pub struct History {
     pub rollbacks: Vec<Destruction>,
     /// Every fault, in order, during which a unit may take any time to return.
     pub faults: Vec<Destruction>,
-    pub redis_faults: Vec<Destruction>,
-    pub postgres_faults: Vec<Destruction>,
+    pub redis_outages: Vec<Destruction>,
+    pub postgres_outages: Vec<Destruction>,
     /// A failover may forget writes that no replica had, although no buyer was told of them.
     pub had_failover: bool,
 }
@@ -77,8 +77,15 @@ impl History {
 
     /// Whether Redis may have missed that an order ended, and Postgres could not be asked about it.
     pub fn no_store_could_tell(&self, ended: Time, retry: &Attempt) -> bool {
-        any_between(&self.redis_faults, ended, ended)
-            && any_between(&self.postgres_faults, retry.sent, retry.answered)
+        any_between(&self.redis_outages, ended, ended)
+            && any_between(&self.postgres_outages, retry.sent, retry.answered)
+    }
+
+    /// Whether a server may have lost orders in that time.
+    pub fn had_loss(&self, from: Time, until: Time) -> bool {
+        any_between(&self.destructions, from, until)
+            || any_between(&self.rollbacks, from, until)
+            || (self.had_failover && any_between(&self.faults, from, until))
     }
 
     /// A Redis that has gone back in time answers wrongly until that is noticed.

@@ -91,8 +91,8 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
         struck.map(time).collect()
     };
     history.faults = times_of(|fault| fault != InjectedFault::InstanceClock);
-    history.redis_faults = times_of(InjectedFault::hits_redis);
-    history.postgres_faults = times_of(InjectedFault::hits_postgres);
+    history.redis_outages = times_of(InjectedFault::makes_redis_fail);
+    history.postgres_outages = times_of(InjectedFault::makes_postgres_fail);
     history.destructions = times_of(InjectedFault::destroys_redis_data);
     history.rollbacks = times_of(|fault| fault == InjectedFault::PostgresRollback);
 

@@ -241,8 +241,8 @@ fn a_dead_order_may_be_shown_as_queued_only_if_redis_and_then_postgres_failed() 
     let retry = |stored, redis_failed_at, postgres_failed_at| {
         let fault = |second| vec![Destruction { began: at(second), healed: at(second + 5) }];
         kinds_after(|history, _| {
-            history.redis_faults = fault(redis_failed_at);
-            history.postgres_faults = fault(postgres_failed_at);
+            history.redis_outages = fault(redis_failed_at);
+            history.postgres_outages = fault(postgres_failed_at);
             history.attempts.push(win(60, "ann", 1, stored));
         })
     };
