@@ -47,7 +47,8 @@ ingress:
   host: ""
   tlsSecret: ""
   # Allow a body of 8 MiB and an answer after 180 s, for sheets and audits. Give up an idle connection
-  # to a pod within 10 s, since the pod closes it after 15.
+  # to a pod within 10 s, since the pod closes it after 15. Turn the access log off: a URL can hold a
+  # redemption code.
   annotations: {}
 
 # A PodMonitor and the alert rules, for the Prometheus Operator.

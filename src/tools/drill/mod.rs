@@ -140,6 +140,8 @@ fn combine(faults: &[InjectedFault], random: &mut StdRng) -> Vec<InjectedFault> 
             chosen.push(fault);
         }
     }
+    // Another fault could stop the orders whose messages it has to lose.
+    chosen.sort_by_key(|fault| *fault != InjectedFault::RabbitmqWipe);
     chosen
 }
 

@@ -29,7 +29,9 @@ pub async fn inject(fault: InjectedFault, rig: &mut Rig) -> anyhow::Result<()> {
         InjectedFault::RabbitmqWipe => {
             open(rig, CANARY).await?.publish(b"").await?;
             set_postgres_links(rig, Link::Cut);
+            // A transaction that was under way may still be committed.
             tokio::time::sleep(Duration::from_secs(2)).await;
+            eventually(PATIENCE, async || holds_unstored_orders(rig).await).await?;
             rig.stack.rabbitmq.nodes.iter_mut().try_for_each(super::kill)?;
             std::fs::remove_dir_all(&rig.stack.rabbitmq.data)?;
             rig.stack.rabbitmq.start().await?;
@@ -80,6 +82,17 @@ async fn open(rig: &Rig, name: &str) -> anyhow::Result<Queue> {
 /// Messages gather in a queue only while they cannot be stored.
 fn set_postgres_links(rig: &Rig, link: Link) {
     rig.links.iter().for_each(|links| links.postgres.set(link));
+}
+
+/// An entry stays in the outbox until it is stored, and the ledger has the last that RabbitMQ confirmed.
+async fn holds_unstored_orders(rig: &Rig) -> anyhow::Result<()> {
+    let shard = rig.voucher_on_sale.shard();
+    let (ledger, outbox) = (rig.keys.counters(shard), rig.keys.outbox(shard));
+    let sent: String = rig.redis.send(&ledger, redis::cmd("HGET").arg(&ledger).arg("sent")).await?;
+    let entries: Vec<redis::Value> =
+        rig.redis.send(&outbox, redis::cmd("XRANGE").arg(&[&outbox, "-", &sent])).await?;
+    ensure!(!entries.is_empty(), "RabbitMQ has no order to lose");
+    Ok(())
 }
 
 async fn set_memory_limit(rig: &Rig, fraction: &str) -> anyhow::Result<()> {
