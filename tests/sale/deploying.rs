@@ -1,4 +1,4 @@
-//! Secrets from files, and signals.
+//! Secrets from files, signals, and instances that are replaced.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -100,5 +100,26 @@ async fn a_hangup_drains_an_instance_and_stores_what_it_has_accepted() {
     );
     assert_eq!(app.count("SELECT count(*) FROM orders").await, 500);
     app.start_instances().await;
+    app.finish().await;
+}
+
+/// Too many closed ports make any nginx give up, as a change of DNS does one that follows it.
+#[tokio::test]
+async fn a_purchase_that_nginx_gave_up_on_starts_over_but_a_new_voucher_does_not() {
+    let mut app = TestApp::builder().instances(1).start().await;
+    let voucher = app.voucher_with(json!({"max_quantity": 2})).await;
+    let mut ports = [(); 5].map(|()| free_port().unwrap());
+    ports[4] = app.instances[0].port;
+
+    let url = app.start_nginx_for(&ports, "").await;
+    let buy = app.http.post(format!("{url}/api/v1/vouchers/{voucher}/orders"));
+    let buy = buy.bearer_auth(app.credentials.token("ann").unwrap()).json(&json!({"quantity": 2}));
+    buy.answer().await.is(202).has(json!({"quantity": 2}));
+
+    // The first one remembers which ports are closed.
+    app.nginx = None;
+    let url = app.start_nginx_for(&ports, "").await;
+    let create = app.http.post(format!("{url}/api/v1/admin/vouchers"));
+    create.bearer_auth(&app.credentials.admin_key).answer().await.problem(503, "unavailable");
     app.finish().await;
 }

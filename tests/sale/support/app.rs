@@ -197,8 +197,12 @@ impl TestApp {
     /// Puts nginx in front, and returns its URL.
     pub async fn start_nginx(&mut self, site: &str) -> String {
         let ports: Vec<_> = self.instances.iter().map(|instance| instance.port).collect();
+        self.start_nginx_for(&ports, site).await
+    }
+
+    pub async fn start_nginx_for(&mut self, ports: &[u16], site: &str) -> String {
         let port = stack::free_port().unwrap();
-        let nginx = stack::nginx::lay_out(&self.home, port, &ports, site).unwrap();
+        let nginx = stack::nginx::lay_out(&self.home, port, ports, site).unwrap();
         self.nginx.insert(nginx).start().await.unwrap();
         format!("http://127.0.0.1:{port}")
     }
