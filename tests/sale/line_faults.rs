@@ -109,3 +109,33 @@ async fn a_rollback_that_loses_entries_or_the_whole_draw_comes_to_the_same_draw(
         app.finish_healed().await;
     }
 }
+
+#[tokio::test]
+async fn a_late_entry_whose_end_a_rollback_took_ends_when_its_users_next_one_is_stored() {
+    let mut app = start().await;
+    let voucher = line_with(&app, json!({"stock": 1})).await;
+    enter_all(&app, voucher, users(0..1)).await;
+    start_now(&app, voucher).await;
+    app.until_count("SELECT count(*) FROM orders", 1).await;
+    app.in_line("PUT", voucher, "ann", Value::Null).await.is(201).has(json!({"late": true}));
+    app.until_count("SELECT count(*) FROM entries WHERE late = 1", 1).await;
+    take_copy(&mut app).await;
+
+    app.in_line("DELETE", voucher, "ann", Value::Null).await.is(200);
+    app.until_count("SELECT count(*) FROM entries WHERE status = 'left'", 1).await;
+    app.settle().await;
+    // Nothing is stored, so the new entry stays in the outbox.
+    app.restart_with("ROLE", "api").await;
+    app.in_line("PUT", voucher, "ann", Value::Null).await.is(201);
+    promote_copy(&mut app).await;
+    app.restart_with("ROLE", "all").await;
+
+    app.until_count("SELECT count(*) FROM entries WHERE late = 2 AND changed > 0", 1).await;
+    assert_eq!(
+        app.count("SELECT sum(late)::bigint FROM entries WHERE status = 'waiting'").await,
+        2
+    );
+    app.change(voucher, json!({"stock": 2})).await.is(200);
+    app.until_entry(voucher, "ann", json!({"status": "served", "rank": 3})).await;
+    app.finish_healed().await;
+}

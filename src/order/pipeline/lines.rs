@@ -132,6 +132,7 @@ impl Lines {
                 Some(place) => own[place] = (entry, true),
                 None => own.push((entry, true)),
             }
+            end_superseded(own, entrant);
         }
 
         if let Some(ranks) = step.served.filter(|_| all_had_their_turn) {
@@ -177,6 +178,17 @@ impl Lines {
         let update = update.bind(ids).bind(seals).bind(lates).bind(ranks);
         update.bind(shard.index() as i16).bind(self.last_entry).execute(db).await?;
         Ok(self.last_entry)
+    }
+}
+
+/// A rollback can take the end of a late entry, which Redis forgets when its user enters again. The
+/// repair cannot tell whether that end is still in the outbox, but it would have come before `later`.
+fn end_superseded(own: &mut [(StoredEntry, bool)], later: Entrant) {
+    for (StoredEntry { entrant, .. }, has_changed) in own {
+        if entrant.status == EntryStatus::Waiting && (1..later.late).contains(&entrant.late) {
+            (entrant.status, entrant.changed) = (EntryStatus::Left, later.changed);
+            *has_changed = true;
+        }
     }
 }
 
