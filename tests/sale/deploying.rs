@@ -121,5 +121,25 @@ async fn a_purchase_that_nginx_gave_up_on_starts_over_but_a_new_voucher_does_not
     let url = app.start_nginx_for(&ports, "").await;
     let create = app.http.post(format!("{url}/api/v1/admin/vouchers"));
     create.bearer_auth(&app.credentials.admin_key).answer().await.problem(503, "unavailable");
+
+    app.nginx = None;
+    let url = app.start_nginx_for(&ports[..4], "").await;
+    let buy = app.http.post(format!("{url}/api/v1/vouchers/{voucher}/orders"));
+    buy.answer().await.problem(503, "unavailable");
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_sites_own_error_page_comes_before_the_shipped_one() {
+    let mut app = TestApp::builder().instances(1).start().await;
+    let site = r#"
+        error_page 413 /ours;
+        location = /ours { client_max_body_size 0; return 413 '{"page": "ours"}'; }
+    "#;
+    let url = app.start_nginx(site).await;
+    for route in ["vouchers/1/orders", "admin/vouchers"] {
+        let too_large = app.http.post(format!("{url}/api/v1/{route}")).body(" ".repeat(65 * 1024));
+        too_large.answer().await.is(413).has(json!({"page": "ours"}));
+    }
     app.finish().await;
 }
