@@ -148,7 +148,9 @@ async fn settle(stores: &Stores, id: VoucherId, deadline: Instant) -> Result<boo
                 break;
             }
         }
-        if matches!(finding, Finding::Archived | Finding::Drift(_)) {
+        // An archived voucher has no gate to take units back, but its campaign may have.
+        let is_owed = now.stored.campaign_id.is_some() && now.stored.releasing > 0;
+        if matches!((finding, is_owed), (Finding::Archived, false) | (Finding::Drift(_), _)) {
             break;
         }
         if Instant::now() >= deadline {

@@ -36,10 +36,26 @@ fn to_and_from(order: &Order) -> (Returning, DeadOrder<'_>) {
     )
 }
 
+/// An order does not say whether its sale is archived, which matters only to a campaign.
+async fn release_ahead(
+    stores: &Stores,
+    to: Returning,
+    dead: &[DeadOrder<'_>],
+) -> Result<Release, Fault> {
+    let release = stores.gates.release(to, dead).await?;
+    if release == Release::NoGate && to.campaign_id.is_some() {
+        let is_archived = sqlx::query_scalar(sql!("SELECT archived FROM vouchers WHERE id = $1"));
+        if timely(is_archived.bind(to.voucher_id).fetch_one(&stores.db)).await? {
+            return stores.gates.release(Returning { archived: true, ..to }, dead).await;
+        }
+    }
+    Ok(release)
+}
+
 /// Returns a dead order's units ahead of the worker.
 pub async fn release_now(stores: &Stores, order: &Order) -> Result<Release, Fault> {
     let (to, dead) = to_and_from(order);
-    stores.gates.release(to, &[dead]).await
+    release_ahead(stores, to, &[dead]).await
 }
 
 /// The same for many. What fails is left to the worker.
@@ -49,7 +65,7 @@ pub async fn release_all(stores: &Stores, orders: &[&Order]) -> Leased {
         by_voucher.entry(to).or_default().push(dead);
     }
     let replies =
-        join_all(by_voucher.iter().map(|(to, dead)| stores.gates.release(*to, dead))).await;
+        join_all(by_voucher.iter().map(|(to, dead)| release_ahead(stores, *to, dead))).await;
     Leased(replies.iter().any(|reply| matches!(reply, Ok(Release::Leased))))
 }
 
