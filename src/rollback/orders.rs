@@ -1,4 +1,7 @@
 //! Puts orders right after a rollback, a chunk for each transaction.
+//!
+//! Postgres still has nearly all of them. Those are left out of an insert beforehand, since a row
+//! goes through its triggers and checks before `ON CONFLICT` drops it.
 
 use serde_json::json;
 use sqlx::PgConnection;
@@ -75,6 +78,7 @@ pub async fn end_released(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
              FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::text[], $6::timestamptz[], $7::bigint[])
                  AS dead (id, voucher, buyer, price, status, created_at, quantity)
              JOIN vouchers ON vouchers.id = voucher
+             WHERE dead.id NOT IN (SELECT id FROM orders WHERE id = ANY($1))
              ON CONFLICT DO NOTHING RETURNING voucher_id, id"
         ));
         let insert = insert
@@ -190,7 +194,7 @@ async fn restore(
              CASE held.price WHEN 0 THEN redemption_code((SELECT key FROM code_key), held.id) END
          FROM vouchers, unnest($3::bigint[], $4::text[], $5::bigint[], $6::timestamptz[], $7::bigint[])
              AS held (id, buyer, price, created_at, quantity)
-         WHERE vouchers.id = $1
+         WHERE vouchers.id = $1 AND held.id NOT IN (SELECT id FROM orders WHERE id = ANY($3))
          ON CONFLICT (id) DO NOTHING RETURNING voucher_id, id"
     ));
     let insert = insert

@@ -320,6 +320,25 @@ async fn an_order_that_cannot_be_restored_is_parked_and_holds_up_no_other() {
     app.finish_healed().await;
 }
 
+/// The obstacle stands in for the triggers, which make offering every order again slow.
+#[tokio::test]
+async fn a_repair_offers_postgres_only_the_orders_that_it_lacks() {
+    let mut app = start().await;
+    let voucher = app.voucher(3).await;
+    app.pay(&app.order(voucher, "kept").await.id(), "payment").await.is(200);
+    app.operate(&app.order(voucher, "ended").await.id(), "cancel").await.is(200);
+    let obstacle = "ALTER TABLE orders ADD CONSTRAINT obstacle CHECK (user_id = 'lost') NOT VALID";
+    app.sql(obstacle).await.unwrap();
+    take_copy(&mut app).await;
+    let lost = app.order(voucher, "lost").await;
+    app.settle().await;
+    promote_copy(&mut app).await;
+
+    assert_eq!(repairs(&app).await, BTreeMap::from([(lost.id(), "restored_order".into())]));
+    assert_eq!(app.count("SELECT count(*) FROM parked_messages").await, 0);
+    app.finish_healed().await;
+}
+
 #[tokio::test]
 async fn the_last_moments_payment_is_missed_and_a_later_restart_is_no_rollback() {
     let mut app = start().await;
