@@ -127,6 +127,23 @@ async fn an_archived_sales_units_are_back_in_its_campaign_by_the_answer_and_by_t
 }
 
 #[tokio::test]
+async fn a_release_is_not_stuck_behind_a_campaign_whose_rebuild_failed_before_its_sales_left() {
+    let app = TestApp::builder().set("SALE_RETENTION_SECONDS", 1).start().await;
+    let (campaign, vouchers) = with_vouchers(&app, 1, 1).await;
+    let won = app.wish(vouchers[0], "ann", json!({})).await.is(201);
+    let over = json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"});
+    app.change(vouchers[0], over).await.is(200);
+    app.until_count("SELECT count(*) FROM vouchers WHERE archived", 1).await;
+
+    let gate = app.stores.gates.keys.gate(campaign.parse::<CampaignId>().unwrap());
+    let forsaken = ["HSET", &gate, "ticket", "lost", "marker", "0-1", "marked", "0"];
+    app.ask_redis::<()>(&forsaken).await;
+    app.operate(&won.id(), "cancel").await.is(200);
+    app.until_count("SELECT count(*) FROM releases", 0).await;
+    app.finish_healed().await;
+}
+
+#[tokio::test]
 async fn with_the_scripts_limit_gone_postgres_refuses_and_the_audit_sees_either_store_go_wrong() {
     let mut app = TestApp::start().await;
     let (campaign, vouchers) = with_vouchers(&app, 3, 2).await;

@@ -14,6 +14,7 @@ use crate::gate::{DeadOrder, Leased, Release, Returning, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
+use crate::voucher::heal;
 
 const BATCH: usize = 2000;
 
@@ -82,7 +83,12 @@ async fn release(stores: &Stores, to: Returning, dues: &[Due]) -> Result<Release
             keeps: due.keeps,
         })
         .collect();
-    stores.gates.release(to, &orders).await
+    let release = stores.gates.release(to, &orders).await?;
+    // The background check passes over a campaign whose sales are all archived, so it could stay closed.
+    if let (Release::NoGate, true, Some(campaign)) = (&release, to.archived, to.campaign_id) {
+        heal::close_missing(stores, campaign.into()).await?;
+    }
+    Ok(release)
 }
 
 pub struct Releaser {

@@ -33,6 +33,6 @@ pub async fn close(
     Ok(())
 }
 
-pub(super) async fn close_missing(stores: &Stores, id: GateId) -> Result<(), Fault> {
+pub async fn close_missing(stores: &Stores, id: GateId) -> Result<(), Fault> {
     close(stores, id, 0, "Redis does not have its state").await
 }
