@@ -150,7 +150,7 @@ async fn settle(stores: &Stores, id: VoucherId, deadline: Instant) -> Result<boo
         }
         // An archived voucher has no gate to take units back, but its campaign may have.
         let is_owed = now.stored.campaign_id.is_some() && now.stored.releasing > 0;
-        if matches!((finding, is_owed), (Finding::Archived, false) | (Finding::Drift(_), _)) {
+        if matches!(finding, Finding::Drift(_)) || (finding == Finding::Archived && !is_owed) {
             break;
         }
         if Instant::now() >= deadline {

@@ -15,6 +15,13 @@ async fn with_vouchers(app: &TestApp, limit: u32, count: usize) -> (String, Vec<
     (campaign, vouchers)
 }
 
+/// Ends the sale long ago, and waits until `in_all` vouchers are archived.
+async fn archive(app: &TestApp, voucher: VoucherId, in_all: i64) {
+    let over = json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"});
+    app.change(voucher, over).await.is(200);
+    app.until_count("SELECT count(*) FROM vouchers WHERE archived", in_all).await;
+}
+
 #[tokio::test]
 async fn one_user_asks_for_twenty_vouchers_at_once_and_gets_the_limit() {
     for topology in [RedisSetup::Standalone, RedisSetup::Cluster] {
@@ -81,9 +88,7 @@ async fn the_limit_survives_a_wipe_and_counts_sales_that_have_left_redis() {
     let app = TestApp::builder().set("SALE_RETENTION_SECONDS", 1).start().await;
     let (campaign, vouchers) = with_vouchers(&app, 3, 2).await;
     let old = app.wish(vouchers[0], "ann", json!({"quantity": 2})).await.is(201);
-    let over = json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"});
-    app.change(vouchers[0], over.clone()).await.is(200);
-    app.until_count("SELECT count(*) FROM vouchers WHERE archived", 1).await;
+    archive(&app, vouchers[0], 1).await;
 
     app.ask_redis::<()>(&["FLUSHALL"]).await;
     app.allow_retries();
@@ -92,8 +97,7 @@ async fn the_limit_survives_a_wipe_and_counts_sales_that_have_left_redis() {
     app.settle().await;
     app.wish(vouchers[1], "ann", json!({"quantity": 3})).await.is(201);
 
-    app.change(vouchers[1], over).await.is(200);
-    app.until_count("SELECT count(*) FROM vouchers WHERE archived", 2).await;
+    archive(&app, vouchers[1], 2).await;
     let buyers = app.stores.gates.keys.buyers(campaign.parse::<CampaignId>().unwrap());
     assert_eq!(app.ask_redis::<u32>(&["EXISTS", &buyers]).await, 0);
     let late = app.voucher_with(json!({"campaign_id": campaign})).await;
@@ -111,9 +115,7 @@ async fn an_archived_sales_units_are_back_in_its_campaign_by_the_answer_and_by_t
         orders.push((app.wish(vouchers[0], &user, json!({})).await.is(201).id(), user));
     }
     app.wish(vouchers[0], "bob", json!({})).await.is(201);
-    let over = json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"});
-    app.change(vouchers[0], over).await.is(200);
-    app.until_count("SELECT count(*) FROM vouchers WHERE archived", 1).await;
+    archive(&app, vouchers[0], 1).await;
     app.restart_with("ROLE", "api").await;
 
     app.sql("UPDATE orders SET status = 'cancelled' WHERE user_id = 'bob'").await.unwrap();
@@ -139,9 +141,7 @@ async fn a_release_is_not_stuck_behind_a_campaign_whose_rebuild_failed_before_it
     let app = TestApp::builder().set("SALE_RETENTION_SECONDS", 1).start().await;
     let (campaign, vouchers) = with_vouchers(&app, 1, 1).await;
     let won = app.wish(vouchers[0], "ann", json!({})).await.is(201);
-    let over = json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"});
-    app.change(vouchers[0], over).await.is(200);
-    app.until_count("SELECT count(*) FROM vouchers WHERE archived", 1).await;
+    archive(&app, vouchers[0], 1).await;
 
     let gate = app.stores.gates.keys.gate(campaign.parse::<CampaignId>().unwrap());
     let forsaken = ["HSET", &gate, "ticket", "lost", "marker", "0-1", "marked", "0"];

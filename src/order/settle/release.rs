@@ -85,7 +85,10 @@ async fn release(stores: &Stores, to: Returning, dues: &[Due]) -> Result<Release
         .collect();
     let release = stores.gates.release(to, &orders).await?;
     // The background check passes over a campaign whose sales are all archived, so it could stay closed.
-    if let (Release::NoGate, true, Some(campaign)) = (&release, to.archived, to.campaign_id) {
+    if release == Release::NoGate
+        && to.archived
+        && let Some(campaign) = to.campaign_id
+    {
         heal::close_missing(stores, campaign.into()).await?;
     }
     Ok(release)
