@@ -1,6 +1,9 @@
 //! Spending a code over several visits, undoing that, validity, and forgetting a user.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
+use seckill::service::audit::audit_all;
 
 use crate::support::*;
 
@@ -315,6 +318,36 @@ async fn a_win_in_the_middle_of_an_erasure_stays_its_users() {
 }
 
 #[tokio::test]
+async fn an_erasure_that_only_redis_has_yet_alarms_neither_the_holder_check_nor_the_audit() {
+    let app = TestApp::builder().instances(1).start().await;
+    let voucher = app.voucher(5).await;
+    app.redeem(&app.paid(voucher, "ann", 1).await.1, "r").await.is(200);
+    app.change(voucher, json!({"ends_at": chrono::Utc::now()})).await.is(200);
+    app.settle().await;
+    let slow_commit = "
+        CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER wait AFTER UPDATE OF user_id ON orders INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait();
+        SELECT pg_advisory_lock(1)";
+    let mut obstacle = app.connect().await;
+    sqlx::raw_sql(slow_commit).execute(&mut obstacle).await.unwrap();
+
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    let meanwhile = async {
+        // The erasure waits, then the holder check, and then the audit.
+        app.until_count(waiting, 2).await;
+        let let_go = async {
+            app.until_count(waiting, 3).await;
+            drop(obstacle);
+        };
+        tokio::join!(audit_all(&app.stores, Duration::ZERO), let_go).0.unwrap()
+    };
+    let (erased, audit) = tokio::join!(app.admin("POST /admin/users/ann/erase", NONE), meanwhile);
+    erased.is(200).has(json!({"orders": 1}));
+    assert!(audit.ok, "{audit:#?}");
+    app.finish().await;
+}
+
+#[tokio::test]
 async fn a_locked_voucher_holds_up_no_other_vouchers_till() {
     let app = TestApp::builder().instances(1).start().await;
     let (locked, other) = (app.voucher(5).await, app.voucher(5).await);
@@ -323,8 +356,7 @@ async fn a_locked_voucher_holds_up_no_other_vouchers_till() {
     let lock = format!("BEGIN; SELECT FROM vouchers WHERE id = {locked} FOR NO KEY UPDATE");
     sqlx::raw_sql(sqlx::AssertSqlSafe(lock)).execute(&mut editor).await.unwrap();
     let meanwhile = async {
-        let waiting = "SELECT least(count(*), 1) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-        app.until_count(waiting, 1).await;
+        app.until_a_lock_is_awaited().await;
         app.redeem(&code, "r").await.is(200);
         sqlx::raw_sql("COMMIT").execute(&mut editor).await.unwrap();
     };

@@ -2,15 +2,19 @@
 //!
 //! A buyer who differs is looked up again on the side that was read first. Orders only ever go from
 //! live to dead, so one that is still there was there throughout, and the other side is wrong.
+//!
+//! An erasure renames a buyer in Redis before Postgres commits, so each reading of Redis waits for those under way.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
+
+use sqlx::PgConnection;
 
 use super::close;
 use super::orders::LiveOrders;
 use crate::domain::{Amount, CampaignId, OrderId, UserId, VoucherId};
 use crate::gate::{GateId, Holders, Holding, OfGates, ScanCursor, Stores};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::{column, timely};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 
@@ -20,6 +24,16 @@ pub enum WrongHolder {
     Forgotten,
     #[error("Redis has a buyer who holds no such order")]
     MadeUp,
+}
+
+const RENAMING: &str = "hashtext('seckill renaming')";
+
+/// Makes passes wait for the end of this transaction, which is about to rename a buyer in Redis.
+pub async fn begin_renaming(transaction: &mut PgConnection) -> Result<(), Fault> {
+    sqlx::query(sql!("SELECT pg_advisory_xact_lock_shared({RENAMING})"))
+        .execute(transaction)
+        .await?;
+    Ok(())
 }
 
 pub enum Step {
@@ -65,8 +79,16 @@ impl Pass {
         Ok(step.unwrap_or(Step::Interrupted))
     }
 
-    fn of_same_gate(&mut self, holders: Option<Holders>) -> Option<Holders> {
-        holders.filter(|found| *self.generation.get_or_insert(found.generation) == found.generation)
+    /// Returns a reading of this pass's generation, once Postgres has every renaming that it shows.
+    async fn accept(
+        &mut self,
+        stores: &Stores,
+        holders: Option<Holders>,
+    ) -> Result<Option<Holders>, Fault> {
+        let renamings = sqlx::query(sql!("SELECT pg_advisory_xact_lock({RENAMING})"));
+        timely(renamings.execute(&stores.db)).await?;
+        Ok(holders
+            .filter(|found| *self.generation.get_or_insert(found.generation) == found.generation))
     }
 
     async fn look_in_redis(
@@ -77,17 +99,21 @@ impl Pass {
         let orders = rest.next(&stores.db, self.chunk).await?;
         let users: Vec<_> = orders.iter().map(|order| order.user.as_str()).collect();
         let holders = stores.gates.holders_among(OfGates::Open, self.gate, &users).await?;
-        let Some(holders) = self.of_same_gate(holders) else { return Ok(None) };
+        let Some(holders) = self.accept(stores, holders).await? else { return Ok(None) };
 
         let unmatched: Vec<_> = (orders.iter())
             .filter(|order| holders.of(order.user.as_str(), order.id.tick()) != Some(order.holding))
-            .map(|order| order.id)
             .collect();
         let still_live = sqlx::query_scalar(sql!(
-            "SELECT EXISTS (SELECT FROM orders WHERE id = ANY($1) AND is_live(status)::integer = 1 AND returned = 0)"
+            "SELECT EXISTS (
+                 SELECT FROM orders WHERE id = ANY($1) AND user_id = ($2::text[])[array_position($1, id)]
+                     AND is_live(status)::integer = 1 AND returned = 0
+             )"
         ));
-        if !unmatched.is_empty() && timely(still_live.bind(unmatched).fetch_one(&stores.db)).await?
-        {
+        let still_live = still_live
+            .bind(column(&unmatched, |order| order.id))
+            .bind(column(&unmatched, |order| order.user.as_str()));
+        if !unmatched.is_empty() && timely(still_live.fetch_one(&stores.db)).await? {
             let generation = holders.generation;
             return Ok(Some(Step::Found { wrong: WrongHolder::Forgotten, generation }));
         }
@@ -106,13 +132,13 @@ impl Pass {
     ) -> Result<Option<Step>, Fault> {
         let holders =
             stores.gates.scan_holders(OfGates::Open, self.gate, cursor, self.chunk).await?;
-        let Some(holders) = self.of_same_gate(holders) else { return Ok(None) };
+        let Some(holders) = self.accept(stores, holders).await? else { return Ok(None) };
 
         let unmatched = self.without_order(stores, &holders).await?;
         if !unmatched.is_empty() {
             let users: Vec<_> = unmatched.iter().map(|(user, _)| *user).collect();
             let again = stores.gates.holders_among(OfGates::Open, self.gate, &users).await?;
-            let Some(again) = self.of_same_gate(again) else { return Ok(None) };
+            let Some(again) = self.accept(stores, again).await? else { return Ok(None) };
             if again.iter().any(|holding| unmatched.contains(&holding)) {
                 let generation = again.generation;
                 return Ok(Some(Step::Found { wrong: WrongHolder::MadeUp, generation }));

@@ -241,6 +241,12 @@ impl TestApp {
         .await;
     }
 
+    pub async fn until_a_lock_is_awaited(&self) {
+        let waiting = "SELECT least(count(*), 1) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        self.until_count(waiting, 1).await;
+    }
+
     pub async fn sql(&self, statement: &str) -> sqlx::Result<()> {
         sqlx::raw_sql(sqlx::AssertSqlSafe(statement)).execute(&self.stores.db).await.map(drop)
     }
