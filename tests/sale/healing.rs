@@ -1,6 +1,6 @@
 //! Redis loses data or drifts, messages go missing, and nobody has to step in.
 
-use seckill::domain::VoucherId;
+use seckill::domain::{CampaignId, VoucherId};
 
 use crate::support::*;
 
@@ -206,6 +206,40 @@ async fn an_archived_sale_that_a_snapshot_brings_back_is_ended_again() {
     app.until_logged("gate rebuilt").await;
     app.buy(0, voucher, "cy").retrying().await.problem(409, "ended");
     app.finish_healed().await;
+}
+
+/// The test stops where archiving and deleting have dropped the gates, and have yet to commit.
+#[tokio::test]
+async fn a_gate_that_was_dropped_on_purpose_is_not_brought_back() {
+    let app = TestApp::builder().instances(1).start().await;
+    let (campaign, keys) = (app.campaign(1).await, &app.stores.gates.keys);
+    let archive = "UPDATE vouchers SET archived = true";
+    for (terms, statement) in [
+        (json!({}), "DELETE FROM vouchers"),
+        (json!({}), archive),
+        (json!({"campaign_id": campaign}), archive),
+    ] {
+        let voucher = app.voucher_with(terms.clone()).await;
+        let mut gates = vec![keys.gate(voucher)];
+        gates.extend(
+            terms.get("campaign_id").map(|_| keys.gate(campaign.parse::<CampaignId>().unwrap())),
+        );
+        let mut remover = app.connect().await;
+        let begin = format!("BEGIN; {statement}; SELECT FROM campaigns FOR NO KEY UPDATE");
+        sqlx::raw_sql(sqlx::AssertSqlSafe(begin)).execute(&mut remover).await.unwrap();
+        app.stores.gates.redis.send::<()>(&gates[0], redis::cmd("DEL").arg(&gates)).await.unwrap();
+        app.until_a_lock_is_awaited().await;
+        sqlx::raw_sql("COMMIT").execute(&mut remover).await.unwrap();
+    }
+
+    // Once the check has archived this one, it is through with the others.
+    app.voucher_with(
+        json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"}),
+    )
+    .await;
+    app.until_count("SELECT count(*) FROM vouchers WHERE archived", 3).await;
+    assert!(!app.logs().contains("gate closed"), "{}", app.logs());
+    app.finish().await;
 }
 
 /// Damage that leaves every count as it was. Ann holds an order, and Bob's was cancelled.

@@ -3,7 +3,7 @@
 //! The mark commits only after the keys are gone. A crash in between leaves a voucher without a
 //! gate, which is rebuilt and archived again; the other order would leave keys that nobody removes.
 
-use sqlx::PgConnection;
+use sqlx::{PgConnection, PgExecutor};
 
 use super::compare::Comparison;
 use crate::domain::CampaignId;
@@ -52,11 +52,15 @@ async fn drop_if_over(stores: &Stores, db: &mut PgConnection, id: CampaignId) ->
         "SELECT generation FROM campaigns WHERE id = $1 FOR NO KEY UPDATE"
     ));
     let generation = lock.bind(id).fetch_one(&mut *db).await?;
-    let is_over = sqlx::query_scalar(sql!(
-        "SELECT NOT EXISTS (SELECT FROM vouchers WHERE campaign_id = $1 AND NOT archived)"
-    ));
-    if is_over.bind(id).fetch_one(db).await? {
+    if is_over(db, id).await? {
         stores.gates.drop_gate(id.into(), Position { generation, seq: 0 }).await?;
     }
     Ok(())
+}
+
+pub(super) async fn is_over(db: impl PgExecutor<'_>, id: CampaignId) -> sqlx::Result<bool> {
+    let query = sqlx::query_scalar(sql!(
+        "SELECT NOT EXISTS (SELECT FROM vouchers WHERE campaign_id = $1 AND NOT archived)"
+    ));
+    query.bind(id).fetch_one(db).await
 }

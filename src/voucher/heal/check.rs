@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::archive::archive;
 use super::compare::{Comparison, Finding, compare};
-use super::{campaigns, close, close_missing};
+use super::{campaigns, close, close_missing_unless_gone};
 use crate::domain::{Shard, Time, VoucherId};
 use crate::gate::{LAYOUT, State, Stores};
 use crate::infra::postgres::{schema, timely};
@@ -96,7 +96,7 @@ impl BackgroundCheck {
             }
             Finding::Sound | Finding::Archived | Finding::Unsettled => return Ok(()),
             Finding::TermsDiffer => return change::reassert(&self.stores, id, gate.version).await,
-            Finding::NoGate => return close_missing(&self.stores, id.into()).await,
+            Finding::NoGate => return close_missing_unless_gone(&self.stores, id).await,
             Finding::Drift(drift) => (gate.position.generation, drift.to_string()),
         };
         close(&self.stores, id.into(), generation, &cause).await

@@ -12,8 +12,10 @@ pub mod restore;
 
 pub use self::check::BackgroundCheck;
 pub use self::holders::HolderCheck;
+use crate::domain::VoucherId;
 use crate::gate::{Closing, GateId, Stores};
-use crate::infra::{Fault, METRICS};
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, METRICS, sql};
 
 /// Stops the sale and asks for a rebuild, unless the gate is open in another generation than the
 /// one that was found wrong.
@@ -35,4 +37,14 @@ pub async fn close(
 
 pub async fn close_missing(stores: &Stores, id: GateId) -> Result<(), Fault> {
     close(stores, id, 0, "Redis does not have its state").await
+}
+
+/// Archiving and deleting drop the gate before they commit, so this waits for the voucher's row.
+pub async fn close_missing_unless_gone(stores: &Stores, id: VoucherId) -> Result<(), Fault> {
+    let on_sale =
+        sqlx::query(sql!("SELECT FROM vouchers WHERE id = $1 AND NOT archived FOR SHARE"));
+    match timely(on_sale.bind(id).fetch_optional(&stores.db)).await? {
+        Some(_) => close_missing(stores, id.into()).await,
+        None => Ok(()),
+    }
 }
