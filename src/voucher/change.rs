@@ -188,10 +188,10 @@ pub(super) async fn hold_if_unused(stores: &Stores, row: &Row) -> Result<bool, F
 }
 
 /// Sends Postgres's terms to Redis under a version that overrules whatever is there. It waits for
-/// the row, and so for any change that is still under way.
+/// the row, and so for any change that is still under way. That one's version is kept, since its editor has the ETag.
 pub(super) async fn reassert(stores: &Stores, id: VoucherId, in_redis: i64) -> Result<(), Fault> {
     let overrule = sql!(
-        "UPDATE vouchers SET version = greatest(version, $2) + 1 WHERE id = $1 RETURNING {ROW}"
+        "UPDATE vouchers SET version = greatest(version, $2 + 1) WHERE id = $1 RETURNING {ROW}"
     );
     let row: Row =
         timely(sqlx::query_as(overrule).bind(id).bind(in_redis).fetch_one(&stores.db)).await?;

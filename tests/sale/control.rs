@@ -20,7 +20,7 @@ async fn a_sale_is_paused_resumed_and_rescheduled() {
             "not_started",
         ),
         (
-            json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2021-01-01T00:00:00Z"}),
+            json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": Utc::now() - TimeDelta::minutes(1)}),
             "ended",
             "ended",
         ),
@@ -132,6 +132,8 @@ async fn a_stock_change_that_dies_half_way_strands_no_unit() {
         assert!(!doomed.await.unwrap().is_final());
 
         app.settle().await;
+        // A version beyond the raise's own would make its editor's ETag stale.
+        assert_eq!(app.count("SELECT version FROM vouchers ORDER BY id DESC LIMIT 1").await, 2);
         link.set(Link::Sound);
         let answers = app.retrying_crowd(voucher, users(0..20)).await.unwrap();
         assert_eq!(app.assert_stored(voucher, &answers).await, sold);
