@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
+use tokio::net::TcpSocket;
 
 use crate::infra::unique_name;
 
@@ -94,8 +95,13 @@ impl Home {
     }
 }
 
+/// It does not listen: a child that another thread is starting would hold the socket, and so the port, for a moment.
 pub fn is_free(port: u16) -> bool {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
+    let bind = |socket: TcpSocket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, port).into())
+    };
+    TcpSocket::new_v4().and_then(bind).is_ok()
 }
 
 /// A port below the range that outgoing connections use, so that it stays free while its server
@@ -104,4 +110,26 @@ pub fn free_port() -> anyhow::Result<u16> {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| rand::random_range(0..20_000).into());
     let next = || 11_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16;
     std::iter::repeat_with(next).take(20_000).find(|port| is_free(*port)).context("no port is free")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_free_port_can_be_used_at_once_while_another_thread_starts_programs() {
+        let starter = std::thread::spawn(|| {
+            for _ in 0..300 {
+                std::process::Command::new("true").status().unwrap();
+            }
+        });
+        for _ in (0..10_000).take_while(|_| !starter.is_finished()) {
+            let port = free_port().unwrap();
+            let _listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
+            assert!(!is_free(port));
+        }
+        starter.join().unwrap();
+    }
 }
