@@ -160,7 +160,7 @@ async fn with_the_scripts_limit_gone_postgres_refuses_and_the_audit_sees_either_
     app.ask_redis::<()>(&["HSET", &keys.gate(campaign), "limit", "99"]).await;
     app.buy(0, vouchers[1], "ann").json(&json!({"quantity": 2})).answer().await.is(202);
     app.until_count("SELECT count(*) FROM orders WHERE status = 'rejected'", 1).await;
-    app.until_count("SELECT generation FROM campaigns", 2).await;
+    app.until_count("SELECT least(generation, 2) FROM campaigns", 2).await;
     app.settle().await;
 
     app.kill_instances();

@@ -46,6 +46,7 @@ async fn an_operator_creates_watches_and_pauses_a_sale_and_finds_an_order() {
     let voucher = created.id().parse().unwrap();
     let order = app.order(voucher, MARKUP).await.id();
     app.rush(voucher, &users(0..400)).await;
+    app.settle().await;
     browser.sees_at("//*[@id='left'][.='0']").await;
     browser
         .sees_at(

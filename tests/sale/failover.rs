@@ -48,6 +48,8 @@ enum Loss {
 async fn primary_lost_in_mid_sale(topology: RedisSetup, loss: Loss) {
     let mut app = replicated(topology, 1).await;
     let voucher = app.voucher(1500).await;
+    // A slow replica is enough for a 503.
+    app.allow_retries();
     let old = primary(&app, voucher).await;
     let replicas = replicas_of(&app, old).await;
     app.set_links(|links| &links.rabbitmq, Link::Cut);
@@ -60,7 +62,6 @@ async fn primary_lost_in_mid_sale(topology: RedisSetup, loss: Loss) {
         Loss::Frozen => app.redis.nodes[old].process.freeze(),
     }
     until_promoted(&app, &replicas).await;
-    app.allow_retries();
     // An instance that saw a write which no replica got asks for a rebuild, which needs the queue.
     app.set_links(|links| &links.rabbitmq, Link::Sound);
     // The old primary is still away, so each instance has followed the promotion by itself.
@@ -84,6 +85,7 @@ async fn primary_lost_in_mid_sale(topology: RedisSetup, loss: Loss) {
 async fn primary_lost_with_lagging_replicas(topology: RedisSetup, acks: u8) -> usize {
     let mut app = replicated(topology, acks).await;
     let voucher = app.voucher(150).await;
+    app.allow_retries();
     let old = primary(&app, voucher).await;
     let replicas = replicas_of(&app, old).await;
     let mut answers = app.rush(voucher, &users(0..50)).await;
@@ -104,7 +106,6 @@ async fn primary_lost_with_lagging_replicas(topology: RedisSetup, acks: u8) -> u
     app.redis.nodes[old].process.kill();
     replicas.iter().for_each(|&replica| app.redis.nodes[replica].process.thaw());
     until_promoted(&app, &replicas).await;
-    app.allow_retries();
     app.set_links(|links| &links.rabbitmq, Link::Sound);
 
     answers.extend(app.rush(voucher, &users(100..300)).await);

@@ -54,7 +54,7 @@ async fn whoever_makes_a_unit_available_can_buy_at_once_and_a_winner_always_gets
         for via in 0..10 {
             assert_eq!(app.buy(via, voucher, user).answer().await.is(200).id(), order);
         }
-        order
+        app.order(voucher, user).await.id()
     };
     among_losers(&app, voucher, async {
         until_leased(&app, voucher).await;

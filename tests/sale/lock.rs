@@ -70,6 +70,10 @@ impl Nodes {
 fn locks_at(urls: &[String], lease: Duration, quorum: Quorum) -> Locks {
     let mut options = Options::default();
     (options.lease, options.quorum) = (lease, quorum);
+    // With such a lease, a release that a slow node misses would hold the lock for good.
+    if lease == NEVER_ENDS {
+        options.node_timeout = Duration::from_secs(2);
+    }
     Locks::new(&urls.iter().map(|url| url.parse().unwrap()).collect::<Vec<_>>(), options).unwrap()
 }
 

@@ -101,7 +101,7 @@ async fn a_stock_pgbouncer_works_in_session_mode_and_what_cannot_work_is_named()
         (session.url.clone() + "x", "no such database"),
     ] {
         let refusal = app.instances[0].set("DATABASE_URL", &url).process.start().await.unwrap_err();
-        assert!(refusal.to_string().lines().last().unwrap().contains(cause), "{refusal}");
+        assert!(error_line(&refusal).contains(cause), "{refusal}");
     }
     app.restart_with("DATABASE_URL", &session.url).await;
     crate::buying::sales(&app).await;

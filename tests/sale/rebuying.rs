@@ -52,7 +52,7 @@ async fn racing_reports_give_goods_or_a_refund_and_never_both() {
     let voucher = app.voucher_with(json!({"stock": 100, "max_quantity": 2})).await;
     let race = async |user: String| {
         let order = two_units(&app, voucher, &user).await;
-        app.expire(&order).await;
+        app.miss_deadline(&order).await;
         let answers = join_all(
             [true, user.ends_with(['0', '2', '4', '6', '8']), true]
                 .map(|rebuy| report(&app, &order, &user, rebuy)),

@@ -179,6 +179,7 @@ async fn each_kind_of_evidence_is_enough_by_itself() {
             _ => drop(app.operate(&first.id(), "cancel").await),
         }
         app.settle().await;
+        app.until_outbox_has(voucher, 0).await;
         until(async || {
             ensure!(
                 evidence != "events"
@@ -345,7 +346,14 @@ async fn the_last_moments_payment_is_missed_and_a_later_restart_is_no_rollback()
     let (voucher, ledger) = (app.voucher(5).await, app.stores.gates.keys.counters(Shard::of(0)));
     let won = app.order(voucher, "ann").await;
     take_copy(&mut app).await;
-    app.pay(&won.id(), "lost").await.is(200);
+    // An answer waits only so long for Redis, and a repeat tells it again.
+    let counters = app.stores.gates.keys.counters(voucher.shard());
+    until(async || {
+        app.pay(&won.id(), "lost").await.is(200);
+        ensure!(app.ask_redis::<bool>(&["HEXISTS", &counters, "paid_order"]).await);
+        Ok(())
+    })
+    .await;
     app.kill_instances();
     app.ask_redis::<()>(&["HDEL", &ledger, "events"]).await;
     promote_copy(&mut app).await;

@@ -83,9 +83,8 @@ async fn a_sale_over_tls_to_all_three_servers() {
     for ((name, value), blamed) in private.iter().zip(["DATABASE_URL", "REDIS_URL", "AMQP_URL"]) {
         stranger.process.kill();
         let refusal = stranger.set(name, &value.replace(&authority, theirs)).process.start().await;
-        let refusal = refusal.unwrap_err().to_string();
-        let last_line = refusal.lines().last().unwrap();
-        assert!(last_line.contains("certificate") && last_line.contains(blamed), "{refusal}");
+        let error = error_line(&refusal.unwrap_err());
+        assert!(error.contains("certificate") && error.contains(blamed), "{error}");
         stranger.set(name, value);
     }
     app.finish().await;
@@ -172,14 +171,16 @@ async fn the_doctor_names_each_risk_and_its_remedy() {
         ("appendonly", "no", "yes"),
     ] {
         primary.ask::<()>(&["CONFIG", "SET", setting, risky]).await.unwrap();
-        let doctor = app.run(&["doctor"]).await;
-        let report = text(&doctor.stdout);
-        assert_eq!(
-            (doctor.status.code(), report.matches("risk:").count()),
-            (Some(1), 1),
-            "{report}"
-        );
-        assert!(report.contains(&format!("`{setting} {safe}`")), "{report}");
+        // A replica that is slow for a moment is a risk too.
+        until(async || {
+            let doctor = app.run(&["doctor"]).await;
+            let report = text(&doctor.stdout);
+            assert_eq!(doctor.status.code(), Some(1), "{report}");
+            assert!(report.contains(&format!("`{setting} {safe}`")), "{report}");
+            ensure!(report.matches("risk:").count() == 1, "{report}");
+            Ok(())
+        })
+        .await;
         primary.ask::<()>(&["CONFIG", "SET", setting, safe]).await.unwrap();
     }
     assert!(

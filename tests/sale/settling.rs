@@ -150,6 +150,8 @@ async fn a_payment_that_waits_for_an_expiry_in_progress_is_a_refund_due() {
 async fn a_cancelled_or_refunded_unit_returns_once_and_sells_on_either_instance() {
     let app = TestApp::start().await;
     let voucher = app.voucher(1).await;
+    // A cancellation waits only briefly for its order, and the first one waits for its queue to be made.
+    app.expire(&app.order(voucher, "first").await.id()).await;
     for (via, user) in ["ann", "bob"].into_iter().enumerate() {
         // It may still be queued.
         let id = app.buy(via, voucher, user).answer().await.is(202).id();

@@ -73,7 +73,11 @@ fn count(replies: &[String], status: u16) -> usize {
 
 #[tokio::test]
 async fn losers_and_early_buyers_share_write_free_calls_and_never_reach_postgres() {
-    let app = TestApp::builder().proxied().set("ROLE", "api").set("RATE_LIMIT", 0).start().await;
+    let mut app =
+        TestApp::builder().proxied().set("ROLE", "api").set("RATE_LIMIT", 0).lay_out().await;
+    // Started together, one of them would repeat its first check of Postgres after it is ready.
+    app.instances[0].process.start().await.unwrap();
+    app.start_instances().await;
     let vouchers = [
         app.voucher(0).await,
         app.voucher_with(json!({"starts_at": "2999-01-01T00:00:00Z"})).await,

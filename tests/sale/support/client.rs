@@ -264,8 +264,20 @@ impl TestApp {
         self.send(self.as_operator(1, "POST /admin/redemptions").json(&body)).await
     }
 
-    /// Brings an order's deadline forward, and waits for the timer.
+    /// Returns once the order has expired, and Redis has its units back.
     pub async fn expire(&self, order: &str) {
+        self.miss_deadline(order).await;
+        let is_releasing = "SELECT EXISTS (SELECT FROM releases WHERE order_id = $1::bigint)";
+        until(async || {
+            let query = sqlx::query_scalar::<_, bool>(is_releasing).bind(order);
+            ensure!(!query.fetch_one(&self.stores.db).await?, "its units are not back");
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Brings an order's deadline forward, and waits for the timer. Its units return a moment later.
+    pub async fn miss_deadline(&self, order: &str) {
         self.sql(&format!("UPDATE orders SET pay_by = now() WHERE id = {order}")).await.unwrap();
         until(async || {
             let order = self.send(self.as_operator(0, &format!("GET /admin/orders/{order}"))).await;
