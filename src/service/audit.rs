@@ -198,7 +198,7 @@ async fn audit_campaigns(stores: &Stores, audits: &mut [VoucherAudit]) -> Result
 
 async fn audit_alone(stores: &Stores, id: VoucherId) -> Result<Option<VoucherAudit>, Fault> {
     let Some(comparison) = compare_one(stores, id).await? else { return Ok(None) };
-    let count = recount(stores, id).await?;
+    let Some(count) = recount(stores, id).await? else { return Ok(None) };
     let gate = comparison.after;
     let mut audit = VoucherAudit {
         voucher_id: id,
@@ -262,7 +262,7 @@ struct Recount {
     rejected: i64,
 }
 
-async fn recount(stores: &Stores, id: VoucherId) -> Result<Recount, Fault> {
+async fn recount(stores: &Stores, id: VoucherId) -> Result<Option<Recount>, Fault> {
     let query = sqlx::query_as(sql!(
         "SELECT stock, taken, line IS NOT NULL AS has_line, counts.*, books.* FROM vouchers, LATERAL (
              SELECT coalesce(sum(units) FILTER (WHERE what = 'paid'), 0)::bigint AS booked_paid,
@@ -281,7 +281,10 @@ async fn recount(stores: &Stores, id: VoucherId) -> Result<Recount, Fault> {
              FROM orders JOIN editions USING (voucher_id, edition) WHERE voucher_id = $1
          ) AS counts WHERE id = $1"
     ));
-    unhurried(&stores.db, query.bind(id)).await
+    match unhurried(&stores.db, query.bind(id)).await {
+        Err(Fault::Postgres(error)) if matches!(*error, sqlx::Error::RowNotFound) => Ok(None),
+        count => count.map(Some),
+    }
 }
 
 async fn compare_holders(stores: &Stores, id: GateId) -> Result<Option<(Verdict, String)>, Fault> {

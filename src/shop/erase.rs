@@ -16,7 +16,7 @@ use crate::domain::{CampaignId, OrderId, Shard, UserId, VoucherId};
 use crate::gate::{Flush, GateId, Stores};
 use crate::infra::postgres::timely;
 use crate::infra::{Fault, Server, sql, unique_name};
-use crate::voucher::heal::holders;
+use crate::voucher::heal::renaming;
 
 #[derive(Serialize, ToSchema)]
 pub struct Erased {
@@ -117,7 +117,7 @@ async fn replace(stores: &Stores, user: &UserId) -> Result<Result<Erased, String
             .or_default()
             .extend(campaign.map(GateId::from).into_iter().chain([voucher.into()]));
     }
-    holders::begin_renaming(&mut transaction).await?;
+    renaming::begin(&mut transaction).await?;
     for (shard, ids) in gates {
         stores.gates.forget(shard, &Vec::from_iter(ids), user, &alias, &orders).await?;
     }

@@ -116,7 +116,7 @@ impl Catalog {
         if !row.is_new && row.terms.ends_at.is_none_or(|end| end > chrono::Utc::now()) {
             let stores = self.stores.clone();
             let ask = || async move {
-                heal::close_missing_unless_gone(&stores, id).await?;
+                heal::close_missing(&stores, id.into()).await?;
                 let Some(campaign) = row.terms.campaign_id else { return Ok(()) };
                 heal::close_missing(&stores, campaign.into()).await
             };

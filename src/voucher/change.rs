@@ -193,7 +193,8 @@ pub(super) async fn reassert(stores: &Stores, id: VoucherId, in_redis: i64) -> R
     let overrule = sql!(
         "UPDATE vouchers SET version = greatest(version, $2 + 1) WHERE id = $1 RETURNING {ROW}"
     );
-    let row: Row =
-        timely(sqlx::query_as(overrule).bind(id).bind(in_redis).fetch_one(&stores.db)).await?;
+    let overrule = sqlx::query_as::<_, Row>(overrule).bind(id).bind(in_redis);
+    // What it waited for may have been a deletion.
+    let Some(row) = timely(overrule.fetch_optional(&stores.db)).await? else { return Ok(()) };
     stores.gates.set_terms(id.into(), &row.gate_terms()).await.map(drop)
 }

@@ -24,7 +24,8 @@ pub use self::delete::delete;
 pub use self::listing::{Listing, Sort};
 use crate::domain::{CampaignRules, Terms, Time, Voucher, VoucherId};
 use crate::gate::{Filling, GateId, GateTerms, State, Stores};
-use crate::infra::Fault;
+use crate::infra::postgres::timely;
+use crate::infra::{Fault, sql};
 
 const TERMS: &str = Terms::COLUMNS;
 /// The columns of a [`Row`].
@@ -82,6 +83,11 @@ impl Row {
                 let taken = match shard.gates.first() {
                     _ if self.archived => Some(self.taken),
                     Some(gate) if are_open => Some(gate.taken),
+                    Some(gate)
+                        if gate.state == State::Missing && self.has_left_redis(stores).await? =>
+                    {
+                        Some(self.taken)
+                    }
                     _ => None,
                 };
                 if let Some(taken) = taken {
@@ -91,5 +97,13 @@ impl Row {
             }
         };
         tokio::time::timeout(Duration::from_secs(4), wait).await.unwrap_or(Err(Fault::Rebuilding))
+    }
+
+    /// Whether it has been archived or deleted since this row was read.
+    async fn has_left_redis(&self, stores: &Stores) -> Result<bool, Fault> {
+        let query = sqlx::query_scalar(sql!(
+            "SELECT NOT EXISTS (SELECT FROM vouchers WHERE id = $1 AND NOT archived)"
+        ));
+        timely(query.bind(self.id).fetch_one(&stores.db)).await
     }
 }

@@ -171,3 +171,17 @@ async fn an_ended_sale_leaves_redis_and_still_answers() {
     assert_eq!(app.assert_stored(voucher, &answers).await, 3);
     app.finish_healed().await;
 }
+
+#[tokio::test]
+async fn a_change_is_answered_although_its_sale_is_archived_right_after_it() {
+    let app = TestApp::builder().instances(1).set("ROLE", "api").start().await;
+    let voucher = app.voucher(1).await;
+    app.ask_redis::<()>(&["DEL", &app.stores.gates.keys.gate(voucher)]).await;
+    let archive = async {
+        app.until_count("SELECT version FROM vouchers", 2).await;
+        app.sql("UPDATE vouchers SET archived = true").await.unwrap();
+    };
+    let (changed, ()) = tokio::join!(app.change(voucher, json!({"ends_at": Utc::now()})), archive);
+    changed.is(200).has(json!({"state": "ended"}));
+    app.finish().await;
+}

@@ -1,6 +1,9 @@
 //! Redis loses data or drifts, messages go missing, and nobody has to step in.
 
+use std::time::Duration;
+
 use seckill::domain::{CampaignId, VoucherId};
+use seckill::service::audit::audit_all;
 
 use crate::support::*;
 
@@ -208,6 +211,16 @@ async fn an_archived_sale_that_a_snapshot_brings_back_is_ended_again() {
     app.finish_healed().await;
 }
 
+/// Gives it a sale to archive, and waits for that.
+async fn until_the_check_has_come_round(app: &TestApp) {
+    app.voucher_with(
+        json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"}),
+    )
+    .await;
+    app.until_count("SELECT count(*) FROM vouchers WHERE archived AND ends_at IS NOT NULL", 1)
+        .await;
+}
+
 /// The test stops where archiving and deleting have dropped the gates, and have yet to commit.
 #[tokio::test]
 async fn a_gate_that_was_dropped_on_purpose_is_not_brought_back() {
@@ -231,14 +244,31 @@ async fn a_gate_that_was_dropped_on_purpose_is_not_brought_back() {
         app.until_a_lock_is_awaited().await;
         sqlx::raw_sql("COMMIT").execute(&mut remover).await.unwrap();
     }
-
-    // Once the check has archived this one, it is through with the others.
-    app.voucher_with(
-        json!({"starts_at": "2020-01-01T00:00:00Z", "ends_at": "2020-01-02T00:00:00Z"}),
-    )
-    .await;
-    app.until_count("SELECT count(*) FROM vouchers WHERE archived", 3).await;
+    until_the_check_has_come_round(&app).await;
     assert!(!app.logs().contains("gate closed"), "{}", app.logs());
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_voucher_that_is_deleted_under_their_eyes_fails_neither_the_check_nor_the_audit() {
+    let app = TestApp::builder().instances(1).start().await;
+    let gate = app.stores.gates.keys.gate(app.voucher(1).await);
+    let mut remover = app.connect().await;
+    let begin = "BEGIN; DELETE FROM vouchers; LOCK order_history";
+    sqlx::raw_sql(begin).execute(&mut remover).await.unwrap();
+    app.ask_redis::<()>(&["HSET", &gate, "hold", "1"]).await;
+    app.until_a_lock_is_awaited().await;
+
+    let commit = async {
+        let recounting = "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%booked_paid%'";
+        app.until_count(recounting, 1).await;
+        sqlx::raw_sql("COMMIT").execute(&mut remover).await.unwrap();
+    };
+    let audit = tokio::join!(audit_all(&app.stores, Duration::ZERO), commit).0.unwrap();
+    assert!(audit.ok && audit.vouchers.is_empty(), "{audit:#?}");
+    until_the_check_has_come_round(&app).await;
+    assert!(!app.logs().contains("no rows"), "{}", app.logs());
     app.finish().await;
 }
 

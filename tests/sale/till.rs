@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use seckill::domain::VoucherId;
 use seckill::service::audit::audit_all;
 
 use crate::support::*;
@@ -317,9 +318,8 @@ async fn a_win_in_the_middle_of_an_erasure_stays_its_users() {
     app.finish().await;
 }
 
-#[tokio::test]
-async fn an_erasure_that_only_redis_has_yet_alarms_neither_the_holder_check_nor_the_audit() {
-    let app = TestApp::builder().instances(1).start().await;
+/// Ann can then be erased, but that does not commit until the connection is dropped.
+async fn with_slow_erasure(app: &TestApp) -> (VoucherId, sqlx::PgConnection) {
     let voucher = app.voucher(5).await;
     app.redeem(&app.paid(voucher, "ann", 1).await.1, "r").await.is(200);
     app.change(voucher, json!({"ends_at": chrono::Utc::now()})).await.is(200);
@@ -330,7 +330,29 @@ async fn an_erasure_that_only_redis_has_yet_alarms_neither_the_holder_check_nor_
         SELECT pg_advisory_lock(1)";
     let mut obstacle = app.connect().await;
     sqlx::raw_sql(slow_commit).execute(&mut obstacle).await.unwrap();
+    (voucher, obstacle)
+}
 
+#[tokio::test]
+async fn a_rebuild_does_not_bring_back_a_user_who_is_being_erased() {
+    let app = TestApp::builder().instances(1).start().await;
+    let (voucher, obstacle) = with_slow_erasure(&app).await;
+    let meanwhile = async {
+        app.until_a_lock_is_awaited().await;
+        app.ask_redis::<()>(&["DEL", &app.stores.gates.keys.gate(voucher)]).await;
+        app.until_count("SELECT generation FROM vouchers", 2).await;
+        drop(obstacle);
+    };
+    tokio::join!(app.admin("POST /admin/users/ann/erase", NONE), meanwhile).0.is(200);
+    app.settle().await;
+    assert_eq!(app.count("SELECT generation FROM vouchers").await, 2);
+    app.finish_healed().await;
+}
+
+#[tokio::test]
+async fn an_erasure_that_only_redis_has_yet_alarms_neither_the_holder_check_nor_the_audit() {
+    let app = TestApp::builder().instances(1).start().await;
+    let (_, obstacle) = with_slow_erasure(&app).await;
     let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
     let meanwhile = async {
         // The erasure waits, then the holder check, and then the audit.

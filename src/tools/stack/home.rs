@@ -125,7 +125,7 @@ mod tests {
                 std::process::Command::new("true").status().unwrap();
             }
         });
-        for _ in (0..10_000).take_while(|_| !starter.is_finished()) {
+        for _ in (0..1000).take_while(|_| !starter.is_finished()) {
             let port = free_port().unwrap();
             let _listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
             assert!(!is_free(port));

@@ -2,16 +2,12 @@
 //!
 //! A buyer who differs is looked up again on the side that was read first. Orders only ever go from
 //! live to dead, so one that is still there was there throughout, and the other side is wrong.
-//!
-//! An erasure renames a buyer in Redis before Postgres commits, so each reading of Redis waits for those under way.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use sqlx::PgConnection;
-
-use super::close;
 use super::orders::LiveOrders;
+use super::{close, renaming};
 use crate::domain::{Amount, CampaignId, OrderId, UserId, VoucherId};
 use crate::gate::{GateId, Holders, Holding, OfGates, ScanCursor, Stores};
 use crate::infra::postgres::{column, timely};
@@ -24,16 +20,6 @@ pub enum WrongHolder {
     Forgotten,
     #[error("Redis has a buyer who holds no such order")]
     MadeUp,
-}
-
-const RENAMING: &str = "hashtext('seckill renaming')";
-
-/// Makes passes wait for the end of this transaction, which is about to rename a buyer in Redis.
-pub async fn begin_renaming(transaction: &mut PgConnection) -> Result<(), Fault> {
-    sqlx::query(sql!("SELECT pg_advisory_xact_lock_shared({RENAMING})"))
-        .execute(transaction)
-        .await?;
-    Ok(())
 }
 
 pub enum Step {
@@ -85,8 +71,7 @@ impl Pass {
         stores: &Stores,
         holders: Option<Holders>,
     ) -> Result<Option<Holders>, Fault> {
-        let renamings = sqlx::query(sql!("SELECT pg_advisory_xact_lock({RENAMING})"));
-        timely(renamings.execute(&stores.db)).await?;
+        renaming::wait_for_all(&stores.db).await?;
         Ok(holders
             .filter(|found| *self.generation.get_or_insert(found.generation) == found.generation))
     }

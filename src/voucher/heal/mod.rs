@@ -8,6 +8,7 @@ pub mod holders;
 mod line;
 mod orders;
 pub mod rebuild;
+pub mod renaming;
 pub mod restore;
 
 pub use self::check::BackgroundCheck;
@@ -40,7 +41,7 @@ pub async fn close_missing(stores: &Stores, id: GateId) -> Result<(), Fault> {
 }
 
 /// Archiving and deleting drop the gate before they commit, so this waits for the voucher's row.
-pub async fn close_missing_unless_gone(stores: &Stores, id: VoucherId) -> Result<(), Fault> {
+async fn close_missing_unless_gone(stores: &Stores, id: VoucherId) -> Result<(), Fault> {
     let on_sale =
         sqlx::query(sql!("SELECT FROM vouchers WHERE id = $1 AND NOT archived FOR SHARE"));
     match timely(on_sale.bind(id).fetch_optional(&stores.db)).await? {

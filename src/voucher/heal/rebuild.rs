@@ -10,8 +10,8 @@ use std::time::Duration;
 use sqlx::PgPool;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::line;
 use super::orders::LiveOrders;
+use super::{line, renaming};
 use crate::domain::{CampaignId, OrderId};
 use crate::gate::{Filling, GateId, Loading, Opening, RebuildId, Stores};
 use crate::infra::postgres::{begin_fenced, timely};
@@ -75,6 +75,8 @@ async fn fill(
     rebuild: &RebuildId,
     mut filling: Filling,
 ) -> Result<(), Fault> {
+    // No later one gets past a closed gate.
+    renaming::wait_for_all(&stores.db).await?;
     // An order that dies meanwhile is released after the gate opens, which puts that right.
     let mut orders = LiveOrders::of(&stores.db, id).await?;
     loop {

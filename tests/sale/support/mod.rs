@@ -26,7 +26,7 @@ pub async fn until<T>(condition: impl AsyncFnMut() -> anyhow::Result<T>) -> T {
 /// Why an instance did not start. Its workers may log more after that.
 pub fn error_line(failed_start: &anyhow::Error) -> String {
     let log = failed_start.to_string();
-    log.lines().find(|line| line.starts_with("error: ")).expect(&log).to_owned()
+    log.lines().rfind(|line| line.starts_with("error: ")).expect(&log).to_owned()
 }
 
 pub fn scratch() -> tempfile::TempDir {
