@@ -241,7 +241,7 @@ async fn a_gate_that_was_dropped_on_purpose_is_not_brought_back() {
         let begin = format!("BEGIN; {statement}; SELECT FROM campaigns FOR NO KEY UPDATE");
         sqlx::raw_sql(sqlx::AssertSqlSafe(begin)).execute(&mut remover).await.unwrap();
         app.stores.gates.redis.send::<()>(&gates[0], redis::cmd("DEL").arg(&gates)).await.unwrap();
-        app.until_a_lock_is_awaited().await;
+        app.until_blocked("FOR SHARE").await;
         sqlx::raw_sql("COMMIT").execute(&mut remover).await.unwrap();
     }
     until_the_check_has_come_round(&app).await;
@@ -257,12 +257,10 @@ async fn a_voucher_that_is_deleted_under_their_eyes_fails_neither_the_check_nor_
     let begin = "BEGIN; DELETE FROM vouchers; LOCK order_history";
     sqlx::raw_sql(begin).execute(&mut remover).await.unwrap();
     app.ask_redis::<()>(&["HSET", &gate, "hold", "1"]).await;
-    app.until_a_lock_is_awaited().await;
+    app.until_blocked("SET version").await;
 
     let commit = async {
-        let recounting = "SELECT count(*) FROM pg_stat_activity
-            WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%booked_paid%'";
-        app.until_count(recounting, 1).await;
+        app.until_blocked("booked_paid").await;
         sqlx::raw_sql("COMMIT").execute(&mut remover).await.unwrap();
     };
     let audit = tokio::join!(audit_all(&app.stores, Duration::ZERO), commit).0.unwrap();

@@ -301,9 +301,7 @@ async fn a_win_in_the_middle_of_an_erasure_stays_its_users() {
     let mut slow = app.connect().await;
     sqlx::raw_sql("BEGIN; LOCK TABLE deliveries IN SHARE MODE").execute(&mut slow).await.unwrap();
     let meanwhile = async {
-        let waiting = "SELECT count(*) FROM pg_stat_activity
-            WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%replace(body%'";
-        app.until_count(waiting, 1).await;
+        app.until_blocked("replace(body").await;
         let won = app.order(voucher, "ann").await;
         sqlx::raw_sql("COMMIT").execute(&mut slow).await.unwrap();
         won
@@ -338,7 +336,7 @@ async fn a_rebuild_does_not_bring_back_a_user_who_is_being_erased() {
     let app = TestApp::builder().instances(1).start().await;
     let (voucher, obstacle) = with_slow_erasure(&app).await;
     let meanwhile = async {
-        app.until_a_lock_is_awaited().await;
+        app.until_blocked("COMMIT").await;
         app.ask_redis::<()>(&["DEL", &app.stores.gates.keys.gate(voucher)]).await;
         app.until_count("SELECT generation FROM vouchers", 2).await;
         drop(obstacle);
@@ -378,7 +376,7 @@ async fn a_locked_voucher_holds_up_no_other_vouchers_till() {
     let lock = format!("BEGIN; SELECT FROM vouchers WHERE id = {locked} FOR NO KEY UPDATE");
     sqlx::raw_sql(sqlx::AssertSqlSafe(lock)).execute(&mut editor).await.unwrap();
     let meanwhile = async {
-        app.until_a_lock_is_awaited().await;
+        app.until_blocked("").await;
         app.redeem(&code, "r").await.is(200);
         sqlx::raw_sql("COMMIT").execute(&mut editor).await.unwrap();
     };

@@ -241,10 +241,16 @@ impl TestApp {
         .await;
     }
 
-    pub async fn until_a_lock_is_awaited(&self) {
-        let waiting = "SELECT least(count(*), 1) FROM pg_stat_activity
-            WHERE datname = current_database() AND wait_event_type = 'Lock'";
-        self.until_count(waiting, 1).await;
+    /// Returns once a statement with these words waits for a lock.
+    pub async fn until_blocked(&self, words: &str) {
+        let is_blocked = "SELECT EXISTS (SELECT FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock' AND strpos(query, $1) > 0)";
+        until(async || {
+            let query = sqlx::query_scalar::<_, bool>(is_blocked).bind(words);
+            ensure!(query.fetch_one(&self.stores.db).await?, "nothing waits with {words:?}");
+            Ok(())
+        })
+        .await;
     }
 
     pub async fn sql(&self, statement: &str) -> sqlx::Result<()> {
