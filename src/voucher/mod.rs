@@ -83,11 +83,7 @@ impl Row {
                 let taken = match shard.gates.first() {
                     _ if self.archived => Some(self.taken),
                     Some(gate) if are_open => Some(gate.taken),
-                    Some(gate)
-                        if gate.state == State::Missing && self.has_left_redis(stores).await? =>
-                    {
-                        Some(self.taken)
-                    }
+                    Some(gate) if gate.state != State::Open => self.taken_if_gone(stores).await?,
                     _ => None,
                 };
                 if let Some(taken) = taken {
@@ -99,11 +95,10 @@ impl Row {
         tokio::time::timeout(Duration::from_secs(4), wait).await.unwrap_or(Err(Fault::Rebuilding))
     }
 
-    /// Whether it has been archived or deleted since this row was read.
-    async fn has_left_redis(&self, stores: &Stores) -> Result<bool, Fault> {
-        let query = sqlx::query_scalar(sql!(
-            "SELECT NOT EXISTS (SELECT FROM vouchers WHERE id = $1 AND NOT archived)"
-        ));
-        timely(query.bind(self.id).fetch_one(&stores.db)).await
+    /// `None` unless it has been archived or deleted since this row was read.
+    async fn taken_if_gone(&self, stores: &Stores) -> Result<Option<i64>, Fault> {
+        let query = sqlx::query_as(sql!("SELECT archived, taken FROM vouchers WHERE id = $1"));
+        let row = timely(query.bind(self.id).fetch_optional(&stores.db)).await?;
+        Ok(row.map_or(Some(0), |(archived, taken): (bool, i64)| archived.then_some(taken)))
     }
 }

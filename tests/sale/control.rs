@@ -179,9 +179,11 @@ async fn a_change_is_answered_although_its_sale_is_archived_right_after_it() {
     app.ask_redis::<()>(&["DEL", &app.stores.gates.keys.gate(voucher)]).await;
     let archive = async {
         app.until_count("SELECT version FROM vouchers", 2).await;
-        app.sql("UPDATE vouchers SET archived = true").await.unwrap();
+        // As if a queued order had been stored first.
+        app.sql("UPDATE vouchers SET archived = true, taken = 1").await.unwrap();
     };
     let (changed, ()) = tokio::join!(app.change(voucher, json!({"ends_at": Utc::now()})), archive);
-    changed.is(200).has(json!({"state": "ended"}));
+    changed.is(200).has(json!({"state": "ended", "remaining": 0}));
+    app.sql("UPDATE vouchers SET taken = 0").await.unwrap();
     app.finish().await;
 }

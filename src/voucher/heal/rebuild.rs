@@ -75,7 +75,7 @@ async fn fill(
     rebuild: &RebuildId,
     mut filling: Filling,
 ) -> Result<(), Fault> {
-    // No later one gets past a closed gate.
+    // No later erasure gets past a closed gate.
     renaming::wait_for_all(&stores.db).await?;
     // An order that dies meanwhile is released after the gate opens, which puts that right.
     let mut orders = LiveOrders::of(&stores.db, id).await?;
