@@ -92,6 +92,8 @@ async fn primary_lost_with_lagging_replicas(topology: RedisSetup, acks: u8) -> u
     app.settle().await;
     app.set_links(|links| &links.rabbitmq, Link::Cut);
 
+    // The filler would keep a slow disk busy for seconds, and this primary never comes back.
+    app.redis.nodes[old].ask::<()>(&["CONFIG", "SET", "appendonly", "no"]).await.unwrap();
     // A frozen replica's socket would still take the orders in, unless it is full.
     replicas.iter().for_each(|&replica| app.redis.nodes[replica].process.freeze());
     let filler = format!("{}:filler", app.stores.gates.keys.gate(voucher));
