@@ -47,13 +47,14 @@ async fn prepare_database(instance: &Instance, url: &PostgresUrl) -> anyhow::Res
     Ok(found)
 }
 
-async fn try_others(Instance { settings, stores, publisher, .. }: &Instance) -> anyhow::Result<()> {
+async fn try_others(Instance { settings, stores, .. }: &Instance) -> anyhow::Result<()> {
     let lock_nodes = settings.lock.urls(&settings.servers.stores.redis)?;
     let lock_nodes = lock_nodes.iter().map(Redis::new).collect::<Result<Vec<_>, _>>()?;
     let lock_nodes = lock_nodes.iter().map(|node| try_redis(node, "SECKILL_LOCK_URLS"));
-    let rabbitmq = async {
-        unless_refused(publisher.connection().await, broker::is_refusal, "SECKILL_AMQP_URL")
-    };
+    // On the relays' connection it would wait behind their own tries, and take the delay for an outage.
+    let probe = broker::Broker::new(&settings.servers.broker_url()?, "seckill start");
+    let rabbitmq =
+        async { unless_refused(probe.connection().await, broker::is_refusal, "SECKILL_AMQP_URL") };
     let redis = try_redis(&stores.gates.redis, "SECKILL_REDIS_URL");
     tokio::try_join!(redis, rabbitmq, try_join_all(lock_nodes)).map(drop)
 }

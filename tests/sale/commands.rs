@@ -95,6 +95,17 @@ async fn a_bad_setting_is_named_and_its_secret_is_not() {
 }
 
 #[tokio::test]
+async fn a_refusal_by_a_distant_rabbitmq_stops_the_start_too() {
+    let mut app = TestApp::builder().instances(1).proxied().lay_out().await;
+    app.set_links(|links| &links.rabbitmq, Link::Delay(std::time::Duration::from_millis(100)));
+    let wrong_password = app.links[0].rabbitmq.url.replace('@', "wrong@");
+    let refusal = app.instances[0].set("AMQP_URL", &wrong_password).process.start().await;
+    assert!(error_line(&refusal.unwrap_err()).contains("Login was refused"));
+    app.instances[0].set("AMQP_URL", &app.links[0].rabbitmq.url).process.start().await.unwrap();
+    app.finish().await;
+}
+
+#[tokio::test]
 async fn migrating_can_be_left_to_its_own_command() {
     let mut app = TestApp::builder().set("NO_MIGRATE", "1").lay_out().await;
     let refusal = app.instances[0].process.start().await.unwrap_err().to_string();
