@@ -134,12 +134,7 @@ async fn a_payment_that_waits_for_an_expiry_in_progress_is_a_refund_due() {
         .await
         .unwrap();
     let commit_once_contended = async {
-        until(async || {
-            let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-            ensure!(app.count(waiting).await > 0);
-            Ok(())
-        })
-        .await;
+        app.until_blocked("").await;
         sqlx::raw_sql("COMMIT").execute(&mut expiry).await.unwrap();
     };
     tokio::join!(app.pay(&id, "p"), commit_once_contended).0.problem(409, "refund_due");
