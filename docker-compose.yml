@@ -80,7 +80,7 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     profiles: [watching]
-    volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
     restart: unless-stopped
 
   grafana:
@@ -93,9 +93,9 @@ services:
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/sale.json
     volumes:
-      - ./grafana/datasource.yml:/etc/grafana/provisioning/datasources/seckill.yml:ro
-      - ./grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/seckill.yml:ro
-      - ./grafana/sale.json:/etc/grafana/dashboards/sale.json:ro
+      - ./deploy/grafana/datasource.yml:/etc/grafana/provisioning/datasources/seckill.yml:ro
+      - ./deploy/grafana/dashboards.yml:/etc/grafana/provisioning/dashboards/seckill.yml:ro
+      - ./deploy/grafana/sale.json:/etc/grafana/dashboards/sale.json:ro
     depends_on: [prometheus]
     restart: unless-stopped
 

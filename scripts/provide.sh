@@ -107,7 +107,7 @@ provide_seckill() {
 
 # Sets SECKILL_RELEASED to a folder with the latest release's debug build and OpenAPI document.
 provide_released() {
-    local commit=6edd56d target
+    local commit=e8c82f8 target
     export SECKILL_RELEASED=$tools/released-$commit
     [[ ! -e $SECKILL_RELEASED/seckill ]] || return 0
     echo "Building the released commit $commit into $SECKILL_RELEASED" >&2

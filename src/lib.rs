@@ -7,20 +7,20 @@
 //! Read these files in this order. Each hands over to the next, and none calls an earlier one.
 //!
 //! ```text
-//! src/http/orders.rs              the click arrives from nginx; checks the token and the limits
+//! src/http/buyer/orders.rs        the click arrives from nginx; checks the token and the limits
 //! src/order/buy.rs                puts the buyer into their shard's next batch
 //! src/order/pipeline/reserve.rs   sends the batch to Redis
 //! src/gate/reserve.rs             the call, and every answer that it can have
-//! lua/sale/reserve.lua            replay, window, stock; writes the buyer and the outbox  -> 202
+//! lua/sale/sell/reserve.lua       replay, window, stock; writes the buyer and the outbox  -> 202
 //! src/order/pipeline/relay.rs     from the outbox to RabbitMQ
 //! src/order/pipeline/consume.rs   from RabbitMQ, under the shard's lock
 //! src/order/pipeline/record.rs    one fenced transaction in Postgres                      -> 201
 //! ```
 //!
-//! From then on an order lives in Postgres. `src/order/settle` pays, ends and redeems it, and
-//! returns a dead order's unit. `src/line` sells by a draw instead, along the same path.
-//! `src/voucher/heal` keeps Redis true to Postgres, `src/rollback`
-//! gives Postgres back what a failover took, and `src/service/audit.rs` checks the promises.
+//! From then on an order lives in Postgres. `src/domain/step` decides what happens to it, `src/order/store`
+//! writes that, and `src/sync/updates.rs` tells Redis. `src/line` sells by a draw instead, along the same
+//! path. `src/sync/check.rs` notices what Redis has lost, `src/rollback` gives Postgres back what a
+//! failover took, and `src/service/audit.rs` checks the promises.
 //!
 //! # The modules
 //!
@@ -50,9 +50,12 @@ mod event;
 
 mod line;
 
-mod order;
+#[doc(hidden)]
+pub mod order;
 
 mod voucher;
+
+mod sync;
 
 #[doc(hidden)]
 pub mod gate;

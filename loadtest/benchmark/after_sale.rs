@@ -28,7 +28,7 @@ impl Session<'_> {
     ) -> anyhow::Result<()> {
         for run in 0..runs {
             let rows: Vec<String> =
-                sqlx::query_scalar(query).bind(voucher).fetch_all(&self.bench.stores.db).await?;
+                sqlx::query_scalar(query).bind(voucher).fetch_all(&self.bench.stores.db.0).await?;
             let load = Load {
                 operations: rows.iter().map(request).collect(),
                 ..self.bench.load(&(0..1), self.seconds)
@@ -123,8 +123,10 @@ impl Session<'_> {
         for _ in 0..20 {
             buy()?.await?;
         }
-        let orders: Vec<String> =
-            sqlx::query_scalar(UNPAID).bind(voucher.start).fetch_all(&self.bench.stores.db).await?;
+        let orders: Vec<String> = sqlx::query_scalar(UNPAID)
+            .bind(voucher.start)
+            .fetch_all(&self.bench.stores.db.0)
+            .await?;
         self.bench.keep_users(100_000)?;
         let stack = &self.bench.stack;
         let url = &stack.instances[0].url;

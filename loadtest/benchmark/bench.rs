@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures_util::future::{join_all, try_join_all};
-use seckill::domain::{Claims, VoucherId};
+use seckill::domain::Claims;
 use seckill::gate::{Gates, Keys, Stores};
+use seckill::infra::postgres::Db;
 use seckill::infra::redis::Redis;
 use seckill::infra::unique_name;
-use seckill::service::audit::audit_voucher;
+use seckill::service::audit::VoucherAudit;
 use seckill::token::Signer;
-use seckill::tools::stack::{Instance, Plan, Process, Stack, eventually, free_port};
+use seckill::tools::stack::{LocalInstance, Plan, Process, Stack, eventually, free_port};
 use serde_json::json;
 
 pub const PLENTY: i64 = 100_000_000;
@@ -82,8 +83,8 @@ impl Bench {
         stack.env.insert("DRAIN_SECONDS", "0".into());
         stack.start(|_| {}).await?;
         let stores = stores_of(&stack).await?;
-        sqlx::raw_sql("CREATE DATABASE other").execute(&stores.db).await?;
-        sqlx::raw_sql(crate::textbook::SCHEMA).execute(&stores.db).await?;
+        sqlx::raw_sql("CREATE DATABASE other").execute(&stores.db.0).await?;
+        sqlx::raw_sql(crate::textbook::SCHEMA).execute(&stores.db.0).await?;
         let script = stack.home.write("buy.lua", include_str!("../wrk/buy.lua"))?;
         let cores = std::thread::available_parallelism()?.get() as u64;
         let users = cores * seconds * USERS_PER_CORE_SECOND;
@@ -114,7 +115,7 @@ impl Bench {
         };
         env.extend([("DATABASE_URL", postgres.url(database)), ("NAMESPACE", namespace.into())]);
         for (number, instance) in (1..).zip(&mut *instances) {
-            *instance = Instance::lay_out(home, &program, number, instance.port, env)?;
+            *instance = LocalInstance::lay_out(home, &program, number, instance.port, env)?;
             instance.set("RIVAL", rival);
             instance.set(
                 "METRICS_LISTEN",
@@ -122,8 +123,6 @@ impl Bench {
             );
         }
         try_join_all(instances.iter_mut().map(|instance| instance.process.start())).await?;
-        // The audit is this build's, and needs its schema. That shuts no older release out.
-        self.stack.run_seckill(&["migrate"]).await?;
         self.stores = stores_of(&self.stack).await?;
         self.remembers_users = !matches!(server, Server::Ceiling);
         self.new_users()
@@ -195,7 +194,7 @@ impl Bench {
     pub async fn textbook_voucher(&self, stock: i64) -> anyhow::Result<Range<i64>> {
         let insert =
             sqlx::query_scalar("INSERT INTO textbook_vouchers (stock) VALUES ($1) RETURNING id");
-        let id: i64 = insert.bind(stock).fetch_one(&self.stores.db).await?;
+        let id: i64 = insert.bind(stock).fetch_one(&self.stores.db.0).await?;
         self.stack.redis.nodes[0]
             .ask::<()>(&["SET", &format!("textbook:stock:{id}"), &stock.to_string()])
             .await?;
@@ -273,7 +272,7 @@ impl Bench {
         let taken = sqlx::query_scalar(
             "SELECT sum(taken / max_quantity)::bigint FROM vouchers WHERE id >= $1 AND id < $2",
         );
-        Ok(taken.bind(vouchers.start).bind(vouchers.end).fetch_one(&self.stores.db).await?)
+        Ok(taken.bind(vouchers.start).bind(vouchers.end).fetch_one(&self.stores.db.0).await?)
     }
 
     /// Waits for the orders that were answered with `202`, and returns how many are stored.
@@ -286,7 +285,7 @@ impl Bench {
         eventually(PATIENCE, async || {
             let left = sqlx::query_scalar("SELECT stock FROM textbook_vouchers WHERE id = $1")
                 .bind(voucher);
-            let left: i64 = left.fetch_one(&self.stores.db).await?;
+            let left: i64 = left.fetch_one(&self.stores.db.0).await?;
             ensure!((stock - left) as f64 >= run.answers - run.refusals, "there is a backlog");
             Ok(stock - left)
         })
@@ -296,8 +295,11 @@ impl Bench {
     /// Audits the vouchers, and ends their sales so that they weigh on no later run.
     pub async fn close(&self, vouchers: &Range<i64>) -> anyhow::Result<()> {
         for id in vouchers.clone() {
-            let audit =
-                audit_voucher(&self.stores, VoucherId(id)).await?.context("the voucher is gone")?;
+            // Through the API, since the server may be a build of another format.
+            let url = format!("{}/api/v1/admin/vouchers/{id}/audit", self.stack.url);
+            let audit = self.http.get(url).bearer_auth(&self.stack.credentials.admin_key);
+            let audit: VoucherAudit =
+                audit.timeout(PATIENCE).send().await?.error_for_status()?.json().await?;
             ensure!(audit.ok && audit.queued == 0 && audit.rejected_orders == 0, "{audit:?}");
         }
         self.end(vouchers).await
@@ -307,13 +309,13 @@ impl Bench {
         let end = sqlx::query(
             "UPDATE vouchers SET starts_at = '2020-01-01', ends_at = '2020-01-02' WHERE id >= $1 AND id < $2",
         );
-        end.bind(vouchers.start).bind(vouchers.end).execute(&self.stores.db).await?;
+        end.bind(vouchers.start).bind(vouchers.end).execute(&self.stores.db.0).await?;
         eventually(PATIENCE, async || {
             let left = sqlx::query_scalar(
                 "SELECT NOT EXISTS (SELECT FROM vouchers WHERE NOT archived AND id >= $1)",
             );
             left.bind(vouchers.start)
-                .fetch_one(&self.stores.db)
+                .fetch_one(&self.stores.db.0)
                 .await
                 .map(|done: bool| done.then_some(()))?
                 .context("not archived")
@@ -354,7 +356,7 @@ impl Bench {
 
     /// The most that any instance has held since it started.
     pub fn peak_megabytes(&self) -> f64 {
-        let peak = |instance: &Instance| {
+        let peak = |instance: &LocalInstance| {
             let status =
                 fs::read_to_string(format!("/proc/{}/status", instance.process.pid()?)).ok()?;
             status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()
@@ -366,7 +368,7 @@ impl Bench {
 async fn stores_of(stack: &Stack) -> anyhow::Result<Stores> {
     let redis = Redis::new(&stack.redis.url.parse()?)?;
     let keys = Keys::new(&stack.env["NAMESPACE"].parse().map_err(anyhow::Error::msg)?);
-    let db = sqlx::PgPool::connect(&stack.env["DATABASE_URL"]).await?;
+    let db = Db(sqlx::PgPool::connect(&stack.env["DATABASE_URL"]).await?);
     Ok(Stores { db, gates: Gates { redis, keys, replica_acks: 0 } })
 }
 

@@ -15,7 +15,7 @@ const MILLION: i64 = 1_000_000;
 impl Session<'_> {
     async fn sql(&self, statements: String) -> anyhow::Result<()> {
         Ok(sqlx::raw_sql(sqlx::AssertSqlSafe(statements))
-            .execute(&self.bench.stores.db)
+            .execute(&self.bench.stores.db.0)
             .await
             .map(drop)?)
     }
@@ -61,7 +61,7 @@ impl Session<'_> {
 
     async fn lists(&mut self, millions: i64) -> anyhow::Result<()> {
         let since =
-            sqlx::query_scalar("SELECT to_json(now()) #>> '{}'").fetch_one(&self.bench.stores.db);
+            sqlx::query_scalar("SELECT to_json(now()) #>> '{}'").fetch_one(&self.bench.stores.db.0);
         let since: String = since.await?;
         self.sql("UPDATE orders SET updated_at = now() + interval '1 second' WHERE id IN (SELECT id FROM orders ORDER BY id LIMIT 5000)".into()).await?;
         let changed = format!("updated_since={}", since.replace('+', "%2B"));

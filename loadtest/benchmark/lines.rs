@@ -30,7 +30,7 @@ impl Session<'_> {
         let seconds = run.since_first_request();
         let count = sqlx::query_scalar("SELECT count(*) FROM entries WHERE voucher_id = $1")
             .bind(line.start);
-        Ok((count.fetch_one(&self.bench.stores.db).await?, seconds))
+        Ok((count.fetch_one(&self.bench.stores.db.0).await?, seconds))
     }
 
     /// Returns the time from the start until the first 1,000 have their orders in Postgres.
@@ -40,7 +40,7 @@ impl Session<'_> {
         eventually(PATIENCE, async || {
             let taken =
                 sqlx::query_scalar("SELECT taken FROM vouchers WHERE id = $1").bind(line.start);
-            let taken: i64 = taken.fetch_one(&self.bench.stores.db).await?;
+            let taken: i64 = taken.fetch_one(&self.bench.stores.db.0).await?;
             (taken == UNITS)
                 .then(|| began.elapsed().as_secs_f64())
                 .context("the line is not served")
@@ -60,7 +60,7 @@ impl Session<'_> {
         self.bench.keep_users(entries as usize - 1000)?;
         let orders =
             sqlx::query_scalar("SELECT id FROM orders WHERE voucher_id = $1").bind(line.start);
-        let orders: Vec<i64> = orders.fetch_all(&self.bench.stores.db).await?;
+        let orders: Vec<i64> = orders.fetch_all(&self.bench.stores.db.0).await?;
         let pay = async {
             let mut slowest = Duration::ZERO;
             for order in &orders[..self.seconds as usize * 5] {

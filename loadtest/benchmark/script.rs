@@ -7,8 +7,8 @@ use futures_util::future::try_join_all;
 use seckill::domain::fields::Fields;
 use seckill::domain::{Terms, TermsChange, Tick, Time, UserId, VoucherId};
 use seckill::gate::{
-    Answer, Filling, GateTerms, Gates, Keys, Position, Request, Reservation, Reserved, Rules, Sale,
-    SaleAnswers,
+    Answer, Demand, GateTerms, Gates, Intent, Keys, News, Position, Reservation, Reserved, Rules,
+    Sale, SaleAnswers, Update,
 };
 use seckill::infra::unique_name;
 use serde_json::json;
@@ -28,7 +28,7 @@ async fn decide(gates: &Gates, voucher: VoucherId, is_sold_out: bool) -> anyhow:
         rules: &Rules::default(),
         users: users.iter().collect(),
         buying: BATCH,
-        requests: vec![Request::default(); BATCH],
+        requests: vec![Demand::default(); BATCH],
         actions: Vec::new(),
         wants_lease: None,
         waited_out: None,
@@ -71,7 +71,11 @@ impl Session<'_> {
             let Ok(terms) = Terms::new(change, Time::UNIX_EPOCH) else {
                 bail!("the terms are wrong")
             };
-            gates.open(&Filling::empty(voucher.into(), 1, GateTerms::new(&terms, 1))).await?;
+            let update = Update::of(voucher, None, News::Terms(GateTerms::new(&terms, 1, None)));
+            gates
+                .prepare(voucher.shard(), &[&Intent::to_open(voucher)], Default::default())
+                .await?;
+            gates.apply(voucher.shard(), &[&update]).await?;
 
             let (cpu, began) = (self.bench.cpu()[2].1, Instant::now());
             let caller = async |_| {

@@ -320,13 +320,17 @@ impl Session<'_> {
     async fn chores(&mut self) -> anyhow::Result<()> {
         self.bench.serve(self.product).await?;
         let voucher = self.bench.vouchers(1, 100_001).await?;
-        let db = self.bench.stores.db.clone();
+        let db = self.bench.stores.db.0.clone();
         while self.bench.until_stored(&voucher).await? <= 100_000 {
             self.bench.new_users()?;
             self.bench.wrk(self.bench.load(&voucher, self.seconds)).await?;
         }
         let of_voucher = |query: &'static str| sqlx::query(query).bind(voucher.start).execute(&db);
-        of_voucher("UPDATE orders SET status = 'cancelled' WHERE id = (SELECT max(id) FROM orders WHERE voucher_id = $1)").await?;
+        let last = sqlx::query_scalar("SELECT max(id) FROM orders WHERE voucher_id = $1");
+        let last: i64 = last.bind(voucher.start).fetch_one(&db).await?;
+        self.bench
+            .operate("POST", &format!("orders/{last}/cancel"), &serde_json::json!({}))
+            .await?;
 
         let buy = self.buy_and_wait(voucher.start)?;
         self.bench.stack.redis.nodes[0].ask::<()>(&["FLUSHALL", "ASYNC"]).await?;

@@ -8,7 +8,7 @@ use crate::service::audit::{Audit, Verdict, audit_all};
 use crate::service::settings::StoreSettings;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AuditArgs {
     /// Print JSON rather than a table
     #[arg(long)]
     json: bool,
@@ -21,7 +21,7 @@ pub struct Args {
     stores: StoreSettings,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: AuditArgs) -> anyhow::Result<ExitCode> {
     let stores = args.stores.open().await.context("could not audit")?;
     let audit = audit_all(&stores, Duration::from_secs(args.wait.into())).await;
     let audit = audit.context("could not audit")?;

@@ -3,20 +3,11 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::service::{SAFE_TO_REPEAT, Service, send, with_more};
+use super::service::{Remote, SAFE_TO_REPEAT, send, with_more};
 use crate::domain::{Campaign, CampaignId, Page};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    service: Service,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum CampaignAction {
     /// Create one. Vouchers join it with `seckill voucher create --campaign-id`
     Create {
         name: String,
@@ -50,26 +41,26 @@ enum Action {
     },
 }
 
-pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+pub async fn run(Remote { action, service }: Remote<CampaignAction>) -> anyhow::Result<()> {
     let one = |method, id: CampaignId| service.operate(method, &["campaigns", &id.to_string()]);
     let change =
         |id, change: Value| anyhow::Ok((one(Method::PATCH, id)?.json(&change), SAFE_TO_REPEAT));
     let (request, if_unknown) = match action {
-        Action::Create { name, max_units_per_user, shop_id } => {
+        CampaignAction::Create { name, max_units_per_user, shop_id } => {
             let new =
                 json!({"name": name, "max_units_per_user": max_units_per_user, "shop_id": shop_id});
             let create = service.operate(Method::POST, &["campaigns"])?.json(&new);
             (create, "it may have been created, so look at `seckill campaign list` first")
         }
-        Action::List { starting_after } => {
-            let list = service.operate(Method::GET, &["campaigns"])?.query(&[("limit", 100)]);
-            let list = list.query(&[("starting_after", starting_after)]);
-            return service.print(send(list, SAFE_TO_REPEAT).await?, |page| describe(&page));
+        CampaignAction::List { starting_after } => {
+            return service.list("campaigns", starting_after, describe).await;
         }
-        Action::Show { id } => (one(Method::GET, id)?, SAFE_TO_REPEAT),
-        Action::Pause { id } => change(id, json!({"paused": true}))?,
-        Action::Resume { id } => change(id, json!({"paused": false}))?,
-        Action::Limit { id, units, .. } => change(id, json!({"max_units_per_user": units}))?,
+        CampaignAction::Show { id } => (one(Method::GET, id)?, SAFE_TO_REPEAT),
+        CampaignAction::Pause { id } => change(id, json!({"paused": true}))?,
+        CampaignAction::Resume { id } => change(id, json!({"paused": false}))?,
+        CampaignAction::Limit { id, units, .. } => {
+            change(id, json!({"max_units_per_user": units}))?
+        }
     };
     let answer = send(request, if_unknown).await?;
     service.print(answer, |one| describe(&Page { data: vec![one], has_more: false }))

@@ -16,7 +16,7 @@ macro_rules! say {
 }
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DevArgs {
     /// Where data, logs and the file `env` are kept
     #[arg(long, env = "SECKILL_DEV_DIR", default_value = ".seckill")]
     dir: PathBuf,
@@ -41,7 +41,7 @@ pub struct Args {
     lock_nodes: u16,
 }
 
-pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn run(args: DevArgs, stop: CancellationToken) -> anyhow::Result<()> {
     let shop = TcpListener::bind("127.0.0.1:0").await?;
     let plan = Plan {
         rabbitmq_nodes: 1,
@@ -69,8 +69,6 @@ pub async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<()> {
 
 async fn serve(stack: &mut Stack) -> anyhow::Result<()> {
     stack.start(|name| say!("  {name} is up")).await?;
-    // Its instances are all this very program, so data from an older one has nothing to wait for.
-    stack.run_seckill(&["migrate", "--finish"]).await?;
     let terms = json!({"title": "100 off hotpot", "stock": 1000, "price": 8000, "face_value": 10_000, "currency": "CNY"});
     let voucher = stack
         .create_voucher(&format!("demo {terms}"), &terms)

@@ -2,9 +2,9 @@ use std::process::ExitCode;
 
 use crate::infra::broker::Broker;
 use crate::service::doctor::{Gravity, examine};
-use crate::service::settings::Servers;
+use crate::service::settings::ServerSettings;
 
-pub async fn run(servers: &Servers) -> anyhow::Result<ExitCode> {
+pub async fn run(servers: &ServerSettings) -> anyhow::Result<ExitCode> {
     let broker = Broker::new(&servers.broker_url()?, "seckill doctor");
     let (gates, url) = (servers.stores.redis.open()?, servers.stores.database.url()?);
     let symptoms = examine(&gates, &url, &broker).await;

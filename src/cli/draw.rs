@@ -14,7 +14,7 @@ use crate::domain::draw::{self, Draw, Ranking};
 const MAX_LIST_BYTES: usize = 132_000_000;
 
 #[derive(clap::Subcommand)]
-pub enum Action {
+pub enum DrawAction {
     /// Recompute a draw, with no key. Exits with 0 if it is right, 1 if not, and 2 if it could not tell
     Verify {
         /// Such as https://shop.example/api/v1/vouchers/7/draw, or the voucher's own
@@ -29,7 +29,7 @@ pub enum Action {
 }
 
 pub async fn run(
-    Action::Verify { mut url, receipt, commitment }: Action,
+    DrawAction::Verify { mut url, receipt, commitment }: DrawAction,
 ) -> anyhow::Result<ExitCode> {
     let http = reqwest::Client::builder().timeout(std::time::Duration::from_secs(300)).build()?;
     let voucher = url

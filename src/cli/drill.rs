@@ -5,11 +5,11 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::drill::{self, InjectedFault, Report, Rig, Row, Schedule};
+use crate::tools::drill::{self, DrillReport, FaultRow, InjectedFault, Rig, Schedule};
 use crate::tools::stack::{Plan, RedisSetup};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DrillArgs {
     /// Decides the faults, their order and what buyers do
     #[arg(long, default_value_t = 1)]
     seed: u32,
@@ -44,7 +44,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(mut args: Args, stop: CancellationToken) -> anyhow::Result<ExitCode> {
+pub async fn run(mut args: DrillArgs, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     let needs_three = args.faults.iter().any(|fault| fault.hits_one_of_three());
     let rabbitmq_nodes = args.rabbitmq_nodes.unwrap_or(if needs_three { 3 } else { 1 });
     ensure!(!needs_three || rabbitmq_nodes == 3, "these --faults need --rabbitmq-nodes 3");
@@ -81,7 +81,7 @@ pub async fn run(mut args: Args, stop: CancellationToken) -> anyhow::Result<Exit
 }
 
 /// Tells whether every promise held.
-async fn drill_all(rig: &mut Rig, args: &Args) -> anyhow::Result<bool> {
+async fn drill_all(rig: &mut Rig, args: &DrillArgs) -> anyhow::Result<bool> {
     rig.stack.start(|_| {}).await?;
     let mut held = true;
     for seed in (u64::from(args.seed)..).take(args.seeds as usize) {
@@ -91,7 +91,7 @@ async fn drill_all(rig: &mut Rig, args: &Args) -> anyhow::Result<bool> {
         } else {
             mixed.into()
         };
-        let mut all = Report { rows: Vec::new(), failures: Vec::new() };
+        let mut all = DrillReport { rows: Vec::new(), failures: Vec::new() };
         for schedule in schedules {
             let mut report =
                 drill::run(rig, seed, schedule).await.with_context(|| format!("seed {seed}"))?;
@@ -111,7 +111,7 @@ async fn drill_all(rig: &mut Rig, args: &Args) -> anyhow::Result<bool> {
     Ok(held)
 }
 
-fn describe(report: &Report) -> String {
+fn describe(report: &DrillReport) -> String {
     let header = [
         "FAULT",
         "ACCEPTED",
@@ -123,7 +123,7 @@ fn describe(report: &Report) -> String {
         "STRANDED",
         "RECOVERY",
     ];
-    let cells = |row: &Row| {
+    let cells = |row: &FaultRow| {
         [
             row.faults.join(" + "),
             row.accepted.to_string(),

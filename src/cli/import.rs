@@ -12,7 +12,7 @@ use super::service::{SAFE_TO_REPEAT, Service, send};
 use crate::voucher::sheet::{Imported, MAX_FILE_BYTES};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ImportArgs {
     /// CSV or xlsx. Columns are the API's names or the console's labels, and prices are in major units
     file: PathBuf,
     /// For times without an offset, such as Asia/Shanghai
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(
-    Args { file, time_zone, encoding, dry_run }: &Args,
+    ImportArgs { file, time_zone, encoding, dry_run }: &ImportArgs,
     service: &Service,
 ) -> anyhow::Result<()> {
     let mut bytes = Vec::new();

@@ -3,20 +3,11 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
+use super::service::{Remote, SAFE_TO_REPEAT, send, time, with_more};
 use crate::domain::{ApiKey, KeyId, Page, Scope};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    service: Service,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum KeyAction {
     /// Make a key, and print its secret this once
     Create {
         name: String,
@@ -37,21 +28,17 @@ enum Action {
     Revoke { id: KeyId },
 }
 
-pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+pub async fn run(Remote { action, service }: Remote<KeyAction>) -> anyhow::Result<()> {
     match action {
-        Action::Create { name, scopes, shop_id } => {
+        KeyAction::Create { name, scopes, shop_id } => {
             let mut new = json!({"name": name, "scopes": scopes});
             shop_id.into_iter().for_each(|shop| new["shop_id"] = shop.into());
             let create = service.operate(Method::POST, &["keys"])?.json(&new);
             let made = send(create, "it may have been made, so look at `seckill key list`").await?;
             service.print(made, |key: Value| key["secret"].as_str().unwrap_or_default().to_owned())
         }
-        Action::List { starting_after } => {
-            let list = service.operate(Method::GET, &["keys"])?.query(&[("limit", 100)]);
-            let list = list.query(&[("starting_after", starting_after)]);
-            service.print(send(list, SAFE_TO_REPEAT).await?, |page| describe(&page))
-        }
-        Action::Revoke { id } => {
+        KeyAction::List { starting_after } => service.list("keys", starting_after, describe).await,
+        KeyAction::Revoke { id } => {
             let revoke = service.operate(Method::DELETE, &["keys", &id.to_string()])?;
             service.print(send(revoke, SAFE_TO_REPEAT).await?, |key: ApiKey| {
                 format!("Key {} is revoked.", key.id)

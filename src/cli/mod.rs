@@ -30,9 +30,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::service::Remote;
 use self::signals::on_signal;
 use self::terminal::{printable, table};
-use crate::service::settings::Servers;
+use crate::service::settings::ServerSettings;
 
 /// A flash-sale backend that never oversells and never loses a win.
 ///
@@ -42,46 +43,46 @@ use crate::service::settings::Servers;
 #[command(name = "seckill", version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Run a private stack on this machine: Redis, RabbitMQ, Postgres, instances and nginx
     #[cfg(feature = "tools")]
-    Dev(dev::Args),
+    Dev(dev::DevArgs),
     /// Run one instance
-    Serve(Box<serve::Args>),
-    /// Bring the database's schema up to date, or finish an upgrade
-    Migrate(migrate::Args),
+    Serve(Box<serve::ServeArgs>),
+    /// Bring the database's schema up to date
+    Migrate(crate::service::settings::Database),
     /// Create, import, list and change vouchers on a running service
-    Voucher(voucher::Args),
+    Voucher(Remote<voucher::VoucherAction>),
     /// Create, list, limit and pause campaigns on a running service
-    Campaign(campaign::Args),
+    Campaign(Remote<campaign::CampaignAction>),
     /// Check a line's draw
     #[command(subcommand)]
-    Draw(draw::Action),
+    Draw(draw::DrawAction),
     /// Make, list and revoke operators' keys on a running service
-    Key(key::Args),
+    Key(Remote<key::KeyAction>),
     /// Check a code, redeem it, or undo that
-    Till(till::Args),
+    Till(Remote<till::TillAction>),
     /// Find an order, read its history or refund it, or erase its user
-    Order(support::Args),
+    Order(Remote<support::SupportAction>),
     /// Sum up what each shop took, spent and gave back on each day, in minor units
-    Settlement(settlement::Args),
+    Settlement(settlement::SettlementArgs),
     /// List and resolve what was put right after Postgres went back in time
-    Repair(repair::Args),
+    Repair(Remote<repair::RepairAction>),
     /// List webhook endpoints, and resume one that has stopped
-    Webhook(webhook::Args),
+    Webhook(Remote<webhook::WebhookAction>),
     /// Print a buyer's token, or many
-    Token(token::Args),
+    Token(token::TokenArgs),
     /// Check the promises. Exits with 0 if they hold, 1 if not, and 2 if it could not tell
-    Audit(audit::Args),
+    Audit(audit::AuditArgs),
     /// Report server settings that put orders at risk. Exits with 1 if there are any
-    Doctor(Servers),
+    Doctor(ServerSettings),
     /// Inject faults into a private stack while buyers shop, and check that every promise held
     #[cfg(feature = "tools")]
-    Drill(drill::Args),
+    Drill(drill::DrillArgs),
     /// Print a shell's completions, as in `source <(seckill completions bash)`
     Completions { shell: clap_complete::Shell },
 }
@@ -111,32 +112,32 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn run(command: Command) -> anyhow::Result<ExitCode> {
+async fn run(command: CliCommand) -> anyhow::Result<ExitCode> {
     match command {
         #[cfg(feature = "tools")]
-        Command::Dev(args) => dev::run(args, on_signal()?).await?,
-        Command::Serve(args) => serve::run(*args, on_signal()?).await?,
-        Command::Migrate(args) => migrate::run(args).await?,
-        Command::Voucher(args) => voucher::run(args).await?,
-        Command::Campaign(args) => campaign::run(args).await?,
-        Command::Key(args) => key::run(args).await?,
-        Command::Till(args) => till::run(args).await?,
-        Command::Order(args) => support::run(args).await?,
-        Command::Settlement(args) => settlement::run(args).await?,
-        Command::Repair(args) => repair::run(args).await?,
-        Command::Webhook(args) => webhook::run(args).await?,
-        Command::Completions { shell } => {
+        CliCommand::Dev(args) => dev::run(args, on_signal()?).await?,
+        CliCommand::Serve(args) => serve::run(*args, on_signal()?).await?,
+        CliCommand::Migrate(args) => migrate::run(args).await?,
+        CliCommand::Voucher(args) => voucher::run(args).await?,
+        CliCommand::Campaign(args) => campaign::run(args).await?,
+        CliCommand::Key(args) => key::run(args).await?,
+        CliCommand::Till(args) => till::run(args).await?,
+        CliCommand::Order(args) => support::run(args).await?,
+        CliCommand::Settlement(args) => settlement::run(args).await?,
+        CliCommand::Repair(args) => repair::run(args).await?,
+        CliCommand::Webhook(args) => webhook::run(args).await?,
+        CliCommand::Completions { shell } => {
             // The generator panics if it cannot write, so it writes to memory.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "seckill", &mut script);
             std::io::stdout().write_all(&script)?;
         }
-        Command::Token(args) => token::run(&args)?,
-        Command::Draw(action) => return draw::run(action).await,
-        Command::Audit(args) => return audit::run(args).await,
+        CliCommand::Token(args) => token::run(&args)?,
+        CliCommand::Draw(action) => return draw::run(action).await,
+        CliCommand::Audit(args) => return audit::run(args).await,
         #[cfg(feature = "tools")]
-        Command::Drill(args) => return drill::run(args, on_signal()?).await,
-        Command::Doctor(servers) => return doctor::run(&servers).await,
+        CliCommand::Drill(args) => return drill::run(args, on_signal()?).await,
+        CliCommand::Doctor(servers) => return doctor::run(&servers).await,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -3,20 +3,11 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
+use super::service::{Remote, SAFE_TO_REPEAT, send, time, with_more};
 use crate::domain::{Page, Repair, RepairId};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    service: Service,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum RepairAction {
     /// List those that are not resolved, newest first
     List {
         /// The last id of the page before
@@ -36,14 +27,12 @@ enum Action {
     },
 }
 
-pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+pub async fn run(Remote { action, service }: Remote<RepairAction>) -> anyhow::Result<()> {
     let (id, pay_within) = match action {
-        Action::List { starting_after } => {
-            let list = service.operate(Method::GET, &["repairs"])?.query(&[("limit", 100)]);
-            let list = list.query(&[("starting_after", starting_after)]);
-            return service.print(send(list, SAFE_TO_REPEAT).await?, |page| describe(&page));
+        RepairAction::List { starting_after } => {
+            return service.list("repairs", starting_after, describe).await;
         }
-        Action::Resolve { id, pay_within_seconds, .. } => (id, pay_within_seconds),
+        RepairAction::Resolve { id, pay_within_seconds, .. } => (id, pay_within_seconds),
     };
     let resolve = match id {
         Some(id) => service.operate(Method::POST, &["repairs", &id.to_string(), "resolve"])?,

@@ -8,11 +8,12 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::http::{self, App};
+use crate::infra::supervisor;
 use crate::service::Instance;
 use crate::service::settings::Settings;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ServeArgs {
     /// What to log, such as `debug` or `warn,seckill=debug`. Lines are JSON, except on a terminal
     #[arg(
         long,
@@ -26,7 +27,10 @@ pub struct Args {
     settings: Settings,
 }
 
-pub async fn run(Args { log, settings }: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
+pub async fn run(
+    ServeArgs { log, settings }: ServeArgs,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = if std::io::stderr().is_terminal() {
         lines.boxed()
@@ -43,7 +47,10 @@ pub async fn run(Args { log, settings }: Args, shutdown: CancellationToken) -> a
         let listener = TcpListener::bind(address).await;
         let listener =
             listener.with_context(|| format!("could not listen on {address} for metrics"))?;
-        tokio::spawn(axum::serve(listener, http::metrics::router(app.clone())).into_future());
+        supervisor::spawn(
+            "metrics",
+            axum::serve(listener, http::metrics::router(app.clone())).into_future(),
+        );
     }
     tracing::info!(address = %listener.local_addr()?, ?role, "listening");
     instance.run(|stop| http::serve(listener, app, role, stop), shutdown).await

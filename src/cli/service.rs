@@ -12,10 +12,19 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::domain::Time;
+use crate::domain::{Page, Time};
 use crate::service::settings::secret;
 
 pub const SAFE_TO_REPEAT: &str = "the outcome is unknown, and it is safe to repeat this";
+
+#[derive(clap::Args)]
+pub struct Remote<Action: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: Action,
+
+    #[command(flatten)]
+    pub service: Service,
+}
 
 #[derive(clap::Args)]
 pub struct Service {
@@ -53,6 +62,18 @@ impl Service {
         let key =
             self.admin_key.as_ref().context("this needs --admin-key, or SECKILL_ADMIN_KEY")?;
         Ok(self.request(method, &[&["admin"], path].concat())?.bearer_auth(key.expose_secret()))
+    }
+
+    /// Prints the page of an operators' list that follows `after`.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        of: &str,
+        after: Option<impl serde::Serialize>,
+        describe: fn(&Page<T>) -> String,
+    ) -> anyhow::Result<()> {
+        let list = self.operate(Method::GET, &[of])?.query(&[("limit", 100)]);
+        let page = send(list.query(&[("starting_after", after)]), SAFE_TO_REPEAT).await?;
+        self.print(page, |page| describe(&page))
     }
 
     pub fn print<T: DeserializeOwned>(

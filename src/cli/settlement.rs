@@ -4,7 +4,7 @@ use super::service::{SAFE_TO_REPEAT, Service, send};
 use super::terminal::fields;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SettlementArgs {
     /// The first day, such as 2027-01-01
     #[arg(long, value_name = "DATE")]
     from: String,
@@ -20,7 +20,9 @@ pub struct Args {
     service: Service,
 }
 
-pub async fn run(Args { from, to, time_zone, shop_id, service }: Args) -> anyhow::Result<()> {
+pub async fn run(
+    SettlementArgs { from, to, time_zone, shop_id, service }: SettlementArgs,
+) -> anyhow::Result<()> {
     let period = [
         ("from", Some(from)),
         ("to", Some(to)),

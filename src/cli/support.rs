@@ -1,21 +1,12 @@
 use reqwest::Method;
 use serde_json::json;
 
-use super::service::{SAFE_TO_REPEAT, Service, send};
+use super::service::{Remote, SAFE_TO_REPEAT, send};
 use super::terminal::fields;
 use crate::domain::OrderId;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    service: Service,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum SupportAction {
     /// Find orders by one of these
     #[group(required = true)]
     Find {
@@ -44,10 +35,10 @@ enum Action {
 pub const ORDER: [&str; 7] =
     ["id", "user_id", "title", "status", "quantity", "redeemed_quantity", "refunded_quantity"];
 
-pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+pub async fn run(Remote { action, service }: Remote<SupportAction>) -> anyhow::Result<()> {
     let ask = async |request| send(request, SAFE_TO_REPEAT).await;
     match action {
-        Action::Find { user_id, code, payment_id, shop_id } => {
+        SupportAction::Find { user_id, code, payment_id, shop_id } => {
             let filters = [
                 ("user_id", user_id),
                 ("code", code),
@@ -58,7 +49,7 @@ pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
                 service.operate(Method::GET, &["orders"])?.query(&filters).query(&[("limit", 100)]);
             service.print(ask(find).await?, fields(ORDER))
         }
-        Action::History { id } => {
+        SupportAction::History { id } => {
             let read = service
                 .operate(Method::GET, &["orders", &id.to_string(), "history"])?
                 .query(&[("limit", 100)]);
@@ -67,11 +58,11 @@ pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
                 fields(["at", "what", "key", "reference", "units", "amount"]),
             )
         }
-        Action::Refund { id, due } => {
+        SupportAction::Refund { id, due } => {
             let refund = service.operate(Method::POST, &["orders", &id.to_string(), "refund"])?;
             service.print(ask(refund.json(&json!({"refund_due": due}))).await?, fields(ORDER))
         }
-        Action::Erase { user } => {
+        SupportAction::Erase { user } => {
             let erase = service.operate(Method::POST, &["users", &user, "erase"])?;
             service.print(ask(erase).await?, fields(["alias", "orders", "entries"]))
         }

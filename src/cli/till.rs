@@ -1,21 +1,12 @@
 use reqwest::Method;
 use serde_json::json;
 
-use super::service::{SAFE_TO_REPEAT, Service, send};
+use super::service::{Remote, SAFE_TO_REPEAT, send};
 use super::support::ORDER;
 use super::terminal::fields;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    service: Service,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum TillAction {
     /// Show what a code is good for, and change nothing
     Check { code: String },
     /// Spend a code
@@ -31,22 +22,22 @@ enum Action {
     Undo { code: String, redemption_id: String },
 }
 
-pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+pub async fn run(Remote { action, service }: Remote<TillAction>) -> anyhow::Result<()> {
     let (path, mut body): (&[_], _) = match &action {
-        Action::Check { code } => (&["redemptions", "check"], json!({"code": code})),
-        Action::Redeem { code, redemption_id, .. } => {
+        TillAction::Check { code } => (&["redemptions", "check"], json!({"code": code})),
+        TillAction::Redeem { code, redemption_id, .. } => {
             (&["redemptions"], json!({"code": code, "redemption_id": redemption_id}))
         }
-        Action::Undo { code, redemption_id } => {
+        TillAction::Undo { code, redemption_id } => {
             (&["redemptions", "undo"], json!({"code": code, "redemption_id": redemption_id}))
         }
     };
-    if let Action::Redeem { quantity: Some(units), .. } = action {
+    if let TillAction::Redeem { quantity: Some(units), .. } = action {
         body["quantity"] = units.into();
     }
     let answer = send(service.operate(Method::POST, path)?.json(&body), SAFE_TO_REPEAT).await?;
     match action {
-        Action::Check { .. } => {
+        TillAction::Check { .. } => {
             service.print(answer, fields(["title", "face_value", "remaining", "valid_until"]))
         }
         _ => service.print(answer, fields(ORDER)),

@@ -10,7 +10,7 @@ use crate::service::settings::secret;
 use crate::token::Signer;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TokenArgs {
     /// The buyer's id; with --count, the start of each id
     #[arg(default_value = "user", required_unless_present = "count")]
     user: String,
@@ -36,7 +36,7 @@ pub struct Args {
     jwt_user_claim: String,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+pub fn run(args: &TokenArgs) -> anyhow::Result<()> {
     let signer = Signer::new(args.jwt_secret.expose_secret(), &args.jwt_user_claim)?;
     let mut out = BufWriter::new(std::io::stdout().lock());
     let (claims, lifetime) =

@@ -1,25 +1,16 @@
 //! Vouchers, through a running service's API.
 
 use reqwest::{Method, RequestBuilder};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::claims::{self, Claim};
 use super::import;
-use super::service::{SAFE_TO_REPEAT, Service, send, time, with_more};
+use super::service::{Remote, SAFE_TO_REPEAT, Service, send, time, with_more};
 use crate::domain::{CampaignId, Page, Time, Voucher, VoucherId, parse_time};
 use crate::infra::unique_name;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    service: Service,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum VoucherAction {
     /// Put a voucher on sale
     #[command(
         after_help = "Example:\n  seckill voucher create '100 off hotpot' --stock 1000 --price 8000 --currency CNY"
@@ -43,7 +34,7 @@ enum Action {
     /// Show a voucher
     Show { id: VoucherId },
     /// Create and change vouchers from a spreadsheet: all of its rows, or none
-    Import(import::Args),
+    Import(import::ImportArgs),
     /// Let buyers see a draft
     Publish { id: VoucherId },
     /// Change any terms
@@ -77,7 +68,7 @@ enum Action {
 }
 
 #[derive(clap::Args, serde::Serialize)]
-struct New {
+pub struct New {
     /// What buyers see
     title: String,
     /// How many are on offer
@@ -100,22 +91,18 @@ struct New {
     shop_id: Option<String>,
     /// Such as 2027-01-01T10:00:00+08:00 [default: now]
     #[arg(long, value_parser = parse_time, value_name = "TIME")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     starts_at: Option<Time>,
     /// In the same form [default: never]
     #[arg(long, value_parser = parse_time, value_name = "TIME")]
     ends_at: Option<Time>,
     /// How long a winner has to pay [default: 900]
     #[arg(long, value_name = "SECONDS")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pay_within_seconds: Option<u32>,
     /// The most units in one order [default: 1]
     #[arg(long, value_name = "UNITS")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_quantity: Option<u32>,
     /// The campaign that it joins
     #[arg(long, value_name = "ID")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     campaign_id: Option<CampaignId>,
     /// What a buyer's token must say, such as tier=gold. Repeat a name to allow several values
     #[arg(long, value_name = "NAME=VALUE")]
@@ -124,31 +111,24 @@ struct New {
     /// Sell through a line: a draw at --starts-at, and then a waiting list. It may be given its terms, as in --line='{"late_entries": false}'
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "{}", value_name = "JSON")]
     #[arg(value_parser = |text: &str| text.parse::<Value>())]
-    #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<Value>,
     /// When its codes begin to work [default: once paid]
     #[arg(long, value_parser = parse_time, value_name = "TIME")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     valid_from: Option<Time>,
     /// When they stop [default: never]
     #[arg(long, value_parser = parse_time, value_name = "TIME")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     valid_until: Option<Time>,
     /// For how long after the payment they work
     #[arg(long, value_name = "DAYS")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     valid_for_days: Option<u32>,
     /// Make what is unspent by then a refund due
     #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     refund_unused: bool,
     /// Your own id for it, which is unique within its shop
     #[arg(long, value_name = "ID")]
-    #[serde(skip_serializing_if = "Option::is_none")]
     external_id: Option<String>,
     /// Keep it from buyers until it is published
     #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     draft: bool,
     /// Sell nothing until it is resumed
     #[arg(long)]
@@ -167,10 +147,10 @@ fn minor_units(text: &str) -> Result<u64, &'static str> {
     text.trim().parse().or(Err("must be a whole number of minor units: 8000 for 80.00"))
 }
 
-pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+pub async fn run(Remote { action, service }: Remote<VoucherAction>) -> anyhow::Result<()> {
     let if_unknown = match &action {
-        Action::Import(args) => return import::run(args, &service).await,
-        Action::Create(new) => &format!(
+        VoucherAction::Import(args) => return import::run(args, &service).await,
+        VoucherAction::Create(new) => &format!(
             "it may have been created, so repeat this with --idempotency-key {}",
             new.idempotency_key
         ),
@@ -178,9 +158,11 @@ pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
     };
     let answer = send(request(&action, &service)?, if_unknown).await?;
     match action {
-        Action::List { .. } => service.print(answer, |page| describe(&page)),
-        Action::Delete { id } => service.print(answer, |()| format!("Voucher {id} is deleted.")),
-        Action::Buy { .. } => service.print(answer, |order: Value| {
+        VoucherAction::List { .. } => service.print(answer, |page| describe(&page)),
+        VoucherAction::Delete { id } => {
+            service.print(answer, |()| format!("Voucher {id} is deleted."))
+        }
+        VoucherAction::Buy { .. } => service.print(answer, |order: Value| {
             let text = |field| order[field].as_str().unwrap_or_default();
             format!(
                 "Order {} is {}, with quantity {}.",
@@ -193,16 +175,19 @@ pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
     }
 }
 
-fn request(action: &Action, service: &Service) -> anyhow::Result<RequestBuilder> {
+fn request(action: &VoucherAction, service: &Service) -> anyhow::Result<RequestBuilder> {
     let change = |id: &VoucherId, terms: Value| {
         Ok(service.operate(Method::PATCH, &["vouchers", &id.to_string()])?.json(&terms))
     };
     match action {
-        Action::Create(new) => {
-            let create = service.operate(Method::POST, &["vouchers"])?.json(new);
+        VoucherAction::Create(new) => {
+            // A flag that is left out means the term's default, and `null` might not.
+            let mut terms: Map<_, _> = serde_json::from_value(json!(new))?;
+            terms.retain(|_, value| !value.is_null());
+            let create = service.operate(Method::POST, &["vouchers"])?.json(&terms);
             Ok(create.header("Idempotency-Key", &new.idempotency_key))
         }
-        Action::List { shop_id, all, limit, starting_after } => Ok(if *all {
+        VoucherAction::List { shop_id, all, limit, starting_after } => Ok(if *all {
             service.operate(Method::GET, &["vouchers"])?
         } else {
             service.request(Method::GET, &["vouchers"])?
@@ -210,15 +195,17 @@ fn request(action: &Action, service: &Service) -> anyhow::Result<RequestBuilder>
         .query(&[("shop_id", shop_id)])
         .query(&[("limit", limit)])
         .query(&[("starting_after", starting_after)])),
-        Action::Show { id } => service.request(Method::GET, &["vouchers", &id.to_string()]),
-        Action::Import(_) => anyhow::bail!("an import is more than one request"),
-        Action::Publish { id } => change(id, json!({"draft": false})),
-        Action::Set { id, terms } => change(id, terms.clone()),
-        Action::Delete { id } => service.operate(Method::DELETE, &["vouchers", &id.to_string()]),
-        Action::Pause { id } => change(id, json!({"paused": true})),
-        Action::Resume { id } => change(id, json!({"paused": false})),
-        Action::Restock { id, total } => change(id, json!({"stock": total})),
-        Action::Buy { id, user, quantity } => {
+        VoucherAction::Show { id } => service.request(Method::GET, &["vouchers", &id.to_string()]),
+        VoucherAction::Import(_) => anyhow::bail!("an import is more than one request"),
+        VoucherAction::Publish { id } => change(id, json!({"draft": false})),
+        VoucherAction::Set { id, terms } => change(id, terms.clone()),
+        VoucherAction::Delete { id } => {
+            service.operate(Method::DELETE, &["vouchers", &id.to_string()])
+        }
+        VoucherAction::Pause { id } => change(id, json!({"paused": true})),
+        VoucherAction::Resume { id } => change(id, json!({"paused": false})),
+        VoucherAction::Restock { id, total } => change(id, json!({"stock": total})),
+        VoucherAction::Buy { id, user, quantity } => {
             let buy = service.operate(Method::POST, &["vouchers", &id.to_string(), "orders"])?;
             Ok(buy.header("Prefer", "wait=5").json(&json!({"user_id": user, "quantity": quantity})))
         }

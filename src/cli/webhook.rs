@@ -2,33 +2,24 @@
 
 use reqwest::Method;
 
-use super::service::{SAFE_TO_REPEAT, Service, send, time};
+use super::service::{Remote, SAFE_TO_REPEAT, send, time};
 use crate::domain::{Page, Webhook};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    service: Service,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum WebhookAction {
     /// List the endpoints, and whether each is being sent to
     List,
     /// Send to one again that answered 410, starting with what it has missed
     Resume { name: String },
 }
 
-pub async fn run(Args { action, service }: Args) -> anyhow::Result<()> {
+pub async fn run(Remote { action, service }: Remote<WebhookAction>) -> anyhow::Result<()> {
     match action {
-        Action::List => {
+        WebhookAction::List => {
             let list = service.operate(Method::GET, &["webhooks"])?.query(&[("limit", 100)]);
             service.print(send(list, SAFE_TO_REPEAT).await?, |page: Page<_>| describe(page.data))
         }
-        Action::Resume { name } => {
+        WebhookAction::Resume { name } => {
             let resume = service.operate(Method::POST, &["webhooks", &name, "resume"])?;
             service.print(send(resume, SAFE_TO_REPEAT).await?, |one| describe(vec![one]))
         }

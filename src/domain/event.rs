@@ -31,18 +31,16 @@ pub enum Subject {
     Voucher(VoucherStep),
 }
 
-/// The part of an event's type before the dot.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames,
-)]
-#[strum(serialize_all = "snake_case")]
-pub enum Family {
-    Order,
-    Payment,
-    Line,
-    Entry,
-    Redemption,
-    Voucher,
+super::words! {
+    /// The part of an event's type before the dot.
+    pub enum Family {
+        Order,
+        Payment,
+        Line,
+        Entry,
+        Redemption,
+        Voucher,
+    }
 }
 
 impl Family {
@@ -113,27 +111,13 @@ with_columns! {
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    ToSchema,
-    sqlx::Type,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "snake_case")]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum DeliveryStatus {
-    Pending,
-    Delivered,
-    /// Every attempt is used up.
-    Failed,
+super::words! {
+    pub enum DeliveryStatus {
+        Pending,
+        Delivered,
+        /// Every attempt is used up.
+        Failed,
+    }
 }
 
 /// An endpoint that an instance has run with lately.

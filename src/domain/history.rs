@@ -6,23 +6,21 @@ use utoipa::ToSchema;
 
 use super::{Amount, Currency, Label, OrderId, OrderStatus, StepId, Time, VoucherId, with_columns};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, sqlx::Type, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum What {
-    Won,
-    Paid,
-    Redeemed,
-    Undone,
-    /// Units were refunded, whether the money has gone back or is due.
-    Refunded,
-    Cancelled,
-    Expired,
-    /// A payment came that could not be applied.
-    RefundDue,
-    /// A refund that was due has been made.
-    RefundMade,
+super::words! {
+    pub enum What {
+        Won,
+        Paid,
+        Redeemed,
+        Undone,
+        /// Units were refunded, whether the money has gone back or is due.
+        Refunded,
+        Cancelled,
+        Expired,
+        /// A payment came that could not be applied.
+        RefundDue,
+        /// A refund that was due has been made.
+        RefundMade,
+    }
 }
 
 with_columns! {
@@ -33,7 +31,7 @@ with_columns! {
         #[schema(value_type = String, format = DateTime)]
         pub at: Time,
         pub what: What,
-        /// The name of the key. `null` is the buyer, a timer, or the time before the upgrade.
+        /// The name of the key. `null` is the buyer, a timer, or a step from before keys had names.
         #[serde(rename = "key")]
         pub actor: Option<String>,
         /// The payment's id, or the redemption's.

@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use chrono::{DateTime, TimeDelta};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Invalid, Reason, Time, serde_as_string};
@@ -133,8 +134,15 @@ impl Tick {
 }
 
 /// A group of vouchers that share one Cluster slot, one outbox, one queue and one lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "u8")]
 pub struct Shard(u8);
+
+impl From<u8> for Shard {
+    fn from(number: u8) -> Self {
+        Self::of(number.into())
+    }
+}
 
 impl Shard {
     /// Part of the stored format: key names, queue names and order ids all depend on it.

@@ -3,33 +3,16 @@ use utoipa::ToSchema;
 
 use super::{KeyId, Label, Time, with_columns};
 
-/// What an operator's key may do. `admin` may do everything.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    sqlx::Type,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "snake_case")]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Scope {
-    Admin,
-    Payments,
-    Redeem,
-    Read,
-    Buy,
-    Support,
+super::words! {
+    /// What an operator's key may do. `admin` may do everything.
+    pub enum Scope {
+        Admin,
+        Payments,
+        Redeem,
+        Read,
+        Buy,
+        Support,
+    }
 }
 
 with_columns! {

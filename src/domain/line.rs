@@ -115,34 +115,21 @@ impl FromStr for Receipt {
 
 serde_as_string!(Receipt);
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    ToSchema,
-    sqlx::Type,
-    strum::EnumString,
-    strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum EntryStatus {
-    Waiting,
-    Served,
-    Left,
-    /// Passed over: the order would have been more than the campaign allows.
-    CampaignLimit,
-    /// Passed over: the price was not the expected one.
-    PriceChanged,
-    /// The sale ended first. It is stored as `waiting`, since the sale may be given a new end.
-    Closed,
-    /// Left before the seal, and so not in the draw. It is shown as `left`.
-    #[serde(skip)]
-    Withdrawn,
+super::words! {
+    pub enum EntryStatus {
+        Waiting,
+        Served,
+        Left,
+        /// Passed over: the order would have been more than the campaign allows.
+        CampaignLimit,
+        /// Passed over: the price was not the expected one.
+        PriceChanged,
+        /// The sale ended first. It is stored as `waiting`, since the sale may be given a new end.
+        Closed,
+        /// Left before the seal, and so not in the draw. It is shown as `left`.
+        #[serde(skip)]
+        Withdrawn,
+    }
 }
 
 /// A buyer's place in a line.

@@ -18,6 +18,7 @@ mod order;
 mod page;
 mod payment;
 mod repair;
+pub mod step;
 mod terms;
 mod text;
 mod voucher;
@@ -39,7 +40,7 @@ pub use line::{Entry, EntryStatus, Line, LineTerms, Receipt};
 pub use money::{Amount, Currency};
 pub use order::{Order, OrderStatus, QueuedOrder, Wish};
 pub use page::{Page, Paging};
-pub use payment::{Payment, PaymentStatus};
+pub use payment::{Payment, PaymentStatus, StoredPayment};
 pub use repair::{Repair, RepairKind};
 pub use terms::{Terms, TermsChange};
 pub use text::{Description, Label, Text, UserId};
@@ -64,6 +65,36 @@ macro_rules! serde_as_string {
     };
 }
 pub(crate) use serde_as_string;
+
+/// Declares an enum that is spelt the same in JSON, the OpenAPI document, Postgres and text.
+macro_rules! words {
+    ($declaration:item) => {
+        #[derive(
+            Clone,
+            Copy,
+            Debug,
+            PartialEq,
+            Eq,
+            PartialOrd,
+            Ord,
+            Hash,
+            serde::Serialize,
+            serde::Deserialize,
+            utoipa::ToSchema,
+            sqlx::Type,
+            strum::Display,
+            strum::EnumString,
+            strum::IntoStaticStr,
+            strum::VariantArray,
+            strum::VariantNames,
+        )]
+        #[serde(rename_all = "snake_case")]
+        #[sqlx(type_name = "text", rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+        $declaration
+    };
+}
+pub(crate) use words;
 
 /// Declares a struct whose fields are columns of a table, and lists them for SQL as `COLUMNS`.
 macro_rules! with_columns {

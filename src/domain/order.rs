@@ -1,10 +1,9 @@
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::fields::{Fields, amount, integer};
 use super::{
-    Amount, CampaignId, Currency, Edition, Label, OrderId, RedemptionCode, Time, UserId, VoucherId,
-    with_columns,
+    Amount, Currency, Edition, OrderId, RedemptionCode, Time, UserId, VoucherId, with_columns,
 };
 
 with_columns! {
@@ -43,20 +42,9 @@ with_columns! {
         /// When its code stops working. It is known once the order is paid.
         #[schema(value_type = Option<String>, format = DateTime)]
         pub expires_at: Option<Time>,
-        /// This and the terms after it are the voucher's, as they were when the order was won.
-        #[schema(value_type = String)]
-        pub title: Label,
-        #[schema(value_type = Option<String>)]
-        pub shop_id: Option<Label>,
-        /// Of one unit.
-        pub face_value: Option<Amount>,
-        pub campaign_id: Option<CampaignId>,
-        #[schema(value_type = Option<String>, format = DateTime)]
-        pub valid_from: Option<Time>,
-        #[schema(value_type = Option<String>, format = DateTime)]
-        pub valid_until: Option<Time>,
-        pub valid_for_days: Option<i64>,
-        pub refund_unused: bool,
+        #[serde(flatten)]
+        #[sqlx(flatten)]
+        pub edition: Edition,
     }
 }
 
@@ -118,16 +106,6 @@ pub struct QueuedOrder {
 impl QueuedOrder {
     pub fn with(self, edition: Edition) -> Order {
         let Self { id, voucher_id, user_id, price, quantity, currency } = self;
-        let Edition {
-            title,
-            shop_id,
-            face_value,
-            campaign_id,
-            valid_from,
-            valid_until,
-            valid_for_days,
-            refund_unused,
-        } = edition;
         let created_at = id.tick().time();
         Order {
             id,
@@ -151,47 +129,22 @@ impl QueuedOrder {
             redeemed_quantity: 0,
             refunded_quantity: 0,
             expires_at: None,
-            title,
-            shop_id,
-            face_value,
-            campaign_id,
-            valid_from,
-            valid_until,
-            valid_for_days,
-            refund_unused,
+            edition,
         }
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    sqlx::Type,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "snake_case")]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum OrderStatus {
-    Queued,
-    Unpaid,
-    Paid,
-    Redeemed,
-    Cancelled,
-    Expired,
-    Refunded,
-    Rejected,
+super::words! {
+    pub enum OrderStatus {
+        Queued,
+        Unpaid,
+        Paid,
+        Redeemed,
+        Cancelled,
+        Expired,
+        Refunded,
+        Rejected,
+    }
 }
 
 impl OrderStatus {
@@ -200,15 +153,8 @@ impl OrderStatus {
         matches!(self, Self::Queued | Self::Unpaid | Self::Paid | Self::Redeemed)
     }
 
-    /// The state machine. A trigger on the orders table holds Postgres to the same moves.
-    pub fn may_become(self, next: Self) -> bool {
-        use OrderStatus::*;
-        matches!(
-            (self, next),
-            (Queued, Unpaid | Paid | Rejected)
-                | (Unpaid, Paid | Cancelled | Expired)
-                | (Paid, Redeemed | Refunded)
-                | (Redeemed, Paid)
-        )
+    /// What a queued order becomes, unless Postgres has to reject it.
+    pub fn once_stored(price: Amount) -> Self {
+        if price.is_free() { Self::Paid } else { Self::Unpaid }
     }
 }

@@ -1,7 +1,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Amount, Currency, Label, Order, OrderId, OrderStatus, Time, with_columns};
+use super::{Amount, Currency, Label, OrderId, Time, with_columns};
 
 with_columns! {
     /// Money that the shop says it has taken for an order. The product never moves money itself.
@@ -27,40 +27,22 @@ with_columns! {
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    ToSchema,
-    sqlx::Type,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "snake_case")]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum PaymentStatus {
-    Applied,
-    RefundDue,
-    /// The refund that was due has been made.
-    Refunded,
+/// A payment, with what only its repeats need.
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub struct StoredPayment {
+    #[sqlx(flatten)]
+    pub payment: Payment,
+    /// It had paid for its order before it was given back.
+    pub was_applied: bool,
+    /// The expired order that it was reported for, if it paid for a new one instead.
+    pub reported_for: Option<OrderId>,
 }
 
-impl Order {
-    /// An order past its deadline that the timer has not reached still holds its unit, and the
-    /// buyer has paid, so that is no obstacle.
-    pub fn obstacle_to_payment(&self, amount: Amount, now: Time) -> Option<String> {
-        let has_lost_its_payment = self.status == OrderStatus::Refunded && self.paid_at.is_none();
-        if self.status != OrderStatus::Unpaid && !has_lost_its_payment {
-            return Some(format!("order_{}", self.status));
-        }
-        if self.status == OrderStatus::Unpaid && self.valid_until.is_some_and(|end| end <= now) {
-            return Some("code_expired".to_owned());
-        }
-        (amount != self.total).then(|| "wrong_amount".to_owned())
+super::words! {
+    pub enum PaymentStatus {
+        Applied,
+        RefundDue,
+        /// The refund that was due has been made.
+        Refunded,
     }
 }

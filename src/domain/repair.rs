@@ -16,19 +16,15 @@ pub struct Repair {
     pub made_at: Time,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::Type, strum::Display,
-)]
-#[serde(rename_all = "snake_case")]
-#[sqlx(type_name = "text", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum RepairKind {
-    /// Postgres had forgotten that the order ended. Its code is void, and no refund is due.
-    EndedOrder,
-    /// Postgres had forgotten the order. It may have been paid, so it has no deadline.
-    RestoredOrder,
-    /// Postgres may have forgotten the order's payment, so its deadline was taken away.
-    UnpaidOrder,
-    /// Postgres had forgotten the voucher. It is paused, and has only the terms that govern buying.
-    RestoredVoucher,
+super::words! {
+    pub enum RepairKind {
+        /// Postgres had forgotten that the order ended. Its code is void, and no refund is due.
+        EndedOrder,
+        /// Postgres had forgotten the order. It may have been paid, so it has no deadline.
+        RestoredOrder,
+        /// Postgres may have forgotten the order's payment, so its deadline was taken away.
+        UnpaidOrder,
+        /// Postgres had forgotten the voucher. It is paused, and has only the terms that govern buying.
+        RestoredVoucher,
+    }
 }

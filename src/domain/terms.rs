@@ -1,13 +1,13 @@
 //! All that an operator decides about a voucher.
 //!
-//! A new term needs an entry here, a migration that adds its column, and, if it governs buying, the
-//! script that reads it. Requests, answers, the OpenAPI document, SQL and the gate follow.
+//! Requests, answers, the OpenAPI document, SQL and the gate all follow the list here. CONTRIBUTING.md
+//! names the other places that a new term needs.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::fields::{
@@ -15,7 +15,7 @@ use super::fields::{
 };
 use super::for_script::ForScript;
 use super::{
-    Amount, CampaignId, Currency, Description, FieldError, Label, Line, LineTerms, Reason,
+    Amount, CampaignId, Currency, Description, Edition, FieldError, Label, Line, LineTerms, Reason,
     Requirements, Text, Time, with_columns,
 };
 
@@ -62,7 +62,8 @@ macro_rules! terms {
 
             /// The terms that a gate's hash has.
             pub fn from_scripts(fields: &BTreeMap<String, String>) -> Self {
-                let mut found = Self::default();
+                let kept = fields.get("edition").and_then(|json| serde_json::from_str::<Map<_, _>>(json).ok());
+                let mut found = Self::read(&mut Fields::new(kept.into_iter().flatten().collect()));
                 $($(found.$name = fields.get($in_scripts).and_then(|text| ForScript::from_script(text));)?)*
                 found
             }
@@ -86,8 +87,11 @@ macro_rules! terms {
         }
 
         impl Terms {
-            pub fn for_scripts(&self) -> BTreeMap<&'static str, String> {
-                BTreeMap::from([$($(($in_scripts, self.$name.for_script()),)?)*])
+            /// What a gate's hash has of them.
+            pub fn for_scripts(&self) -> BTreeMap<String, String> {
+                let all = serde_json::json!(self);
+                let kept: Value = Edition::COLUMNS.split(", ").map(|term| (term, all[term].clone())).collect();
+                [$($(($in_scripts.into(), self.$name.for_script()),)?)* ("edition".into(), kept.to_string())].into()
             }
         }
     };
@@ -281,9 +285,7 @@ impl Terms {
         }
         if errors.is_empty() { Ok(new) } else { Err(errors) }
     }
-}
 
-impl Terms {
     /// The first term whose change to `new` is only for a voucher that has had no order and no entry.
     pub fn needs_unused(&self, new: &Self) -> Option<&'static str> {
         let changes = [
@@ -300,23 +302,5 @@ impl Terms {
         let terms =
             after.as_object().into_iter().flatten().filter(|(name, value)| before[name] != **value);
         terms.map(|(name, value)| (name.clone(), before[name].clone(), value.clone())).collect()
-    }
-}
-
-impl TermsChange {
-    /// The first term that an instance of format 1 would sell without.
-    pub fn unknown_to_format_1(&self) -> Option<&'static str> {
-        let uses = [
-            ("max_quantity", self.max_quantity > Some(1)),
-            ("campaign_id", matches!(self.campaign_id, Some(Some(_)))),
-            ("valid_from", matches!(self.valid_from, Some(Some(_)))),
-            ("valid_until", matches!(self.valid_until, Some(Some(_)))),
-            ("valid_for_days", matches!(self.valid_for_days, Some(Some(_)))),
-            ("draft", self.draft == Some(true)),
-            ("unlisted", self.unlisted == Some(true)),
-            ("line", matches!(self.line, Some(Some(_)))),
-            ("requires", matches!(self.requires, Some(Some(_)))),
-        ];
-        uses.into_iter().find_map(|(term, is_used)| is_used.then_some(term))
     }
 }

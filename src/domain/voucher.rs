@@ -44,31 +44,17 @@ impl Voucher {
     }
 }
 
-/// The first that applies. It governs buying only, and `sold_out` can reverse.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    Hash,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-    ToSchema,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum VoucherState {
-    /// Only operators see it.
-    Draft,
-    Ended,
-    Paused,
-    Scheduled,
-    SoldOut,
-    OnSale,
+super::words! {
+    /// The first that applies. It governs buying only, and `sold_out` can reverse.
+    pub enum VoucherState {
+        /// Only operators see it.
+        Draft,
+        Ended,
+        Paused,
+        Scheduled,
+        SoldOut,
+        OnSale,
+    }
 }
 
 /// Why a buyer gets no order, or no entry.

@@ -1,17 +1,15 @@
 //! The record of what is to be sent to whom, and how that went.
 
-use sqlx::{PgConnection, PgPool};
-
 use super::feed::Interest;
 use super::{Endpoint, Feed};
 use crate::domain::{Delivery, DeliveryId, DeliveryStatus, EventId, Page, Paging};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 
 const DELIVERY: &str = Delivery::COLUMNS;
 
 /// An endpoint gets the events from the first time that an instance starts with it.
-pub async fn register(db: &mut PgConnection, endpoints: &[Endpoint]) -> Result<(), Fault> {
+pub async fn register(db: &mut sqlx::PgConnection, endpoints: &[Endpoint]) -> Result<(), Fault> {
     for endpoint in endpoints {
         let insert = sqlx::query(
             sql!("INSERT INTO webhook_cursors (endpoint, last_event)
@@ -20,7 +18,7 @@ pub async fn register(db: &mut PgConnection, endpoints: &[Endpoint]) -> Result<(
              ) FROM event_log
              ON CONFLICT DO NOTHING"),
         );
-        timely(insert.bind(&endpoint.name).execute(&mut *db)).await?;
+        insert.bind(&endpoint.name).execute(&mut *db).await?;
     }
     Ok(())
 }
@@ -34,7 +32,7 @@ pub(super) async fn make_out(feed: &Feed, endpoint: &Endpoint) -> Result<bool, F
          FROM webhook_cursors, event_log WHERE endpoint = $1"
     ));
     let (cursor, start, head): (EventId, EventId, EventId) =
-        timely(cursor.bind(endpoint).fetch_one(db)).await?;
+        cursor.bind(endpoint).fetch_one(db).await?;
     let page = feed.read_on(&interest, &Paging { starting_after: Some(start), limit: 500 }).await?;
     let Some(Page { data: events, has_more }) = page else { return Ok(false) };
     // The cursor passes the events that this endpoint does not want too, or they could not be pruned.
@@ -52,33 +50,31 @@ pub(super) async fn make_out(feed: &Feed, endpoint: &Endpoint) -> Result<bool, F
     let (ids, kinds, bodies): (Vec<_>, Vec<_>, Vec<_>) = (events.iter())
         .map(|event| (event.id, event.kind.as_str(), serde_json::json!(event).to_string()))
         .collect();
-    timely(
-        insert
-            .bind(endpoint)
-            .bind(cursor)
-            .bind(last)
-            .bind(ids)
-            .bind(kinds)
-            .bind(bodies)
-            .execute(db),
-    )
-    .await?;
+    insert
+        .bind(endpoint)
+        .bind(cursor)
+        .bind(last)
+        .bind(ids)
+        .bind(kinds)
+        .bind(bodies)
+        .execute(db)
+        .await?;
     Ok(true)
 }
 
 pub async fn list(
-    db: &PgPool,
+    db: &Db,
     status: Option<DeliveryStatus>,
     paging: &Paging<DeliveryId>,
 ) -> Result<Page<Delivery>, Fault> {
     let query = sqlx::query_as(sql!("SELECT {DELIVERY} FROM deliveries WHERE ($1::text IS NULL OR status = $1) AND ($2::bigint IS NULL OR id < $2)
          ORDER BY id DESC LIMIT $3"));
     let query = query.bind(status).bind(paging.starting_after).bind(paging.rows_to_fetch());
-    Ok(paging.page(timely(query.fetch_all(db)).await?))
+    Ok(paging.page(query.fetch_all(db).await?))
 }
 
-pub async fn send_again(db: &PgPool, id: DeliveryId) -> Result<Option<Delivery>, Fault> {
+pub async fn send_again(db: &Db, id: DeliveryId) -> Result<Option<Delivery>, Fault> {
     let update = sqlx::query_as(sql!("UPDATE deliveries SET status = 'pending', attempts = 0, next_attempt_at = now(), updated_at = now()
          WHERE id = $1 RETURNING {DELIVERY}"));
-    timely(update.bind(id).fetch_optional(db)).await
+    Ok(update.bind(id).fetch_optional(db).await?)
 }

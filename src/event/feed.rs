@@ -1,16 +1,14 @@
 //! Events in order. None appears behind a reader, and no id is used twice.
 
-use sqlx::PgPool;
-
 use super::subjects;
 use crate::domain::{Event, EventId, Family, Label, Page, Paging};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 use crate::line::Draws;
 
 /// Gives ids to events that have been committed since. Tells whether there were any.
 pub async fn number(db: impl sqlx::PgExecutor<'_>) -> Result<bool, Fault> {
-    timely(sqlx::query_scalar(sql!("SELECT number_events() > 0")).fetch_one(db)).await
+    Ok(sqlx::query_scalar(sql!("SELECT number_events() > 0")).fetch_one(db).await?)
 }
 
 pub enum BadCursor {
@@ -28,7 +26,7 @@ pub struct Interest<'a> {
 
 #[derive(Clone)]
 pub struct Feed {
-    pub db: PgPool,
+    pub db: Db,
     pub draws: Draws,
 }
 
@@ -43,7 +41,7 @@ impl Feed {
             "SELECT after FROM event_gaps WHERE $1 > after AND $1 < through
              UNION ALL SELECT last_event FROM event_log WHERE $1 > last_event"
         ));
-        Ok(match timely(query.bind(paging.starting_after).fetch_optional(&self.db)).await? {
+        Ok(match query.bind(paging.starting_after).fetch_optional(&self.db).await? {
             Some(parted_after) => Err(BadCursor::Lost { parted_after }),
             None => page.ok_or(BadCursor::Pruned),
         })
@@ -81,13 +79,12 @@ impl Feed {
             .bind(paging.rows_to_fetch())
             .bind(&families)
             .bind(interest.shop);
-        let rows = timely(query.fetch_all(db)).await?;
+        let rows = query.fetch_all(db).await?;
         let pruned = sql!(
             "SELECT coalesce(max(last_event), 0) FROM pruned_events WHERE family = ANY($1) AND ($2::text IS NULL OR shop_id = $2)"
         );
         let last_pruned: EventId =
-            timely(sqlx::query_scalar(pruned).bind(families).bind(interest.shop).fetch_one(db))
-                .await?;
+            sqlx::query_scalar(pruned).bind(families).bind(interest.shop).fetch_one(db).await?;
         if paging.starting_after.is_some_and(|cursor| cursor < last_pruned) {
             return Ok(None);
         }

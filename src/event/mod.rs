@@ -1,4 +1,4 @@
-//! Tells the shop what has happened. Triggers in Postgres write the events; everything here runs
+//! Tells the shop what has happened. Each event is written with its change; everything here runs
 //! beside the sale, and nothing in the sale waits for it.
 
 pub mod deliveries;

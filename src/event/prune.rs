@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use sqlx::PgPool;
-
 use super::{Endpoint, feed};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 
 pub struct Pruner {
-    pub db: PgPool,
+    pub db: Db,
     pub retention: Duration,
     pub endpoints: Vec<Endpoint>,
 }
@@ -24,7 +22,7 @@ impl Worker for Pruner {
         let still_in_use = sqlx::query(sql!(
             "UPDATE webhook_cursors SET seen_at = now() WHERE endpoint = ANY($1)"
         ));
-        timely(still_in_use.bind(names).execute(db)).await?;
+        still_in_use.bind(names).execute(db).await?;
         feed::number(db).await?;
 
         // Events go from the start only, and not before every endpoint in use has its deliveries.
@@ -50,8 +48,8 @@ impl Worker for Pruner {
                  LIMIT 5000 FOR UPDATE SKIP LOCKED
              ))"
         ));
-        let pruned = timely(events.bind(seconds).execute(db)).await?.rows_affected()
-            + timely(deliveries.bind(seconds).execute(db)).await?.rows_affected();
+        let pruned = events.bind(seconds).execute(db).await?.rows_affected()
+            + deliveries.bind(seconds).execute(db).await?.rows_affected();
         Ok(if pruned >= 5000 { Progress::Busy } else { Progress::Idle })
     }
 

@@ -12,7 +12,6 @@ use tokio::task::JoinSet;
 use super::reply::Reply;
 use super::{Endpoint, Feed, deliveries, webhooks};
 use crate::domain::{DeliveryId, DeliveryStatus, EventId};
-use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 
@@ -31,15 +30,15 @@ pub struct Sender {
     feed: Feed,
     endpoint: Endpoint,
     http: reqwest::Client,
-    in_flight: JoinSet<(Claim, Reply)>,
+    in_flight: JoinSet<(Claimed, Reply)>,
     /// Kept until Postgres has them.
-    answered: (Vec<Claim>, Vec<Reply>),
+    answered: (Vec<Claimed>, Vec<Reply>),
     window: usize,
     max_window: usize,
 }
 
 #[derive(sqlx::FromRow)]
-struct Claim {
+struct Claimed {
     id: DeliveryId,
     event_id: EventId,
     body: String,
@@ -60,7 +59,7 @@ impl Sender {
         })
     }
 
-    async fn claim(&self, most: usize) -> Result<Vec<Claim>, Fault> {
+    async fn claim(&self, most: usize) -> Result<Vec<Claimed>, Fault> {
         let claim = sqlx::query_as(
             sql!("UPDATE deliveries SET attempts = attempts + 1, next_attempt_at = now() + interval '20 seconds'
              WHERE id = ANY(ARRAY(
@@ -69,10 +68,10 @@ impl Sender {
              ))
              RETURNING id, event_id, body, attempts"),
         );
-        timely(claim.bind(&self.endpoint.name).bind(most as i64).fetch_all(&self.feed.db)).await
+        Ok(claim.bind(&self.endpoint.name).bind(most as i64).fetch_all(&self.feed.db).await?)
     }
 
-    fn post(&mut self, claim: Claim) {
+    fn post(&mut self, claim: Claimed) {
         let (id, now) = (claim.event_id.to_string(), chrono::Utc::now().timestamp());
         let request = (self.http.post(self.endpoint.url.clone()))
             .header(CONTENT_TYPE, "application/json")
@@ -114,8 +113,8 @@ impl Sender {
         Ok(())
     }
 
-    async fn note(&self, claims: &[Claim], replies: &[Reply]) -> Result<(), Fault> {
-        let outcome = |(claim, reply): (&Claim, &Reply)| {
+    async fn note(&self, claims: &[Claimed], replies: &[Reply]) -> Result<(), Fault> {
+        let outcome = |(claim, reply): (&Claimed, &Reply)| {
             let wait = BACKOFF.get(claim.attempts.unsigned_abs().saturating_sub(1) as usize);
             match (reply, wait) {
                 (Reply::Taken, _) => (claim.id, DeliveryStatus::Delivered, None),
@@ -140,17 +139,15 @@ impl Sender {
         let statuses: Vec<&str> = statuses.into_iter().map(Into::into).collect();
         // If the count has moved on, so has the delivery, and this outcome is stale.
         let attempts: Vec<_> = claims.iter().map(|claim| claim.attempts).collect();
-        timely(
-            update
-                .bind(ids)
-                .bind(statuses)
-                .bind(waits)
-                .bind(replies.iter().map(Reply::error).collect::<Vec<_>>())
-                .bind(attempts)
-                .execute(&self.feed.db),
-        )
-        .await
-        .map(drop)
+        Ok(update
+            .bind(ids)
+            .bind(statuses)
+            .bind(waits)
+            .bind(replies.iter().map(Reply::error).collect::<Vec<_>>())
+            .bind(attempts)
+            .execute(&self.feed.db)
+            .await
+            .map(drop)?)
     }
 }
 

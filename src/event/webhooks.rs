@@ -1,10 +1,8 @@
 //! Whether each endpoint is being sent to.
 
-use sqlx::PgPool;
-
 use super::reply::Reply;
 use crate::domain::{Label, Page, Paging, Webhook};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 
 const WEBHOOK: &str =
@@ -12,15 +10,15 @@ const WEBHOOK: &str =
 /// An endpoint that no instance has any longer is forgotten.
 pub const IS_IN_USE: &str = "seen_at > now() - interval '1 hour'";
 
-pub(super) async fn is_open(db: &PgPool, name: &str) -> Result<bool, Fault> {
+pub(super) async fn is_open(db: &Db, name: &str) -> Result<bool, Fault> {
     let query = sqlx::query_scalar(sql!(
         "SELECT stopped_at IS NULL AND coalesce(waits_until <= now(), true) FROM webhook_cursors WHERE endpoint = $1"
     ));
-    timely(query.bind(name).fetch_one(db)).await
+    Ok(query.bind(name).fetch_one(db).await?)
 }
 
 /// Does as the receiver has asked, for all of its deliveries.
-pub(super) async fn heed(db: &PgPool, name: &str, replies: &[Reply]) -> Result<(), Fault> {
+pub(super) async fn heed(db: &Db, name: &str, replies: &[Reply]) -> Result<(), Fault> {
     let is_gone = replies.contains(&Reply::Gone);
     let wait = replies.iter().filter_map(Reply::retry_after).max();
     if !is_gone && wait.is_none() {
@@ -35,11 +33,11 @@ pub(super) async fn heed(db: &PgPool, name: &str, replies: &[Reply]) -> Result<(
          WHERE endpoint = $1"
     ));
     let update = update.bind(name).bind(is_gone).bind(wait.map(|wait| wait.as_secs_f64()));
-    timely(update.execute(db)).await.map(drop)
+    Ok(update.execute(db).await.map(drop)?)
 }
 
 /// For how many seconds the longest waiting event has been due, over the endpoints that are being sent to.
-pub async fn lag(db: &PgPool) -> Result<f64, Fault> {
+pub async fn lag(db: &Db) -> Result<f64, Fault> {
     let query = sqlx::query_scalar(sql!(
         "SELECT greatest(extract(epoch FROM now() - min(least(
              (SELECT happened_at FROM event_batches WHERE last_event > cursors.last_event ORDER BY last_event LIMIT 1),
@@ -48,21 +46,21 @@ pub async fn lag(db: &PgPool) -> Result<f64, Fault> {
          ))), 0)::float8
          FROM webhook_cursors AS cursors WHERE stopped_at IS NULL AND {IS_IN_USE}"
     ));
-    timely(query.fetch_one(db)).await
+    Ok(query.fetch_one(db).await?)
 }
 
-pub async fn list(db: &PgPool, paging: &Paging<Label>) -> Result<Page<Webhook>, Fault> {
+pub async fn list(db: &Db, paging: &Paging<Label>) -> Result<Page<Webhook>, Fault> {
     let query = sqlx::query_as(sql!(
         "SELECT {WEBHOOK} FROM webhook_cursors WHERE {IS_IN_USE} AND ($1::text IS NULL OR endpoint > $1)
          ORDER BY endpoint LIMIT $2"
     ));
     let query = query.bind(&paging.starting_after).bind(paging.rows_to_fetch());
-    Ok(paging.page(timely(query.fetch_all(db)).await?))
+    Ok(paging.page(query.fetch_all(db).await?))
 }
 
-pub async fn resume(db: &PgPool, name: &Label) -> Result<Option<Webhook>, Fault> {
+pub async fn resume(db: &Db, name: &Label) -> Result<Option<Webhook>, Fault> {
     let update = sqlx::query_as(sql!(
         "UPDATE webhook_cursors SET stopped_at = NULL, waits_until = NULL WHERE endpoint = $1 RETURNING {WEBHOOK}"
     ));
-    timely(update.bind(name).fetch_optional(db)).await
+    Ok(update.bind(name).fetch_optional(db).await?)
 }

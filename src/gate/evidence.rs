@@ -6,17 +6,14 @@ use chrono::serde::ts_milliseconds;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::script::{Done, script};
+use super::script::script;
 use super::terms::campaign_rules;
 use super::{GateId, Gates, Position};
-use crate::domain::{
-    CampaignRules, Edition, EventId, ForScript, OrderId, Shard, TermsChange, Tick, Time,
-};
+use crate::domain::{CampaignRules, EventId, OrderId, Shard, TermsChange, Tick, Time};
 use crate::infra::Fault;
 
-script!(WITNESS, "witness");
-script!(REMEMBER, "remember");
-script!(EVIDENCE, "evidence");
+script!(WITNESS, "sync/witness");
+script!(EVIDENCE, "sync/evidence");
 
 /// Keeps each script to a few milliseconds.
 const GATES_A_CALL: usize = 200;
@@ -58,13 +55,7 @@ impl GateEvidence {
 
     /// Those that scripts read, and those that orders keep.
     pub fn terms(&self) -> TermsChange {
-        let terms = TermsChange::from_scripts(&self.fields);
-        let is_current = self.fields.get("edition_of") == self.fields.get("version");
-        let edition = self.fields.get("edition").filter(|_| is_current);
-        match edition.and_then(|text| Edition::from_script(text)) {
-            Some(edition) => edition.added_to(terms),
-            None => terms,
-        }
+        TermsChange::from_scripts(&self.fields)
     }
 
     /// A number from the gate's hash, such as those of its line.
@@ -93,13 +84,11 @@ impl Gates {
         })
     }
 
-    pub async fn remember_payment(&self, order: OrderId) -> Result<(), Fault> {
-        let args = json!({"paid_order": order});
-        self.call(&REMEMBER, order.shard(), &args).run::<Done>().await.map(drop)
-    }
-
+    /// After a repair, the orders that could not come back are no news.
     pub async fn forget_latest_orders(&self, shard: Shard) -> Result<(), Fault> {
-        self.call(&REMEMBER, shard, &json!({})).run::<Done>().await.map(drop)
+        let (key, fields) =
+            (self.keys.counters(shard), ["paid_order", "paid_at", "stored_order", "stored_entry"]);
+        self.redis.send(&key, redis::cmd("HDEL").arg(&key).arg(&fields)).await
     }
 
     /// Every gate, in any state, whether Postgres knows of it or not.

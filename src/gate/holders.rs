@@ -11,7 +11,7 @@ use super::{GateId, Gates};
 use crate::domain::{Amount, ForScript, Tick};
 use crate::infra::Fault;
 
-script!(HOLDERS, "holders");
+script!(HOLDERS, "sync/holders");
 
 /// An order that a buyer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +22,8 @@ pub struct Holding {
 }
 
 impl Holding {
-    pub(super) fn read(entry: &str) -> Option<Self> {
-        let (tick, rest) = entry.split_once(':')?;
+    pub(super) fn read(text: &str) -> Option<Self> {
+        let (tick, rest) = text.split_once(':')?;
         let (price, units) = rest.split_once(':').unwrap_or((rest, "1"));
         let (price, units) = (Amount::from_script(price)?, units.parse().ok()?);
         (units > 0).then_some(Self { tick: tick.parse().ok()?, price, units })
@@ -65,7 +65,7 @@ pub enum OfGates {
 #[derive(Debug, Deserialize)]
 pub struct Holders {
     pub generation: i64,
-    entries: HashMap<String, String>,
+    holdings: HashMap<String, String>,
     cursor: ScanCursor,
     stored_through: Tick,
     last_order: Tick,
@@ -74,14 +74,14 @@ pub struct Holders {
 impl Holders {
     /// Each holding with its user. It is `None` if it cannot be read.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<Holding>)> {
-        self.entries.iter().flat_map(|(user, entry)| {
-            entry.split(' ').map(|holding| (user.as_str(), Holding::read(holding)))
+        self.holdings.iter().flat_map(|(user, own)| {
+            own.split(' ').map(|holding| (user.as_str(), Holding::read(holding)))
         })
     }
 
     /// What the user holds by this order.
     pub fn of(&self, user: &str, tick: Tick) -> Option<Holding> {
-        let mut holdings = self.entries.get(user)?.split(' ').filter_map(Holding::read);
+        let mut holdings = self.holdings.get(user)?.split(' ').filter_map(Holding::read);
         holdings.find(|holding| holding.tick == tick)
     }
 

@@ -12,10 +12,11 @@ pub enum GateId {
 
 impl GateId {
     pub fn voucher(self) -> Option<VoucherId> {
-        match self {
-            Self::Campaign(_) => None,
-            Self::Voucher(id) => Some(id),
-        }
+        if let Self::Voucher(id) = self { Some(id) } else { None }
+    }
+
+    pub fn campaign(self) -> Option<CampaignId> {
+        if let Self::Campaign(id) = self { Some(id) } else { None }
     }
 
     pub fn shard(self) -> Shard {

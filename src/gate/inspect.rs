@@ -6,14 +6,14 @@ use serde_json::json;
 
 use super::script::script;
 use super::{GateId, Gates, Position};
-use crate::domain::{Shard, Tick, Time, VoucherId};
+use crate::domain::{Shard, Tick, Time};
 use crate::infra::{Fault, Server};
 
-script!(INSPECT, "inspect");
+script!(INSPECT, "sync/inspect");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum GateState {
     Open,
     /// Waiting for its rebuild.
     Closed,
@@ -23,24 +23,23 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Gate {
-    pub state: State,
+    pub state: GateState,
     pub position: Position,
     pub taken: i64,
-    /// How many more units this generation has sold than its position counts.
-    pub extra_sold: i64,
+    /// In this generation, whether they have come back or not.
+    pub units_sold: i64,
     pub last_order: Tick,
     pub version: i64,
     pub stock: i64,
-    pub has_edition: bool,
-    pub is_held: bool,
+    pub is_frozen: bool,
+    /// It has agreed to a change that Postgres may still be committing.
+    pub is_changing: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Inspection {
     #[serde(with = "ts_milliseconds")]
     pub now: Time,
-    /// 0 for a shard that has nothing yet.
-    pub layout: u32,
     /// The shard's orders that are accepted and not yet stored.
     pub backlog: i64,
     pub accepted_through: Tick,
@@ -60,12 +59,8 @@ impl Inspection {
 }
 
 impl Gates {
-    /// Reads a shard, and the gates of some of its vouchers, at one instant.
-    pub async fn inspect(&self, shard: Shard, vouchers: &[VoucherId]) -> Result<Inspection, Fault> {
-        self.inspect_gates(shard, &Vec::from_iter(vouchers.iter().copied().map(GateId::from))).await
-    }
-
-    pub async fn inspect_gates(&self, shard: Shard, ids: &[GateId]) -> Result<Inspection, Fault> {
+    /// Reads a shard, and some of its gates, at one instant.
+    pub async fn inspect(&self, shard: Shard, ids: &[GateId]) -> Result<Inspection, Fault> {
         let call = self.call(&INSPECT, shard, &json!({"gates": ids})).outbox();
         call.gates(ids.iter().copied()).run().await
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::GateId;
 use crate::domain::{Shard, VoucherId};
+use crate::infra::postgres::schema::FORMAT;
 
 /// Keeps deployments apart that share a Redis or a RabbitMQ.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,11 +49,11 @@ impl Keys {
         self.in_shard(shard, format_args!("outbox"))
     }
 
-    pub fn released(&self, shard: Shard) -> String {
+    pub fn ended(&self, shard: Shard) -> String {
         self.in_shard(shard, format_args!("released"))
     }
 
-    pub fn relay_turn(&self, shard: Shard) -> String {
+    pub fn relay_on_duty(&self, shard: Shard) -> String {
         self.in_shard(shard, format_args!("relay"))
     }
 
@@ -81,6 +82,11 @@ impl Keys {
         self.in_shard(id.shard(), format_args!("entrants:{id}"))
     }
 
+    /// Lets a new gate open, once.
+    pub fn permit(&self, id: GateId) -> String {
+        self.in_shard(id.shard(), format_args!("permit:{id}"))
+    }
+
     pub fn cached_terms(&self, voucher: VoucherId) -> String {
         self.in_shard(voucher.shard(), format_args!("card:{voucher}"))
     }
@@ -93,13 +99,9 @@ impl Keys {
         self.in_shard(voucher.shard(), format_args!("traffic:{voucher}"))
     }
 
+    /// Its name has the format, so that an upgrade can tell whose instances listen.
     pub fn stored_channel(&self) -> String {
-        format!("{}:stored", self.0)
-    }
-
-    /// Nothing is published here. Instances listen to it to show which layout they know.
-    pub fn layout_channel(&self) -> String {
-        format!("{}:layout:{}", self.0, super::LAYOUT)
+        format!("{}:stored:{FORMAT}", self.0)
     }
 
     pub fn queue(&self, shard: Shard) -> String {

@@ -12,7 +12,7 @@ pub const LEASE: Duration = Duration::from_millis(150);
 pub const LEASES_END_WITHIN: Duration = Duration::from_millis(165);
 
 #[derive(Debug, Deserialize)]
-pub struct Grant {
+pub struct LeaseGrant {
     pub refusal: Answer,
     /// Absent if there are none, or the caller has them already.
     #[serde(default)]
@@ -20,7 +20,7 @@ pub struct Grant {
 }
 
 /// Whether instances may go on refusing for a reason that a change has just removed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Leased(pub bool);
 
 impl Leased {

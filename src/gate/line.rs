@@ -10,7 +10,7 @@ use super::{Gates, Position, ScanCursor};
 use crate::domain::{Amount, CampaignId, EntryStatus, ForScript, Tick, UserId, VoucherId};
 use crate::infra::Fault;
 
-script!(SERVE, "serve");
+script!(SERVE, "sell/serve");
 
 /// An entry as Redis and messages have it, and Postgres too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::FromRow)]

@@ -1,4 +1,4 @@
-//! A shard's outbox: taking entries out, putting one back, and learning what has been stored.
+//! A shard's outbox: taking items out, and learning what has been stored.
 
 use std::time::Duration;
 
@@ -6,28 +6,27 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::script::script;
-use super::{EntryId, Gates, RebuildId, Span};
-use crate::domain::{OrderId, Shard, Tick, VoucherId};
+use super::{Gates, Span, StreamId};
+use crate::domain::{OrderId, Shard, Tick};
 use crate::infra::Fault;
 use crate::infra::redis::Heard;
 
-script!(RELAY, "relay");
-script!(ARRIVE, "arrive");
-script!(ANNOUNCE, "announce");
-script!(FLUSH, "flush");
-script!(RESEND, "resend");
+script!(RELAY, "outbox/relay");
+script!(ARRIVE, "outbox/arrive");
+script!(ANNOUNCE, "outbox/announce");
+script!(FLUSH, "outbox/flush");
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Turn {
+pub enum Relaying {
     Send {
         span: Span,
-        entries: usize,
+        items: usize,
         #[serde(skip)]
         message: Vec<u8>,
     },
     Empty,
-    NotYourTurn,
+    OffDuty,
 }
 
 /// What the outbox says of some messages that are about to be stored.
@@ -36,11 +35,11 @@ pub struct Arrival {
     /// The places of the spans that have overtaken a lost message. They will come again, behind it.
     #[serde(default)]
     pub early: Vec<usize>,
-    through: Option<EntryId>,
+    through: Option<StreamId>,
     checks: u64,
 }
 
-/// How far a batch of stored lines has brought its shard.
+/// How far a batch of stored records has brought its shard.
 #[derive(Clone, Debug, Default)]
 pub struct Reached {
     pub last: Tick,
@@ -68,26 +67,21 @@ pub enum Flush {
     NotYet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Resent {
-    Queued,
-    QueuedAndClosed,
-}
-
 impl Gates {
-    /// Notes the confirmed entries, and takes the next ones. A `turn` of zero gives it up.
+    /// Notes the confirmed items, and takes the next ones. A `duty` of zero ends it.
     pub async fn relay(
         &self,
         shard: Shard,
         relay: &str,
-        turn: Duration,
+        duty: Duration,
         confirmed: Option<Span>,
-    ) -> Result<Turn, Fault> {
-        let args = json!({"relay": relay, "turn_ms": turn.as_millis(), "confirmed": confirmed});
-        let call = self.call(&RELAY, shard, &args).outbox().key(self.keys.relay_turn(shard));
-        Ok(match call.run_for_bytes(|turn| matches!(turn, Turn::Send { .. })).await? {
-            (Turn::Send { span, entries, .. }, message) => Turn::Send { span, entries, message },
+    ) -> Result<Relaying, Fault> {
+        let args = json!({"relay": relay, "duty_ms": duty.as_millis(), "confirmed": confirmed});
+        let call = self.call(&RELAY, shard, &args).outbox().key(self.keys.relay_on_duty(shard));
+        Ok(match call.run_for_bytes(|reply| matches!(reply, Relaying::Send { .. })).await? {
+            (Relaying::Send { span, items, .. }, message) => {
+                Relaying::Send { span, items, message }
+            }
             (other, _) => other,
         })
     }
@@ -112,7 +106,6 @@ impl Gates {
 
     /// Passes on, for ever, the last id of each announcement that it does not miss.
     pub async fn listen_for_stored(&self, mut hear: impl FnMut(OrderId)) {
-        let (stored, layout) = (self.keys.stored_channel(), self.keys.layout_channel());
         let on_news = |heard| {
             if let Heard::Message(text) = heard
                 && let Ok(id) = text.parse()
@@ -120,24 +113,11 @@ impl Gates {
                 hear(id);
             }
         };
-        self.redis.listen(&stored, &[layout], on_news).await;
+        self.redis.listen(&self.keys.stored_channel(), on_news).await;
     }
 
     /// Tells whether every order of a shard up to this tick has been through the queue.
     pub async fn flush(&self, shard: Shard, tick: Tick) -> Result<Flush, Fault> {
         self.call(&FLUSH, shard, &json!({"tick": tick})).outbox().run().await
-    }
-
-    /// Queues a line again. `voucher` is the one that it has orders for.
-    pub async fn resend(
-        &self,
-        shard: Shard,
-        line: &[u8],
-        voucher: Option<VoucherId>,
-    ) -> Result<Resent, Fault> {
-        let args = json!({"voucher": voucher, "rebuild": RebuildId::random()});
-        let call = self.call(&RESEND, shard, &args);
-        let call = call.outbox().gates(voucher);
-        call.bytes(line).run_replicated(|_| true).await
     }
 }

@@ -1,17 +1,16 @@
-//! A gate's life: closed, loaded, opened, and at last dropped.
+//! A gate's rebuild: it is closed, loaded and opened.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::script::script;
-use super::{Entrant, GateId, GateTerms, Gates, Holding, LineCounts, Position};
+use super::{Entrant, GateId, GateTerms, Gates, Holding, LineCounts};
 use crate::domain::{Tick, UserId, VoucherId};
 use crate::infra::{Fault, unique_name};
 
-script!(CLOSE, "close");
-script!(LOAD, "load");
-script!(OPEN, "open");
-script!(DROP, "drop");
+script!(CLOSE, "sync/close");
+script!(LOAD, "sync/load");
+script!(OPEN, "sync/open");
 
 /// Ties a marker in the queue to the closing that sent it. Redis and messages call it `ticket`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +46,7 @@ pub struct Filling {
     pub gate: GateId,
     pub generation: i64,
     /// How many were loaded.
-    pub buyers: i64,
+    pub holders: i64,
     pub taken: i64,
     /// Of any order in Postgres.
     pub highest_tick: Tick,
@@ -60,7 +59,7 @@ impl Filling {
         Self {
             gate,
             generation,
-            buyers: 0,
+            holders: 0,
             taken: 0,
             highest_tick: Tick::default(),
             terms,
@@ -76,13 +75,6 @@ pub enum Opening {
     Superseded,
     /// Some of the buyers that were loaded have gone missing.
     Incomplete,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Dropping {
-    Dropped,
-    Kept,
 }
 
 impl Gates {
@@ -122,9 +114,9 @@ impl Gates {
         generation: i64,
         orders: &[(&UserId, Holding)],
     ) -> Result<Loading, Fault> {
-        let entry =
+        let describe =
             |(user, holding): &(_, Holding)| json!({"user": user, "holding": holding.to_string()});
-        let orders: Vec<_> = orders.iter().map(entry).collect();
+        let orders: Vec<_> = orders.iter().map(describe).collect();
         let args =
             json!({"gate": gate, "rebuild": rebuild, "generation": generation, "orders": orders});
         self.call(&LOAD, gate.shard(), &args).gate(gate).entrants(gate).run().await
@@ -153,12 +145,5 @@ impl Gates {
             .gate(filling.gate)
             .entrants(filling.gate);
         call.run_replicated(|opening| *opening == Opening::Opened).await
-    }
-
-    /// Removes a gate, unless it has got further than Postgres has `stored`.
-    pub async fn drop_gate(&self, gate: GateId, stored: Position) -> Result<Dropping, Fault> {
-        let args = json!({"gate": gate, "stored": stored});
-        let call = self.call(&DROP, gate.shard(), &args).gate(gate).entrants(gate);
-        call.run_replicated(|dropping| *dropping == Dropping::Dropped).await
     }
 }

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::script::script;
-use super::{Entrant, Gates, Grant, Holding, LineState, Position};
+use super::{Entrant, Gates, Holding, LeaseGrant, LineState, Position};
 use crate::domain::{
     Amount, CampaignId, Currency, Edition, ForScript, Requirements, Shard, Tick, UserId, VoucherId,
     Wish,
 };
 use crate::infra::{Fault, Server};
 
-script!(RESERVE, "reserve");
+script!(RESERVE, "sell/reserve");
 
 #[derive(Serialize)]
 pub struct Reservation<'a> {
@@ -36,10 +36,10 @@ pub struct Sale<'a> {
     pub buying: usize,
     /// One for each buyer.
     #[serde(rename = "wishes", skip_serializing_if = "are_plain")]
-    pub requests: Vec<Request>,
+    pub requests: Vec<Demand>,
     /// One for each user, if they have come for the line.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub actions: Vec<Action>,
+    pub actions: Vec<LineAction>,
     /// With the position whose holders the caller has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wants_lease: Option<Position>,
@@ -50,14 +50,14 @@ pub struct Sale<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Action {
+pub enum LineAction {
     Enter,
     Leave,
     Look,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Request {
+pub struct Demand {
     #[serde(flatten)]
     pub wish: Wish,
     /// The buyer's token does not meet the requirements.
@@ -65,8 +65,8 @@ pub struct Request {
     pub is_barred: bool,
 }
 
-fn are_plain(requests: &[Request]) -> bool {
-    requests.iter().all(|request| *request == Request::default())
+fn are_plain(requests: &[Demand]) -> bool {
+    requests.iter().all(|request| *request == Demand::default())
 }
 
 /// The terms that a caller must know beforehand, exactly as the gate has them. By default, none.
@@ -134,7 +134,7 @@ pub struct OpenSale {
     /// One for each user.
     pub answers: Vec<Answer>,
     pub line: Option<LineState>,
-    pub lease: Option<Grant>,
+    pub lease: Option<LeaseGrant>,
     /// The gate could sell, once its leases have run out.
     pub recall: Option<String>,
     edition: Option<String>,
@@ -149,7 +149,7 @@ struct EarlierEdition {
 }
 
 impl OpenSale {
-    /// That of a queued order. `None` if an older release has set the terms.
+    /// That of a queued order. `None` if it cannot be read.
     pub fn edition_at(&self, tick: Tick) -> Option<Edition> {
         let earlier = self.earlier.iter().find(|earlier| tick <= earlier.through);
         Edition::from_script(earlier.map(|earlier| &earlier.edition).or(self.edition.as_ref())?)
@@ -160,7 +160,7 @@ impl OpenSale {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Won(Tick),
-    /// `None` if the entry cannot be read, which must not fail the other users.
+    /// `None` if the holding cannot be read, which must not fail the other users.
     #[serde(deserialize_with = "Holding::if_readable")]
     Holds(Option<Holding>),
     Entered(Entrant),

@@ -47,7 +47,7 @@ local function require(name)
   return loaded[name]
 end";
 
-/// Every script starts by reading the shard, which refuses a layout from a newer release.
+/// Every script starts by reading the shard, which refuses any other format.
 pub(super) fn assemble(source: &str) -> Script {
     let (flags, body) = source.split_once('\n').unwrap_or_default();
     let mut text = format!("{flags}{REQUIRE}\n");
@@ -110,11 +110,6 @@ impl Call<'_> {
         ids.into_iter().fold(self, Self::gate)
     }
 
-    pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.invocation.arg(bytes);
-        self
-    }
-
     pub async fn run<T: DeserializeOwned>(self) -> Result<T, Fault> {
         self.run_replicated(|_| false).await
     }
@@ -151,14 +146,14 @@ fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Fault> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Answer, Release, State};
+    use super::super::{Answer, Applied, GateState};
     use super::*;
 
     #[test]
     fn a_reply_that_is_not_known_is_an_error() {
         assert_eq!(decode::<Answer>(br#""sold_out""#).unwrap(), Answer::SoldOut);
         assert!(decode::<Answer>(br#""too_shy""#).is_err());
-        assert!(decode::<State>(br#""ajar""#).is_err());
-        assert!(decode::<Release>(b"1").is_err());
+        assert!(decode::<GateState>(br#""ajar""#).is_err());
+        assert!(decode::<Applied>(b"1").is_err());
     }
 }

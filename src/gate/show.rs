@@ -11,7 +11,7 @@ use super::script::script;
 use crate::domain::{Terms, Time, VoucherId};
 use crate::infra::Fault;
 
-script!(SHOW, "show");
+script!(SHOW, "sell/show");
 
 /// An edit outdates a copy at once, so this only frees memory. Each gets its own lifetime, so that
 /// copies made together do not expire together.
@@ -25,7 +25,7 @@ pub enum Shown {
         now: Time,
         taken: i64,
         version: i64,
-        /// `None` if another release made the copy, with other terms.
+        /// `None` if the copy is from before a term was added.
         #[serde(skip)]
         terms: Option<Box<Terms>>,
     },

@@ -1,4 +1,4 @@
-//! Which of an outbox's entries a message carries.
+//! Which of an outbox's items a message carries.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,27 +9,27 @@ use crate::domain::{Time, serde_as_string};
 
 /// A Redis stream's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EntryId {
+pub struct StreamId {
     ms: u64,
     count: u32,
 }
 
-impl EntryId {
+impl StreamId {
     pub const START: Self = Self { ms: 1, count: 0 };
 
-    /// Before every entry that was added after this time.
+    /// Before every item that was added after this time.
     pub fn at(time: Time) -> Self {
         Self { ms: time.timestamp_millis().max(1).unsigned_abs(), count: 0 }
     }
 }
 
-impl fmt::Display for EntryId {
+impl fmt::Display for StreamId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.ms, self.count)
     }
 }
 
-impl FromStr for EntryId {
+impl FromStr for StreamId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -37,18 +37,18 @@ impl FromStr for EntryId {
             Some(Self { ms: ms.parse().ok()?, count: count.parse().ok()? })
         };
         // Redis refuses a range that ends before 0-0.
-        text.split_once('-').and_then(read).filter(|id| id.ms > 0).ok_or("not an entry's id")
+        text.split_once('-').and_then(read).filter(|id| id.ms > 0).ok_or("not an item's id")
     }
 }
 
-serde_as_string!(EntryId);
+serde_as_string!(StreamId);
 
-/// It travels as the message's id, where a release that knows nothing of it does not look.
+/// It travels as the message's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     round: u32,
-    first: EntryId,
-    last: EntryId,
+    first: StreamId,
+    last: StreamId,
 }
 
 impl Span {

@@ -1,10 +1,9 @@
-use sqlx::PgPool;
-
 use super::Gates;
+use crate::infra::postgres::Db;
 
 /// Where a sale's state lives: the truth in Postgres, and the gates in Redis.
 #[derive(Clone)]
 pub struct Stores {
-    pub db: PgPool,
+    pub db: Db,
     pub gates: Gates,
 }

@@ -1,42 +1,36 @@
-//! Changing the terms by which a gate sells.
+//! The terms by which a gate sells, and getting a gate ready for new ones.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::script::script;
-use super::{GateId, Gates, Leased};
-use crate::domain::{CampaignId, CampaignRules, Edition, ForScript, Terms, VoucherId};
+use super::{GateId, Gates};
+use crate::domain::{CampaignId, CampaignRules, ForScript, Shard, Terms};
 use crate::infra::Fault;
 
-script!(SET_TERMS, "set_terms");
-script!(HOLD, "hold");
-script!(CUT, "cut");
+script!(PREPARE, "sync/prepare");
 
 /// The terms that scripts read, each under its name.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GateTerms {
     version: i64,
-    values: BTreeMap<&'static str, String>,
+    values: BTreeMap<String, String>,
 }
 
 impl GateTerms {
-    pub fn new(terms: &Terms, version: i64) -> Self {
+    /// `salt` is the secret that a line's receipts are made from.
+    pub fn new(terms: &Terms, version: i64, salt: Option<String>) -> Self {
         let mut values = terms.for_scripts();
-        values.insert("edition", Edition::of(terms).for_script());
+        values.extend(salt.map(|salt| ("salt".into(), salt)));
         Self { version, values }
-    }
-
-    /// Adds the secret that a line's receipts are made from.
-    pub fn with_salt(mut self, salt: Option<String>) -> Self {
-        self.values.extend(salt.map(|salt| ("salt", salt)));
-        self
     }
 
     pub fn of_campaign(rules: CampaignRules, version: i64) -> Self {
         let (limit, paused) = (rules.max_units_per_user.for_script(), rules.paused.for_script());
-        Self { version, values: [("limit", limit), ("paused", paused)].into() }
+        Self { version, values: [("limit".into(), limit), ("paused".into(), paused)].into() }
     }
 }
 
@@ -47,38 +41,57 @@ pub(super) fn campaign_rules(fields: &BTreeMap<String, String>) -> Option<Campai
     })
 }
 
+/// A change that Redis must know of before Postgres commits it.
+#[derive(Serialize)]
+pub struct Intent {
+    pub gate: GateId,
+    /// The terms that it starts from. With none the gate is new, and gets a permit to open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<GateTerms>,
+    /// A lower stock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stock: Option<i64>,
+    /// How far the gate is stored, if it must have had no order and no entry. It then takes none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_at: Option<i64>,
+}
+
+impl Intent {
+    pub fn to_open(gate: impl Into<GateId>) -> Self {
+        Self { gate: gate.into(), from: None, stock: None, unused_at: None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Cut {
-    Made,
+pub enum Prepared {
+    Ready,
     TooDeep {
         taken: i64,
     },
-    /// The gate is not open, or has newer terms.
-    NotNow,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Hold {
-    Held,
     /// It has accepted an order or an entry.
     InUse,
-    /// The gate is not open, or has newer terms.
-    NotNow,
+    /// It has got further than the caller knew.
+    MovedOn,
+    NoGate,
 }
 
 impl Gates {
-    /// Keeps an unused gate unused, until it gets newer terms than these.
-    pub async fn hold(&self, voucher: VoucherId, terms: &GateTerms) -> Result<Hold, Fault> {
-        let args = json!({"voucher": voucher, "terms": terms});
-        self.call(&HOLD, voucher.shard(), &args).gate(voucher).run_replicated(|_| true).await
-    }
-
-    /// Terms that are no newer than the gate's change nothing.
-    pub async fn set_terms(&self, gate: GateId, terms: &GateTerms) -> Result<Leased, Fault> {
-        let args = json!({"gate": gate, "terms": terms});
-        let call = self.call(&SET_TERMS, gate.shard(), &args).gate(gate);
+    /// A gate that is ready keeps to the intent until it gets newer terms. The background check
+    /// leaves it alone for as long as `patience`.
+    pub async fn prepare(
+        &self,
+        shard: Shard,
+        intents: &[&Intent],
+        patience: Duration,
+    ) -> Result<Vec<Prepared>, Fault> {
+        let call = self.call(
+            &PREPARE,
+            shard,
+            &json!({"intents": intents, "patience_ms": patience.as_millis()}),
+        );
+        let call =
+            intents.iter().fold(call, |call, of| call.gate(of.gate).key(self.keys.permit(of.gate)));
         call.run_replicated(|_| true).await
     }
 
@@ -86,16 +99,5 @@ impl Gates {
     pub async fn campaign_rules(&self, id: CampaignId) -> Result<Option<CampaignRules>, Fault> {
         let key = self.keys.gate(id);
         Ok(campaign_rules(&self.redis.send(&key, redis::cmd("HGETALL").arg(&key)).await?))
-    }
-
-    /// Lowers the stock of these terms, if that covers the units taken.
-    pub async fn cut(
-        &self,
-        voucher: VoucherId,
-        terms: &GateTerms,
-        stock: i64,
-    ) -> Result<Cut, Fault> {
-        let args = json!({"voucher": voucher, "terms": terms, "stock": stock});
-        self.call(&CUT, voucher.shard(), &args).gate(voucher).run_replicated(|_| true).await
     }
 }

@@ -11,7 +11,7 @@ use super::script::{Done, script};
 use crate::domain::{Shard, Time, VoucherId};
 use crate::infra::{Fault, Server};
 
-script!(TRAFFIC, "traffic");
+script!(TRAFFIC, "sell/traffic");
 
 const KEEP_MS: u64 = 125_000;
 

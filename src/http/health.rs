@@ -1,5 +1,5 @@
 use super::State;
-use super::problem::{Code, Problem};
+use super::support::problem::{Code, Problem};
 use crate::service::Phase;
 
 /// Whether the process is alive

@@ -37,9 +37,7 @@ async fn scrape(app: State) -> Result<impl IntoResponse, StatusCode> {
 }
 
 /// A figure that is not known is left out, since 0 would silence its alert.
-fn gauges(
-    Status { servers, backlog, repairs, in_lines, webhook_lag_seconds, upgrade_finished }: Status,
-) -> Registry {
+fn gauges(Status { servers, backlog, repairs, in_lines, webhook_lag_seconds }: Status) -> Registry {
     let mut registry = Registry::with_prefix("seckill");
     let up: Family<_, Gauge> =
         add(&mut registry, "server_up", "Whether this instance can use it", Family::default());
@@ -71,9 +69,6 @@ fn gauges(
     }
     if let Some(lag) = webhook_lag_seconds {
         gauge("webhook_lag_seconds", "How long the oldest event that is due has waited", lag);
-    }
-    if let Some(is_finished) = upgrade_finished {
-        gauge("upgrade_finished", "Whether older releases are shut out", is_finished.into());
     }
     registry
 }

@@ -1,38 +1,15 @@
 //! Routes, credentials and problems. No SQL and no Redis.
 
-mod access;
-mod cached;
-mod campaigns;
-mod csv;
-mod events;
+mod admin;
+mod auth;
+mod buyer;
 mod health;
-mod keyring;
-mod keys;
-mod limits;
-mod line;
 pub mod metrics;
-mod openapi;
-mod orders;
 mod pages;
-mod parked;
-mod path;
-mod problem;
-mod records;
-mod repairs;
-mod request;
 mod server;
-mod session;
-mod settle;
-mod settlements;
-mod sheets;
-mod till;
-mod upgrade;
-mod users;
-mod vouchers;
-mod watch;
+mod support;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use axum::Router;
@@ -44,10 +21,17 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use self::keyring::Keyring;
-use self::limits::Limits;
-use self::problem::Code;
+use self::admin::{
+    campaigns, events, keys, parked, payments, records, repairs, settlements, sheets, till, users,
+    vouchers, watch,
+};
+use self::auth::keyring::Keyring;
+use self::auth::session;
+use self::buyer::{line, orders};
 pub use self::server::serve;
+use self::support::limits::Limits;
+use self::support::openapi;
+use self::support::problem::{self, Code};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::unique_name;
@@ -71,7 +55,6 @@ pub struct App {
     pub undo_within: Duration,
     pub limits: Limits,
     pub origins: Vec<HeaderValue>,
-    was_upgraded: AtomicBool,
 }
 
 impl App {
@@ -94,7 +77,6 @@ impl App {
                 settings.max_connections,
             ),
             origins: settings.access.origins()?,
-            was_upgraded: false.into(),
         })
     }
 
@@ -109,14 +91,14 @@ type State = axum::extract::State<Arc<App>>;
 
 fn api() -> OpenApiRouter<Arc<App>> {
     OpenApiRouter::with_openapi(openapi::Preamble::openapi())
-        .routes(routes!(vouchers::time))
-        .routes(routes!(vouchers::list_vouchers))
-        .routes(routes!(vouchers::get_voucher))
+        .routes(routes!(buyer::vouchers::time))
+        .routes(routes!(buyer::vouchers::list_vouchers))
+        .routes(routes!(buyer::vouchers::get_voucher))
         .routes(routes!(orders::buy))
         .routes(routes!(orders::get_my_order))
         .routes(routes!(orders::get_order))
         .routes(routes!(orders::list_my_orders))
-        .routes(routes!(settle::cancel_my_order))
+        .routes(routes!(payments::cancel_my_order))
         .routes(routes!(line::enter_line, line::get_my_entry, line::leave_line))
         .routes(routes!(line::get_draw))
         .routes(routes!(line::get_receipts))
@@ -137,11 +119,11 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(records::list_orders))
         .routes(routes!(records::export_orders))
         .routes(routes!(records::read_order))
-        .routes(routes!(settle::pay_order))
-        .routes(routes!(settle::cancel_order))
-        .routes(routes!(settle::refund_order))
-        .routes(routes!(settle::list_payments))
-        .routes(routes!(settle::refund_payment))
+        .routes(routes!(payments::pay_order))
+        .routes(routes!(payments::cancel_order))
+        .routes(routes!(payments::refund_order))
+        .routes(routes!(payments::list_payments))
+        .routes(routes!(payments::refund_payment))
         .routes(routes!(till::check_code))
         .routes(routes!(till::redeem))
         .routes(routes!(till::undo_redemption))
@@ -176,7 +158,7 @@ fn with_pages(api: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
     api.merge(docs.layer(axum::middleware::from_fn(pages::docs)))
         .route("/console", get(pages::console))
         .route("/console/", get(pages::console))
-        .route("/console/{file}", get(pages::file))
+        .route("/console/{*file}", get(pages::file))
         .route(
             "/console/session",
             get(session::show).post(session::sign_in).delete(session::sign_out),

@@ -7,11 +7,11 @@ use axum::http::header::{CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 
-use super::cached;
-use super::problem::no_such_route;
+use super::support::cached;
+use super::support::problem::no_such_route;
 
 macro_rules! files {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../console/", $name)))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../web/console/", $name)))),*] };
 }
 
 const FILES: &[(&str, &str)] = &files![
@@ -19,31 +19,31 @@ const FILES: &[(&str, &str)] = &files![
     "style.css",
     "icon.svg",
     "zh.json",
-    "access.js",
-    "api.js",
-    "campaigns.js",
-    "chart.js",
-    "contest.js",
-    "dom.js",
-    "edit.js",
-    "format.js",
-    "health.js",
-    "import.js",
-    "keys.js",
-    "language.js",
-    "live.js",
+    "demo/contest.js",
+    "demo/shop.js",
+    "lib/access.js",
+    "lib/api.js",
+    "lib/chart.js",
+    "lib/dom.js",
+    "lib/format.js",
+    "lib/health.js",
+    "lib/language.js",
+    "lib/live.js",
+    "lib/scan.js",
+    "lib/table.js",
+    "lib/terms.js",
     "main.js",
-    "order.js",
-    "orders.js",
-    "repairs.js",
-    "sale.js",
-    "sales.js",
-    "scan.js",
-    "settlements.js",
-    "shop.js",
-    "table.js",
-    "terms.js",
-    "till.js"
+    "pages/campaigns.js",
+    "pages/edit.js",
+    "pages/import.js",
+    "pages/keys.js",
+    "pages/order.js",
+    "pages/orders.js",
+    "pages/repairs.js",
+    "pages/sale.js",
+    "pages/sales.js",
+    "pages/settlements.js",
+    "pages/till.js"
 ];
 
 /// Even if some text were taken for markup, it could run nothing and load nothing.
@@ -57,7 +57,7 @@ pub async fn console(request: HeaderMap) -> Response {
 /// Swagger UI's own page has no viewport, so a phone would show it tiny.
 pub async fn docs(request: Request, next: Next) -> Response {
     if request.uri().path() == "/docs/" {
-        return Html(include_str!("../console/docs.html")).into_response();
+        return Html(include_str!("../web/console/docs.html")).into_response();
     }
     next.run(request).await
 }

@@ -20,8 +20,8 @@ use tower::ServiceExt;
 use tracing::Instrument;
 use tracing::field::Empty;
 
-use super::limits::{ADMIN_API, is_operators};
-use super::problem::{Code, Problem};
+use super::support::limits::{ADMIN_API, is_operators};
+use super::support::problem::{Code, Problem};
 use super::{App, metrics, router};
 use crate::infra::{Fault, METRICS, unique_name};
 use crate::service::settings::Role;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::{Fault, Pace};
+use super::{Fault, Pace, supervisor};
 
 /// No caller waits longer, whatever is queued ahead of it.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -29,12 +29,12 @@ pub trait Handler: Send + 'static {
     ) -> impl Future<Output = Result<Vec<Self::Answer>, Fault>> + Send;
 }
 
-type Reply<H> = oneshot::Sender<Result<<H as Handler>::Answer, Fault>>;
+type Asker<H> = oneshot::Sender<Result<<H as Handler>::Answer, Fault>>;
 
 /// The handler runs in a task of its own, so a caller that hangs up cannot interrupt a call.
 /// The task ends when the batcher is dropped.
 pub struct Batcher<H: Handler> {
-    queue: mpsc::Sender<(H::Question, Reply<H>)>,
+    queue: mpsc::Sender<(H::Question, Asker<H>)>,
     last_call_ms: Arc<AtomicUsize>,
 }
 
@@ -42,7 +42,10 @@ impl<H: Handler> Batcher<H> {
     pub fn spawn(handler: H, pace: Pace) -> Self {
         let ((queue, waiting), last_call_ms) =
             (mpsc::channel(H::MAX_QUEUED), Arc::<AtomicUsize>::default());
-        tokio::spawn(serve(handler, pace, waiting, last_call_ms.clone()));
+        supervisor::spawn(
+            std::any::type_name::<H>(),
+            serve(handler, pace, waiting, last_call_ms.clone()),
+        );
         Self { queue, last_call_ms }
     }
 
@@ -63,7 +66,7 @@ impl<H: Handler> Batcher<H> {
 async fn serve<H: Handler>(
     mut handler: H,
     pace: Pace,
-    mut queue: mpsc::Receiver<(H::Question, Reply<H>)>,
+    mut queue: mpsc::Receiver<(H::Question, Asker<H>)>,
     last_call_ms: Arc<AtomicUsize>,
 ) {
     let mut batch = Vec::new();
@@ -92,7 +95,9 @@ async fn serve<H: Handler>(
 mod tests {
     use super::*;
 
-    struct Stuck;
+    struct Stuck {
+        crashes: bool,
+    }
 
     impl Handler for Stuck {
         type Question = ();
@@ -102,14 +107,22 @@ mod tests {
         const MAX_QUEUED: usize = 1;
 
         async fn answer(&mut self, _: &[()]) -> Result<Vec<()>, Fault> {
+            assert!(!self.crashes);
             std::future::pending().await
         }
     }
 
     #[tokio::test]
     async fn only_a_question_that_was_never_taken_counts_as_shed() {
-        let batcher = Batcher::spawn(Stuck, Pace::new(Duration::ZERO));
+        let batcher = Batcher::spawn(Stuck { crashes: false }, Pace::new(Duration::ZERO));
         let answers = tokio::join!(batcher.ask(()), batcher.ask(()));
         assert!(matches!(answers, (Err(Fault::Late), Err(Fault::Overloaded))), "{answers:?}");
+    }
+
+    #[tokio::test]
+    async fn a_batcher_that_crashes_is_reported() {
+        let batcher = Batcher::spawn(Stuck { crashes: true }, Pace::new(Duration::ZERO));
+        assert!(batcher.ask(()).await.is_err());
+        assert!(supervisor::crash().await.ends_with("Stuck"));
     }
 }

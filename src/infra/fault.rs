@@ -76,7 +76,11 @@ impl Fault {
 
 impl From<sqlx::Error> for Fault {
     fn from(error: sqlx::Error) -> Self {
-        Self::Postgres(Arc::new(error))
+        let other = |error| Self::Postgres(Arc::new(error));
+        match error {
+            sqlx::Error::Io(error) => error.downcast().unwrap_or_else(|error| other(error.into())),
+            error => other(error),
+        }
     }
 }
 

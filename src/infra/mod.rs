@@ -11,12 +11,13 @@ pub mod postgres;
 pub mod recent;
 pub mod redis;
 pub mod statement;
+pub mod supervisor;
 pub mod worker;
 
 pub use fault::{Fault, Server};
 pub use metrics::METRICS;
 pub use pace::Pace;
-pub(crate) use statement::sql;
+pub(crate) use statement::{rows, sql};
 
 /// 128 random bits as text, for names that must never repeat.
 pub fn unique_name() -> String {

@@ -14,6 +14,28 @@ macro_rules! sql {
 }
 pub(crate) use sql;
 
+/// A statement over many rows at once, with a name, a type and a value for each of their columns.
+///
+/// In its text, `{ROWS}` is those rows as the table `given`, `{COLUMNS}` is their names, and `$1` is the
+/// first column as an array.
+macro_rules! rows {
+    (
+        $query:path, $text:literal,
+        $row:pat in $rows:expr => { $($name:ident: $type:ident = $value:expr,)+ }
+    ) => {{
+        const COLUMNS: &str = const_format::str_splice!(concat!($(", ", stringify!($name)),+), ..2, "").output;
+        const ARRAYS: &str = rows!(@arrays "" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20] $($type)+);
+        const ROWS: &str = const_format::formatcp!("unnest({ARRAYS}) AS given ({COLUMNS})");
+        $query($crate::infra::sql!($text))
+            $(.bind(Vec::from_iter($rows.iter().map(#[allow(unused_variables)] |$row| $value))))+
+    }};
+    (@arrays $comma:literal [$number:literal $($numbers:literal)*] $type:ident $($types:ident)*) => {
+        concat!($comma, "$", $number, "::", stringify!($type), "[]", rows!(@arrays ", " [$($numbers)*] $($types)*))
+    };
+    (@arrays $comma:literal $unused:tt) => { "" };
+}
+pub(crate) use rows;
+
 #[cfg(feature = "tools")]
 pub struct Statement(pub &'static str);
 

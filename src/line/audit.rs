@@ -1,14 +1,12 @@
 //! The audit's check that nobody in a line has been overtaken.
 
-use sqlx::PgPool;
-
 use super::draw::{rank_sealed_list, receipts};
 use crate::domain::VoucherId;
-use crate::infra::postgres::unhurried;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 
 /// What is wrong with a voucher's line, if it has one.
-pub async fn problems(db: &PgPool, id: VoucherId) -> Result<Vec<&'static str>, Fault> {
+pub async fn problems(db: &Db, id: VoucherId) -> Result<Vec<&'static str>, Fault> {
     let query = sqlx::query_as(sql!(
         "SELECT (SELECT ranking FROM draws WHERE voucher_id = $1), EXISTS (
              SELECT FROM vouchers WHERE id = $1 AND line IS NOT NULL AND EXISTS (
@@ -17,7 +15,7 @@ pub async fn problems(db: &PgPool, id: VoucherId) -> Result<Vec<&'static str>, F
              )
          )"
     ));
-    let (stored, has_stray_order): (Option<Vec<u8>>, bool) = unhurried(db, query.bind(id)).await?;
+    let (stored, has_stray_order): (Option<Vec<u8>>, bool) = db.unhurried(query.bind(id)).await?;
     let mut problems =
         Vec::from_iter(has_stray_order.then_some("an order did not come through the line"));
     let Some(stored) = stored else { return Ok(problems) };
@@ -42,7 +40,7 @@ pub async fn problems(db: &PgPool, id: VoucherId) -> Result<Vec<&'static str>, F
                  WHERE is_early
              )"
     ));
-    let (is_overtaken,): (bool,) = unhurried(db, query.bind(id).bind(stored)).await?;
+    let (is_overtaken,): (bool,) = db.unhurried(query.bind(id).bind(stored)).await?;
     problems.extend(is_overtaken.then_some("somebody in the line has been overtaken"));
     Ok(problems)
 }

@@ -5,26 +5,24 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::PgPool;
-
 use crate::domain::draw::Ranking;
-use crate::domain::{Receipt, VoucherId};
-use crate::infra::postgres::{timely, unhurried};
+use crate::domain::{Family, Label, Receipt, VoucherId};
+use crate::infra::postgres::{Db, NewEvents};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, sql};
 
-pub struct Drawer(pub PgPool);
+pub struct Drawer(pub Db);
 
 pub(super) fn receipts(bytes: &[u8]) -> Vec<Receipt> {
     bytes.as_chunks().0.iter().copied().map(Receipt).collect()
 }
 
-pub(super) async fn rank_sealed_list(db: &PgPool, id: VoucherId) -> Result<Ranking, Fault> {
+pub(super) async fn rank_sealed_list(db: &Db, id: VoucherId) -> Result<Ranking, Fault> {
     let query = sqlx::query_as(sql!(
         "SELECT coalesce(string_agg(receipt, ''), ''), line_secret('randomness', $1)
          FROM entries WHERE voucher_id = $1 AND late = 0 AND status <> 'withdrawn'"
     ));
-    let (list, randomness): (Vec<u8>, String) = unhurried(db, query.bind(id)).await?;
+    let (list, randomness): (Vec<u8>, String) = db.unhurried(query.bind(id)).await?;
     let draw = move || {
         let all = receipts(&list);
         drop(list);
@@ -46,25 +44,26 @@ impl Worker for Drawer {
                  LIMIT 1 FOR NO KEY UPDATE OF lines SKIP LOCKED
              ) RETURNING voucher_id"
         ));
-        let Some(id): Option<VoucherId> = timely(claim.fetch_optional(&self.0)).await? else {
+        let Some(id): Option<VoucherId> = claim.fetch_optional(&self.0).await? else {
             return Ok(Progress::Idle);
         };
         let began = Instant::now();
         let ranking = rank_sealed_list(&self.0, id).await?;
         let bytes: Vec<u8> = ranking.ranked.iter().flat_map(|receipt| receipt.0).collect();
         // After a rollback, this may be a Postgres that is still waiting for the seal.
-        let insert = sqlx::query(sql!(
+        let insert = sqlx::query_scalar(sql!(
             "INSERT INTO draws (voucher_id, size, list_hash, ranking)
-             SELECT voucher_id, $2, $3, $4 FROM lines WHERE voucher_id = $1 AND is_sealed ON CONFLICT DO NOTHING"
+             SELECT voucher_id, $2, $3, $4 FROM lines WHERE voucher_id = $1 AND is_sealed ON CONFLICT DO NOTHING
+             RETURNING (SELECT shop_id FROM vouchers WHERE id = $1)"
         ));
         let insert = insert.bind(id).bind(ranking.size()).bind(&ranking.list_hash).bind(bytes);
-        timely(async {
-            let mut db = self.0.acquire().await?;
-            // Its buffer has grown to the size of the ranking.
-            db.close_on_drop();
-            insert.execute(&mut *db).await
-        })
-        .await?;
+        let (mut tx, mut events) = (self.0.begin().await?, NewEvents::default());
+        if let Some::<Option<Label>>(shop) = insert.fetch_optional(&mut tx).await? {
+            events.add(Family::Line, "drawn", shop.as_ref(), id.0);
+        }
+        events.write(&mut tx).await?;
+        tx.shrink_buffers();
+        tx.commit().await?;
         METRICS.draw_seconds.observe(began.elapsed().as_secs_f64());
         tracing::info!(voucher = %id, entries = ranking.size(), "line drawn");
         Ok(Progress::Busy)

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moka::future::Cache;
-use sqlx::PgPool;
 
 use super::draw::receipts;
 use crate::domain::draw::{self, Draw, DrawStatus, Ranking};
 use crate::domain::{Receipt, Time, VoucherId};
 use crate::gate::Stores;
-use crate::infra::postgres::{timely, unhurried};
+use crate::infra::postgres::Db;
 use crate::infra::recent::Recent;
 use crate::infra::{Fault, sql};
 
@@ -27,13 +26,13 @@ pub struct Draws {
 }
 
 /// As Postgres has it. `None` if the voucher has no line.
-pub async fn read_draw(db: &PgPool, id: VoucherId) -> Result<Option<Draw>, Fault> {
+pub async fn read_draw(db: &Db, id: VoucherId) -> Result<Option<Draw>, Fault> {
     type Row = (String, bool, i64, i64, Option<String>, Option<i64>, Option<Time>);
     let query = sqlx::query_as(sql!(
         "SELECT line_secret('randomness', voucher_id), is_sealed, last_late, served_through, list_hash, size, drawn_at
          FROM lines LEFT JOIN draws USING (voucher_id) WHERE voucher_id = $1"
     ));
-    let row: Option<Row> = timely(query.bind(id).fetch_optional(db)).await?;
+    let row: Option<Row> = query.bind(id).fetch_optional(db).await?;
     Ok(row.map(
         |(randomness, is_sealed, late_entries, served_through, list_hash, entries, drawn_at)| {
             Draw {
@@ -117,7 +116,7 @@ impl Draws {
                 "SELECT ranking, list_hash, line_secret('randomness', voucher_id) FROM draws WHERE voucher_id = $1"
             ));
             let (ranked, list_hash, randomness): (Vec<u8>, String, String) =
-                unhurried(&stores.db, query.bind(id)).await?;
+                stores.db.unhurried(query.bind(id)).await?;
             Ok::<_, Fault>(Arc::new(Ranking::drawn(receipts(&ranked), list_hash, &randomness)))
         };
         let shared = tokio::spawn(async move { rankings.try_get_with(id, read).await });
@@ -136,8 +135,7 @@ impl Draws {
                 let query = sqlx::query_as(sql!(
                     "SELECT receipt, late FROM entries WHERE voucher_id = $1 AND status = 'left' LIMIT 10000"
                 ));
-                let rows: Vec<(Receipt, i64)> =
-                    timely(query.bind(id).fetch_all(&stores.db)).await?;
+                let rows: Vec<(Receipt, i64)> = query.bind(id).fetch_all(&stores.db).await?;
                 let mut ranks: Vec<_> = rows
                     .into_iter()
                     .filter_map(|(receipt, late)| ranking.rank(receipt, late))

@@ -7,19 +7,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::PgPool;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Draws;
 use crate::domain::{
     Claims, Entry, EntryStatus, OrderId, Receipt, Refusal, UserId, VoucherId, Wish,
 };
-use crate::gate::{Action, Entrant};
-use crate::infra::postgres::timely;
+use crate::gate::{Entrant, LineAction};
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, METRICS, sql};
 use crate::order::Checkout;
-use crate::order::pipeline::reserve::{Ask, Decision, Intent, Place};
-use crate::voucher::entries::{ENTRY, StoredEntry};
+use crate::order::pipeline::reserve::{Ask, Decision, Place, Purpose};
+use crate::sync::entries::{ENTRY, StoredEntry};
 use crate::voucher::{Catalog, Standing};
 
 /// An entry is given without its rank rather than not at all.
@@ -38,7 +37,7 @@ pub struct Entrance<'a> {
     pub checkout: &'a Checkout,
     pub catalog: &'a Catalog,
     pub draws: &'a Draws,
-    pub db: &'a PgPool,
+    pub db: &'a Db,
 }
 
 impl Entrance<'_> {
@@ -52,14 +51,14 @@ impl Entrance<'_> {
         let ask = Ask {
             voucher,
             user,
-            intent: Intent::InLine(Action::Enter),
+            purpose: Purpose::InLine(LineAction::Enter),
             wish,
             claims: Some(claims),
         };
         let mut outcome = self.ask(ask.clone()).await;
         if let Ok(Entering::Found(entry)) = &outcome
             && let Some(order) = entry.order_id
-            && Box::pin(self.checkout.release_if_dead(order)).await?
+            && Box::pin(self.checkout.give_back_if_dead(order)).await?
         {
             outcome = Box::pin(self.ask(ask)).await;
         }
@@ -77,10 +76,10 @@ impl Entrance<'_> {
         &self,
         voucher: VoucherId,
         user: &UserId,
-        action: Action,
+        action: LineAction,
     ) -> Result<Entering, Fault> {
-        let (intent, wish) = (Intent::InLine(action), Wish::default());
-        self.ask(Ask { voucher, user: user.clone(), intent, wish, claims: None }).await
+        let (purpose, wish) = (Purpose::InLine(action), Wish::default());
+        self.ask(Ask { voucher, user: user.clone(), purpose, wish, claims: None }).await
     }
 
     /// Returns when an entry that waits may have had its turn. Everyone shares the readings.
@@ -95,14 +94,14 @@ impl Entrance<'_> {
     }
 
     async fn ask(&self, ask: Ask) -> Result<Entering, Fault> {
-        let (voucher, user_id, intent) = (ask.voucher, ask.user.clone(), ask.intent);
+        let (voucher, user_id, purpose) = (ask.voucher, ask.user.clone(), ask.purpose);
         let Place { entrant, is_new, line } = match self.checkout.ask(ask).await? {
             Decision::InLine(place) => *place,
             Decision::Refused(refusal) => return Ok(Entering::Refused(refusal)),
             Decision::Nothing => return Ok(Entering::NoSuchEntry),
             Decision::Draft => return Ok(Entering::NoSuchVoucher),
             Decision::Backlog => return Err(Fault::Backlog),
-            _ => return Box::pin(self.without_gate(voucher, &user_id, intent)).await,
+            _ => return Box::pin(self.without_gate(voucher, &user_id, purpose)).await,
         };
         let receipt = Receipt::new(&line.salt, entrant.nonce, &user_id);
         let mut entry =
@@ -137,7 +136,7 @@ impl Entrance<'_> {
         &self,
         voucher: VoucherId,
         user: &UserId,
-        intent: Intent,
+        purpose: Purpose,
     ) -> Result<Entering, Fault> {
         match self.catalog.standing(voucher).await? {
             Standing::Unknown => return Ok(Entering::NoSuchVoucher),
@@ -148,9 +147,9 @@ impl Entrance<'_> {
             "SELECT {ENTRY} FROM entries WHERE voucher_id = $1 AND user_id = $2 ORDER BY late + 0 DESC LIMIT 1"
         ));
         let Some(stored): Option<StoredEntry> =
-            timely(query.bind(voucher).bind(user).fetch_optional(self.db)).await?
+            query.bind(voucher).bind(user).fetch_optional(self.db).await?
         else {
-            let is_entering = intent == Intent::InLine(Action::Enter);
+            let is_entering = purpose == Purpose::InLine(LineAction::Enter);
             return Ok(if is_entering {
                 Entering::Refused(Refusal::Ended)
             } else {
@@ -187,7 +186,7 @@ fn show(
 
 /// The entries that were given these orders.
 pub async fn served_entries(
-    db: &PgPool,
+    db: &Db,
     draws: &Draws,
     orders: &[OrderId],
 ) -> Result<HashMap<OrderId, Entry>, Fault> {
@@ -198,8 +197,9 @@ pub async fn served_entries(
         "SELECT {ENTRY} FROM entries
          WHERE user_id = ANY(ARRAY(SELECT user_id FROM orders WHERE id = ANY($1))) AND order_id = ANY($1)"
     ));
-    let mut found = HashMap::new();
-    for stored in timely::<Vec<StoredEntry>, _>(query.bind(orders).fetch_all(db)).await? {
+    let (served, mut found): (Vec<StoredEntry>, _) =
+        (query.bind(orders).fetch_all(db).await?, HashMap::new());
+    for stored in served {
         let ranking = draws.ranking(stored.voucher_id).await?;
         let rank = ranking.and_then(|ranking| ranking.rank(stored.receipt, stored.entrant.late));
         let entry = Entry { rank, ..show(stored, false) };

@@ -10,11 +10,10 @@ use futures_util::{StreamExt, stream};
 use super::Draws;
 use crate::domain::{CampaignId, VoucherId};
 use crate::gate::{Heads, Position, Served, Serving, Stores};
-use crate::infra::postgres::timely;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, sql};
 use crate::order::pipeline::RelayWakers;
-use crate::voucher::heal;
+use crate::sync;
 
 /// Keeps each script to a few milliseconds.
 const HEADS_A_CALL: i64 = 500;
@@ -58,7 +57,7 @@ impl LineServer {
                 }
                 Served::Behind(found) => {
                     let cause = "Redis has lost some of its line";
-                    return heal::close(&self.stores, voucher.into(), found.generation, cause)
+                    return sync::close(&self.stores, voucher.into(), found.generation, cause)
                         .await
                         .map(|()| false);
                 }
@@ -93,7 +92,7 @@ impl LineServer {
              ORDER BY rank"
         ));
         let query = query.bind(voucher).bind(drawn).bind(after).bind(through).bind(ranking.size());
-        Ok(Heads { after, through, entries: timely(query.fetch_all(&self.stores.db)).await? })
+        Ok(Heads { after, through, entries: query.fetch_all(&self.stores.db).await? })
     }
 }
 
@@ -110,7 +109,7 @@ impl Worker for LineServer {
                      AND (ends_at IS NULL OR ends_at > now() - interval '5 seconds')
              )"
         ));
-        let lines: Vec<Due> = timely(query.fetch_all(&self.stores.db)).await?;
+        let lines: Vec<Due> = query.fetch_all(&self.stores.db).await?;
         let this = &*self;
         let rounds: Vec<_> =
             stream::iter(lines).map(|line| this.serve(line)).buffer_unordered(4).collect().await;

@@ -237,7 +237,7 @@ impl Nodes {
             let listen = |node: &Redis| {
                 let (node, channel, heard) = (node.clone(), self.channel(), heard.clone());
                 AbortOnDropHandle::new(tokio::spawn(async move {
-                    node.listen(&channel, &[], |news| drop(heard.send(news))).await;
+                    node.listen(&channel, |news| drop(heard.send(news))).await;
                 }))
             };
             let listeners = self.nodes.iter().map(listen).collect();

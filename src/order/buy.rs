@@ -8,19 +8,20 @@ use tokio::time::{sleep, timeout};
 
 use super::pipeline::RelayWakers;
 use super::pipeline::leases::Leases;
-use super::pipeline::reserve::{Ask, Decision, Held, Intent, Reserver};
+use super::pipeline::reserve::{Ask, Decision, Held, Purpose, Reserver};
 use super::read::list::{self, Filter};
 use super::read::lookup::Lookup;
 use super::read::traffic::Meter;
-use super::settle::{Command, Outcome, Settler, Target, release_now};
+use super::store::{Command, Stepper, Target};
+use crate::domain::step::Outcome;
 use crate::domain::{
-    Claims, Edition, Order, OrderId, OrderStatus, Page, Paging, Refusal, Shard, UserId, VoucherId,
-    Wish,
+    Claims, Order, OrderId, OrderStatus, Page, Paging, Refusal, Shard, UserId, VoucherId, Wish,
 };
-use crate::gate::{Counts, Flush, Release, Stores};
+use crate::gate::{Applied, Counts, Flush, Stores};
 use crate::infra::batcher::Batcher;
 use crate::infra::postgres::Share;
 use crate::infra::{Fault, METRICS, Pace};
+use crate::sync;
 use crate::voucher::{Catalog, Standing};
 
 pub enum Purchase {
@@ -45,7 +46,7 @@ pub struct Checkout {
     meter: Meter,
     reads: Share,
     lookup: Lookup,
-    settler: Settler,
+    stepper: Stepper,
     relays: RelayWakers,
 }
 
@@ -70,7 +71,7 @@ impl Checkout {
             meter: meter.clone(),
             reads: Share::of(&stores.db),
             lookup: Lookup::new(&stores),
-            settler: Settler::new(stores.clone()),
+            stepper: Stepper::new(stores.clone()),
             stores,
             catalog,
             reservers,
@@ -96,7 +97,7 @@ impl Checkout {
                 Box::pin(self.try_to_buy(Ask {
                     voucher,
                     user: user.clone(),
-                    intent: Intent::Buy,
+                    purpose: Purpose::Buy,
                     wish,
                     claims,
                 }))
@@ -114,11 +115,11 @@ impl Checkout {
     }
 
     async fn try_to_buy(&self, ask: Ask) -> Result<Purchase, Fault> {
-        // A further round follows a wait, or the release of a dead order that Redis still had.
+        // A further round follows a wait, or the return of a dead order that Redis still had.
         // The rare steps are boxed, or every request's future would carry room for them.
         for _ in 0..6 {
             let order = match self.ask(ask.clone()).await? {
-                Decision::Won(held) => return Ok(Purchase::Won(self.queued(*held).await?.into())),
+                Decision::Won(held) => return Ok(Purchase::Won(held.order.into())),
                 Decision::Refused(refusal) => return Ok(Purchase::Refused(refusal)),
                 Decision::Held(held) => Box::pin(self.current(*held)).await?,
                 Decision::Draft => return Ok(Purchase::NoSuchVoucher),
@@ -140,7 +141,7 @@ impl Checkout {
             }
             // A rejected order never had a unit to return.
             if order.status == OrderStatus::Rejected
-                || Box::pin(release_now(&self.stores, &order)).await? == Release::NoGate
+                || Box::pin(self.give_back(&order)).await? == [Applied::Waits]
             {
                 break;
             }
@@ -193,7 +194,7 @@ impl Checkout {
         }
         match self.look(voucher, user).await? {
             Decision::Held(held) if held.order.id == id && !held.has_left_queue => {
-                return self.queued(*held).await.map(Some);
+                return Ok(Some(held.order));
             }
             Decision::Held(held) if held.order.id == id => {
                 return self.current(*held).await.map(Some);
@@ -201,16 +202,16 @@ impl Checkout {
             Decision::NoGate => drop(self.without_gate(voucher, user).await?),
             _ => {}
         }
-        // It may have been stored and released since the first look.
+        // It may have been stored and have died since the first look.
         stored?;
         Ok(self.lookup.stored(id).await?.and_then(own))
     }
 
-    /// Takes a dead order's units back ahead of the worker. Tells whether it is dead.
-    pub(crate) async fn release_if_dead(&self, id: OrderId) -> Result<bool, Fault> {
+    /// Tells whether it is dead.
+    pub(crate) async fn give_back_if_dead(&self, id: OrderId) -> Result<bool, Fault> {
         match self.lookup.stored(id).await {
             Ok(Some(order)) if !order.status.is_live() => {
-                release_now(&self.stores, &order).await.map(|_| true)
+                self.give_back(&order).await.map(|_| true)
             }
             _ => Ok(false),
         }
@@ -234,13 +235,13 @@ impl Checkout {
         }
     }
 
-    /// Moves an order. One that may still be in the queue is waited for, briefly.
-    pub async fn settle(&self, command: Command) -> Result<Outcome, Fault> {
-        match (self.settler.settle(command.clone()).await?, &command.target) {
+    /// An order that may still be in the queue is waited for, briefly.
+    pub async fn step(&self, command: Command) -> Result<Outcome, Fault> {
+        match (self.stepper.take(command.clone()).await?, &command.target) {
             (Outcome::NoSuchOrder, Target::Order(id))
                 if self.await_stored(*id).await?.is_some() =>
             {
-                self.settler.settle(command).await
+                self.stepper.take(command).await
             }
             (outcome, _) => Ok(outcome),
         }
@@ -260,23 +261,21 @@ impl Checkout {
     }
 
     async fn look(&self, voucher: VoucherId, user: &UserId) -> Result<Decision, Fault> {
-        let (intent, wish) = (Intent::Look, Wish::default());
-        self.ask(Ask { voucher, user: user.clone(), intent, wish, claims: None }).await
+        let (purpose, wish) = (Purpose::Look, Wish::default());
+        self.ask(Ask { voucher, user: user.clone(), purpose, wish, claims: None }).await
     }
 
-    async fn queued(&self, Held { order, edition, .. }: Held) -> Result<Order, Fault> {
-        if let Some(edition) = edition {
-            return Ok(order.with(edition));
-        }
-        let voucher = Box::pin(self.catalog.get(order.voucher_id)).await?;
-        Ok(order.with(Edition::of(&voucher.ok_or(Fault::Rebuilding)?.terms)))
+    /// Hurries the update that a dead order's last step has left for Redis.
+    async fn give_back(&self, order: &Order) -> Result<Vec<Applied>, Fault> {
+        let updates = sync::giving_back([order]);
+        self.stores.gates.apply(order.id.shard(), &Vec::from_iter(&updates)).await
     }
 
     /// An order that has not left the queue is `queued`, even while Postgres is down.
     async fn current(&self, held: Held) -> Result<Order, Fault> {
         match self.lookup.stored(held.order.id).await {
             Ok(Some(order)) if order.user_id == held.order.user_id => Ok(order),
-            Ok(None) | Err(_) if !held.has_left_queue => self.queued(held).await,
+            Ok(None) | Err(_) if !held.has_left_queue => Ok(held.order),
             Ok(_) => Err(Fault::Rebuilding),
             Err(fault) => Err(fault),
         }

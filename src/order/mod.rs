@@ -6,15 +6,14 @@ pub mod payments;
 pub mod pipeline;
 pub mod read;
 mod rebuy;
-pub mod settle;
+pub mod store;
 
 pub use self::buy::{Checkout, Purchase, Search};
+use crate::domain::{Edition, Order};
 
-const ORDER: &str = crate::domain::Order::COLUMNS;
+const ORDER: &str = const_format::concatcp!(Order::COLUMNS, ", ", Edition::COLUMNS);
 /// Where those columns are.
 const ORDERS: &str = "orders JOIN editions USING (voucher_id, edition), LATERAL (
-         SELECT price * quantity AS total,
-             CASE status WHEN 'redeemed' THEN quantity - returned WHEN 'refunded' THEN 0 ELSE spent END AS redeemed_quantity,
-             CASE status WHEN 'refunded' THEN quantity ELSE returned END AS refunded_quantity,
+         SELECT price * quantity AS total, spent AS redeemed_quantity, returned AS refunded_quantity,
              CASE WHEN paid_at IS NOT NULL THEN expiry(valid_from, valid_until, valid_for_days, paid_at) END AS expires_at
      ) AS derived";

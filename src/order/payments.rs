@@ -1,54 +1,20 @@
-//! The record of payments, and of refunds that are due.
+//! Reads the record of payments, and of refunds that are due.
 
-use sqlx::PgPool;
-
-use crate::domain::{Label, Order, OrderStatus, Page, Paging, Payment, PaymentStatus};
-use crate::infra::postgres::timely;
+use crate::domain::{Label, Page, Paging, Payment, PaymentStatus};
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 
 const PAYMENT: &str = Payment::COLUMNS;
+pub(super) const STORED_PAYMENT: &str =
+    const_format::concatcp!(PAYMENT, ", was_applied, reported_for");
 
-/// Notes that a refund that was due has been made. An applied payment comes back unchanged.
-pub async fn mark_refunded(db: &PgPool, id: &Label, actor: &str) -> Result<Option<Payment>, Fault> {
-    let update = sqlx::query(sql!(
-        "WITH made AS (
-             UPDATE payments SET status = 'refunded', updated_at = now() WHERE id = $1 AND status = 'refund_due'
-             RETURNING order_id, amount, currency, shop_id
-         )
-         INSERT INTO order_history (order_id, amount, currency, shop_id, what, actor, reference, units, status, version, spent)
-         SELECT made.*, 'refund_made', $2, $1, 0, status, version, spent FROM made JOIN orders ON id = order_id"
-    ));
-    timely(update.bind(id).bind(actor).execute(db)).await?;
+pub async fn by_id(db: &Db, id: &Label) -> Result<Option<Payment>, Fault> {
     let query = sqlx::query_as(sql!("SELECT {PAYMENT} FROM payments WHERE id = $1"));
-    timely(query.bind(id).fetch_optional(db)).await
-}
-
-/// Brings the money of a refunded order up to what a later caller says of it. A refund that was due and is
-/// now returned must leave the list, or it would be paid again. A payment that is still `applied` is one whose
-/// refund a rollback has lost.
-pub async fn follow_refund(
-    db: &PgPool,
-    order: &Order,
-    is_returned: bool,
-    actor: &str,
-) -> Result<(), Fault> {
-    let query = sqlx::query_scalar(sql!(
-        "WITH lost AS (
-             UPDATE payments SET status = CASE WHEN $2 THEN 'refunded' ELSE 'refund_due' END,
-                 reason = 'refund', was_applied = true, updated_at = now()
-             WHERE order_id = $1 AND status = 'applied' AND $3
-         )
-         SELECT id FROM payments WHERE order_id = $1 AND status = 'refund_due' AND (was_applied OR refund_of IS NOT NULL) AND $2"
-    ));
-    let query = query.bind(order.id).bind(is_returned).bind(order.status == OrderStatus::Refunded);
-    match timely(query.fetch_optional(db)).await? {
-        Some(due) => mark_refunded(db, &due, actor).await.map(drop),
-        None => Ok(()),
-    }
+    Ok(query.bind(id).fetch_optional(db).await?)
 }
 
 pub async fn list(
-    db: &PgPool,
+    db: &Db,
     status: Option<PaymentStatus>,
     shop: Option<&Label>,
     paging: &Paging<Label>,
@@ -60,10 +26,10 @@ pub async fn list(
     ));
     let query =
         query.bind(status).bind(&paging.starting_after).bind(paging.rows_to_fetch()).bind(shop);
-    Ok(paging.page(timely(query.fetch_all(db)).await?))
+    Ok(paging.page(query.fetch_all(db).await?))
 }
 
-pub async fn by_serial(db: &PgPool, serial: i64) -> Result<Option<Payment>, Fault> {
+pub async fn by_serial(db: &Db, serial: i64) -> Result<Option<Payment>, Fault> {
     let query = sqlx::query_as(sql!("SELECT {PAYMENT} FROM payments WHERE serial = $1"));
-    timely(query.bind(serial).fetch_optional(db)).await
+    Ok(query.bind(serial).fetch_optional(db).await?)
 }

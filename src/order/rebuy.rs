@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use super::read::list;
-use super::settle::{Action, Command, Late, Outcome, Report, Target};
+use super::store::Command;
 use super::{Checkout, Purchase};
+use crate::domain::step::{Late, Outcome, Report, Request};
 use crate::domain::{Order, OrderId, OrderStatus, Wish};
-use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
 
 impl Checkout {
@@ -38,13 +38,11 @@ impl Checkout {
         late: Late,
         actor: &Arc<str>,
     ) -> Result<Outcome, Fault> {
-        let (action, actor) = (Action::Pay(report.clone(), late), Some(actor.clone()));
-        self.settle(Command { target: Target::Order(to), action, actor, shop: None }).await
+        self.step(Command::new(to, Request::Pay(report.clone(), late)).by(actor)).await
     }
 
     async fn cancel(&self, order: OrderId, actor: &Arc<str>) -> Result<Outcome, Fault> {
-        let (target, actor) = (Target::Order(order), Some(actor.clone()));
-        self.settle(Command { target, action: Action::Cancel, actor, shop: None }).await
+        self.step(Command::new(order, Request::Cancel).by(actor)).await
     }
 
     /// One shop's money must not buy another's voucher.
@@ -52,7 +50,11 @@ impl Checkout {
         let query = sqlx::query_scalar(sql!(
             "SELECT shop_id IS NOT DISTINCT FROM $2 FROM vouchers WHERE id = $1"
         ));
-        timely(query.bind(order.voucher_id).bind(&order.shop_id).fetch_one(&self.stores.db)).await
+        Ok(query
+            .bind(order.voucher_id)
+            .bind(&order.edition.shop_id)
+            .fetch_one(&self.stores.db)
+            .await?)
     }
 
     async fn rebuy(&self, report: &Report, actor: &Arc<str>) -> Result<Outcome, Fault> {
@@ -62,12 +64,14 @@ impl Checkout {
             Some(order) => Some((order, false)),
             None if !self.is_still_its_shops(&expired).await? => None,
             None => match self.buy(expired.voucher_id, &expired.user_id, wish, None).await? {
-                Purchase::Won(order) if order.shop_id != expired.shop_id => {
+                Purchase::Won(order) if order.edition.shop_id != expired.edition.shop_id => {
                     self.cancel(order.id, actor).await?;
                     None
                 }
                 Purchase::Won(order) => Some((order.id, true)),
-                Purchase::AlreadyHeld(order) if order.shop_id == expired.shop_id => {
+                Purchase::AlreadyHeld(order)
+                    if order.edition.shop_id == expired.edition.shop_id =>
+                {
                     Some((order.id, false))
                 }
                 _ => None,

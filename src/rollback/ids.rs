@@ -3,22 +3,18 @@
 //! They jump to a number that follows the clock, faster than ids are ever issued. A fixed step would
 //! give the same ids again when one backup is restored twice. Order ids come from Redis's clock.
 
-use sqlx::PgConnection;
-
-use super::check::Evidence;
+use super::evidence::Evidence;
 use crate::domain::Tick;
-use crate::infra::sql;
+use crate::infra::postgres::Tx;
+use crate::infra::{Fault, sql};
 
 const EPOCH_MS: i64 = Tick::EPOCH_MS;
 const VOUCHERS_A_MS: i64 = 2;
 const EVENTS_A_MS: i64 = 1000;
 
-pub async fn skip_those_that_may_be_used(
-    db: &mut PgConnection,
-    evidence: &Evidence,
-) -> sqlx::Result<()> {
+pub async fn skip_those_that_may_be_used(db: &mut Tx, evidence: &Evidence) -> Result<(), Fault> {
     let query = sqlx::query_as(sql!(
-        "SELECT checked_life IS NULL, was_rolled_back, (extract(epoch FROM now()) * 1000)::bigint - {EPOCH_MS},
+        "SELECT compared_life IS NULL, was_rolled_back, (extract(epoch FROM now()) * 1000)::bigint - {EPOCH_MS},
              EXISTS (SELECT FROM vouchers)
          FROM rollback_check"
     ));

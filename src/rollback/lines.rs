@@ -1,15 +1,14 @@
 //! Gives Postgres back a line's entries. Its draw then comes out as before, since Redis has the whole list.
 
-use super::turn::Turn;
+use super::shift::Shift;
 use crate::domain::{EntryStatus, Receipt, Tick, VoucherId};
 use crate::gate::{Entrant, GateEvidence, Gates, ScanCursor};
-use crate::infra::postgres::timely;
 use crate::infra::{Fault, sql};
-use crate::voucher::entries::{self, StoredEntry};
+use crate::sync::entries::{self, StoredEntry};
 
 /// What has happened since `stored_through` is still in the outbox.
 pub async fn restore(
-    turn: &Turn<'_>,
+    shift: &Shift<'_>,
     gates: &Gates,
     voucher_id: VoucherId,
     gate: &GateEvidence,
@@ -17,16 +16,15 @@ pub async fn restore(
 ) -> Result<(), Fault> {
     let mut cursor = gate.number("entrants").map(|_| ScanCursor::default());
     while let Some(from) = cursor {
-        let mut transaction = turn.begin().await?;
+        let (found, next) = gates.scan_entrants(voucher_id, &from).await?;
+        let mut tx = shift.begin().await?;
         let salt = sqlx::query_scalar(sql!(
             "SELECT line_secret('salt', voucher_id) FROM lines WHERE voucher_id = $1"
         ));
-        let Some(salt): Option<String> =
-            timely(salt.bind(voucher_id).fetch_optional(&mut *transaction)).await?
+        let Some(salt): Option<String> = salt.bind(voucher_id).fetch_optional(&mut tx).await?
         else {
-            return timely(transaction.commit()).await;
+            return tx.commit().await;
         };
-        let (found, next) = gates.scan_entrants(voucher_id, &from).await?;
         let mut restored = Vec::new();
         for (user_id, mut entrant) in found {
             // The change that is on its way needs an entry to apply to.
@@ -44,8 +42,8 @@ pub async fn restore(
         // A scan may give one twice.
         restored.sort_by_key(|entry| entry.receipt);
         restored.dedup_by_key(|entry| entry.receipt);
-        timely(entries::save(&mut transaction, &restored)).await?;
-        timely(transaction.commit()).await?;
+        entries::save(&mut tx, &restored).await?;
+        tx.commit().await?;
         cursor = next;
     }
 
@@ -63,7 +61,7 @@ pub async fn restore(
     ));
     let is_sealed = gate.number("sealed").is_some_and(|tick| Tick(tick) <= stored_through);
     let update = update.bind(voucher_id).bind(is_sealed).bind(gate.number("served"));
-    let mut transaction = turn.begin().await?;
-    timely(update.execute(&mut *transaction)).await?;
-    timely(transaction.commit()).await
+    let mut tx = shift.begin().await?;
+    update.execute(&mut tx).await?;
+    tx.commit().await
 }

@@ -5,53 +5,55 @@
 //! nothing is stored, expired, rebuilt or numbered on top of a history with a hole in it.
 
 mod check;
+mod evidence;
 mod ids;
 mod lines;
 mod orders;
 pub mod repairs;
-mod turn;
+mod shift;
+mod vouchers;
 
 use std::time::{Duration, Instant};
 
-use sqlx::{PgExecutor, PgPool};
+use sqlx::PgExecutor;
 use tokio::sync::watch;
 
 use crate::domain::EventId;
 use crate::event::feed;
 use crate::gate::{Gates, Stores};
-use crate::infra::postgres::{Primary, timely};
+use crate::infra::postgres::{Db, Primary};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 
 #[derive(sqlx::FromRow)]
-struct Standing {
+struct Headway {
     is_checked: bool,
     /// Every change of an order is an event, so this falls with any rollback that loses one.
     events: EventId,
     has_unnumbered: bool,
 }
 
-async fn standing(db: impl PgExecutor<'_>) -> Result<Standing, Fault> {
+async fn headway(db: impl PgExecutor<'_>) -> Result<Headway, Fault> {
     let query = sqlx::query_as(sql!(
-        "SELECT checked_life IS NOT DISTINCT FROM postgres_life() AS is_checked,
+        "SELECT compared_life IS NOT DISTINCT FROM postgres_life() AS is_checked,
              last_event + unnumbered AS events, unnumbered > 0 AS has_unnumbered
          FROM rollback_check, event_log, (
              SELECT coalesce(sum(cardinality(subjects)), 0) AS unnumbered
              FROM event_batches WHERE last_event IS NULL
          ) AS waiting"
     ));
-    timely(query.fetch_one(db)).await
+    Ok(query.fetch_one(db).await?)
 }
 
 /// Whether Postgres lacks events that Redis knows it to have had.
 pub async fn is_behind(stores: &Stores) -> Result<bool, Fault> {
     let witnessed = stores.gates.witness(None).await?.map(|witness| witness.events);
-    Ok(witnessed > Some(standing(&stores.db).await?.events))
+    Ok(witnessed > Some(headway(&stores.db).await?.events))
 }
 
 /// Whether Postgres has yet to be compared with Redis, or is plainly behind it.
 pub async fn is_in_doubt(stores: &Stores) -> Result<bool, Fault> {
-    Ok(is_behind(stores).await? || !standing(&stores.db).await?.is_checked)
+    Ok(is_behind(stores).await? || !headway(&stores.db).await?.is_checked)
 }
 
 /// Checks each new life of Postgres, and in between keeps Redis told of how far Postgres has got.
@@ -74,9 +76,9 @@ impl RollbackWatch {
     }
 }
 
-async fn doubt(db: &PgPool) -> Result<(), Fault> {
-    let update = sqlx::query(sql!("UPDATE rollback_check SET checked_life = ''"));
-    timely(update.execute(db)).await.map(drop)
+async fn doubt(db: &Db) -> Result<(), Fault> {
+    let update = sqlx::query(sql!("UPDATE rollback_check SET compared_life = ''"));
+    Ok(update.execute(db).await.map(drop)?)
 }
 
 impl Worker for RollbackWatch {
@@ -86,7 +88,7 @@ impl Worker for RollbackWatch {
         let Stores { db, gates } = &self.stores;
         // Redis is read first, so that whatever it has seen is older than what Postgres shows.
         let witness = gates.witness(None).await?.map(|witness| witness.events);
-        let now = standing(db).await?;
+        let now = headway(db).await?;
         if now.is_checked && witness <= Some(now.events) {
             if witness != Some(now.events) {
                 gates.witness(Some(now.events)).await?;

@@ -1,38 +1,41 @@
 //! Puts orders right after a rollback, a chunk for each transaction.
-//!
-//! Postgres still has nearly all of them. Those are left out of an insert beforehand, since a row
-//! goes through its triggers and checks before `ON CONFLICT` drops it.
+
+use std::collections::BTreeMap;
 
 use serde_json::json;
-use sqlx::PgConnection;
 
 use super::repairs;
-use super::turn::Turn;
-use crate::domain::{OrderId, OrderStatus, RepairKind, Shard, UserId, VoucherId};
-use crate::gate::{EntryId, GateEvidence, Gates, Holding, OfGates, Released, ScanCursor};
-use crate::infra::postgres::{column, refused_data, timely};
-use crate::infra::{Fault, sql};
+use super::shift::Shift;
+use crate::domain::step::{Outcome, Request};
+use crate::domain::{Currency, OrderId, OrderStatus, RepairKind, Shard, UserId, VoucherId};
+use crate::gate::{
+    EndedOrder, GateEvidence, Gates, Holding, OfGates, Position, ScanCursor, StreamId,
+};
+use crate::infra::postgres::schema::FORMAT;
+use crate::infra::postgres::{column, refused_data};
+use crate::infra::{Fault, rows, sql};
 use crate::order::pipeline::parked::park;
+use crate::order::store::{self, Command, IfLocked, NewOrder};
 
 const CHUNK: usize = 2000;
 
-/// Goes through the orders that Redis remembers having released.
-struct Releases<'a> {
+/// Goes through the orders that Redis remembers to have ended.
+struct EndedOrders<'a> {
     gates: &'a Gates,
-    places: Vec<(Shard, EntryId)>,
-    read: Vec<Released>,
+    places: Vec<(Shard, StreamId)>,
+    read: Vec<EndedOrder>,
 }
 
-impl<'a> Releases<'a> {
-    fn since(gates: &'a Gates, start: EntryId) -> Self {
+impl<'a> EndedOrders<'a> {
+    fn since(gates: &'a Gates, start: StreamId) -> Self {
         Self { gates, places: Shard::all().map(|shard| (shard, start)).collect(), read: Vec::new() }
     }
 
-    async fn next_chunk(&mut self) -> Result<Option<Vec<Released>>, Fault> {
+    async fn next_chunk(&mut self) -> Result<Option<Vec<EndedOrder>>, Fault> {
         while self.read.len() < CHUNK
             && let Some((shard, after)) = self.places.pop()
         {
-            if let Some((orders, last)) = self.gates.released_after(shard, after).await? {
+            if let Some((orders, last)) = self.gates.ended_after(shard, after).await? {
                 self.read.extend(orders);
                 self.places.push((shard, last));
             }
@@ -43,13 +46,13 @@ impl<'a> Releases<'a> {
 }
 
 pub async fn has_forgotten_an_ending(
-    turn: &Turn<'_>,
+    shift: &Shift<'_>,
     gates: &Gates,
-    since: EntryId,
+    since: StreamId,
 ) -> Result<bool, Fault> {
-    let mut releases = Releases::since(gates, since);
-    while let Some(chunk) = releases.next_chunk().await? {
-        let mut transaction = turn.begin().await?;
+    let mut ended = EndedOrders::since(gates, since);
+    while let Some(chunk) = ended.next_chunk().await? {
+        let mut tx = shift.begin().await?;
         let query = sqlx::query_scalar(sql!(
             "SELECT EXISTS (
                  SELECT FROM unnest($1::bigint[]) AS ended
@@ -57,8 +60,8 @@ pub async fn has_forgotten_an_ending(
              )"
         ));
         let query = query.bind(column(&chunk, |order| order.id));
-        let is_forgotten = timely(query.fetch_one(&mut *transaction)).await?;
-        timely(transaction.commit()).await?;
+        let is_forgotten = query.fetch_one(&mut tx).await?;
+        tx.commit().await?;
         if is_forgotten {
             return Ok(true);
         }
@@ -67,45 +70,28 @@ pub async fn has_forgotten_an_ending(
 }
 
 /// Those that Postgres lacks are stored as dead, so that no copy in a queue brings them to life.
-pub async fn end_released(turn: &Turn<'_>, gates: &Gates) -> Result<(), Fault> {
-    let mut releases = Releases::since(gates, EntryId::START);
-    while let Some(chunk) = releases.next_chunk().await? {
-        let mut transaction = turn.begin().await?;
-        end(&mut transaction, &column(&chunk, |order| (order.id, order.status))).await?;
-        let insert = sqlx::query_as(sql!(
-            "INSERT INTO orders (id, voucher_id, user_id, price, status, created_at, quantity, currency, generation, seq, updated_at)
-             SELECT dead.*, currency, generation, 0, now()
-             FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::text[], $6::timestamptz[], $7::bigint[])
-                 AS dead (id, voucher, buyer, price, status, created_at, quantity)
-             JOIN vouchers ON vouchers.id = voucher
-             WHERE dead.id NOT IN (SELECT id FROM orders WHERE id = ANY($1))
-             ON CONFLICT DO NOTHING RETURNING voucher_id, id"
-        ));
-        let insert = insert
-            .bind(column(&chunk, |order| order.id))
-            .bind(column(&chunk, |order| order.voucher))
-            .bind(column(&chunk, |order| order.user.as_str()))
-            .bind(column(&chunk, |order| order.holding.price))
-            .bind(column(&chunk, |order| <&str>::from(order.status)))
-            .bind(column(&chunk, |order| order.id.tick().time()))
-            .bind(column(&chunk, |order| order.holding.units));
-        let inserted = timely(insert.fetch_all(&mut *transaction)).await?;
-        repairs::note(&mut transaction, RepairKind::EndedOrder, inserted).await?;
-        timely(transaction.commit()).await?;
+pub async fn end_those_that_came_back(shift: &Shift<'_>, gates: &Gates) -> Result<(), Fault> {
+    let mut ended = EndedOrders::since(gates, StreamId::START);
+    while let Some(chunk) = ended.next_chunk().await? {
+        let endings = column(&chunk, |order| Command::new(order.id, Request::EndAs(order.status)));
+        repair(shift, RepairKind::EndedOrder, &endings).await?;
+        let found =
+            column(&chunk, |order| (order.voucher, &order.user, order.holding, order.status));
+        restore(shift, RepairKind::EndedOrder, &found).await?;
     }
     Ok(())
 }
 
-/// Ends those that the gate has had and no longer has, longer ago than Redis remembers releases.
+/// Ends those that the gate has had and no longer has, longer ago than Redis remembers endings.
 pub async fn end_unheld(
-    turn: &Turn<'_>,
+    shift: &Shift<'_>,
     gates: &Gates,
     voucher: VoucherId,
     gate: &GateEvidence,
 ) -> Result<(), Fault> {
     let mut after = OrderId::default();
     loop {
-        let mut transaction = turn.begin().await?;
+        let mut tx = shift.begin().await?;
         let query = sqlx::query_as(sql!(
             "SELECT id, user_id FROM orders
              WHERE voucher_id = $1 AND id > $2 AND is_live(status)::integer = 1 AND (generation, seq) <= ($3, $4)
@@ -113,42 +99,36 @@ pub async fn end_unheld(
         ));
         let query = query.bind(voucher).bind(after);
         let query = query.bind(gate.position.generation).bind(gate.position.seq);
-        let live: Vec<(OrderId, UserId)> = timely(query.fetch_all(&mut *transaction)).await?;
+        let live: Vec<(OrderId, UserId)> = query.fetch_all(&mut tx).await?;
+        tx.commit().await?;
 
         let users = column(&live, |(_, user)| user.as_str());
         let holders = gates.holders_among(OfGates::Whole, gate.id, &users).await?;
-        let (Some(holders), Some((last, _))) = (holders, live.last()) else {
-            return timely(transaction.commit()).await;
-        };
-        let is_unheld =
-            |(id, user): &&(OrderId, UserId)| holders.of(user.as_str(), id.tick()).is_none();
-        let unheld: Vec<_> =
-            live.iter().filter(is_unheld).map(|(id, _)| (*id, OrderStatus::Cancelled)).collect();
-        end(&mut transaction, &unheld).await?;
-        timely(transaction.commit()).await?;
+        let (Some(holders), Some((last, _))) = (holders, live.last()) else { return Ok(()) };
+        let unheld =
+            live.iter().filter(|(id, user)| holders.of(user.as_str(), id.tick()).is_none());
+        let endings =
+            unheld.map(|(id, _)| Command::new(*id, Request::EndAs(OrderStatus::Cancelled)));
+        repair(shift, RepairKind::EndedOrder, &Vec::from_iter(endings)).await?;
         after = *last;
     }
 }
 
-/// An order that is paid can only have been refunded. That voids its code, and makes no refund due.
-async fn end(db: &mut PgConnection, endings: &[(OrderId, OrderStatus)]) -> Result<(), Fault> {
-    let update = sqlx::query_as(sql!(
-        "UPDATE orders SET status = CASE status WHEN 'paid' THEN 'refunded' ELSE ending END,
-             version = version + 1, updated_at = now()
-         FROM unnest($1::bigint[], $2::text[]) AS dead (order_id, ending)
-         WHERE id = ANY($1) AND id = order_id AND status IN ('unpaid', 'paid')
-         RETURNING voucher_id, id"
-    ));
-    let update = update
-        .bind(column(endings, |(id, _)| *id))
-        .bind(column(endings, |(_, status)| <&str>::from(*status)));
-    let ended = timely(update.fetch_all(&mut *db)).await?;
-    repairs::note(db, RepairKind::EndedOrder, ended).await
+/// Takes these steps, and lists the orders that they change.
+async fn repair(shift: &Shift<'_>, kind: RepairKind, commands: &[Command]) -> Result<(), Fault> {
+    let mut tx = shift.begin().await?;
+    let outcomes = store::take_steps(&mut tx, commands, IfLocked::Wait).await?.outcomes;
+    let changed = outcomes.into_iter().filter_map(|outcome| match outcome? {
+        Outcome::Made(order) => Some((order.voucher_id, Some(order.id))),
+        _ => None,
+    });
+    repairs::note(&mut tx, kind, changed.collect()).await?;
+    tx.commit().await
 }
 
 /// Stores the orders that the gate's buyers hold, but for those that are still in the outbox.
 pub async fn restore_held(
-    turn: &Turn<'_>,
+    shift: &Shift<'_>,
     gates: &Gates,
     voucher: VoucherId,
     gate: &GateEvidence,
@@ -164,14 +144,23 @@ pub async fn restore_held(
             .filter(|(_, holding)| holders.has_left_queue(holding.tick))
             .collect();
 
-        if let Err(refusal) = restore(turn, voucher, gate, &held).await? {
-            tracing::warn!(%voucher, %refusal, "restoring orders one at a time");
-            for one in held.chunks(1) {
-                let Err(refusal) = restore(turn, voucher, gate, one).await? else { continue };
-                let mut transaction = turn.begin().await?;
-                let (line, reason) = (as_line(gate, &one[0]), refusal.to_string());
-                park(&mut *transaction, voucher.shard(), line.as_bytes(), &reason).await?;
-                timely(transaction.commit()).await?;
+        let held = column(&held, |(user, holding)| {
+            (voucher, user, *holding, OrderStatus::once_stored(holding.price))
+        });
+        // Postgres's refusal of one of the orders must not stop the repair.
+        let refusal_of =
+            async |orders| match restore(shift, RepairKind::RestoredOrder, orders).await {
+                Err(fault) if refused_data(&fault) => Ok(Some(fault.to_string())),
+                all => all.map(|all| (!all).then(|| "its buyer has another live order".to_owned())),
+            };
+        if let Some(refusal) = refusal_of(&held).await? {
+            tracing::warn!(%voucher, refusal, "restoring orders one at a time");
+            for one @ &(_, user, holding, _) in &held {
+                let Some(reason) = refusal_of(std::slice::from_ref(one)).await? else { continue };
+                let mut tx = shift.begin().await?;
+                park(&mut tx, voucher.shard(), as_record(gate, user, holding).as_bytes(), &reason)
+                    .await?;
+                tx.commit().await?;
             }
         }
         cursor = holders.next();
@@ -179,68 +168,78 @@ pub async fn restore_held(
     Ok(())
 }
 
-/// The inner error is Postgres's refusal of one of the orders, which must not stop the repair.
+/// Stores those that Postgres lacks, of vouchers that it has, and tells whether it took them all. It has
+/// nearly all of them, and each that is offered goes through its triggers and checks.
 async fn restore(
-    turn: &Turn<'_>,
-    voucher: VoucherId,
-    gate: &GateEvidence,
-    held: &[(UserId, Holding)],
-) -> Result<Result<(), Fault>, Fault> {
-    let insert = sqlx::query_as(sql!(
-        "INSERT INTO orders (id, user_id, price, created_at, quantity, voucher_id, currency, generation, seq, updated_at,
-             status, paid_at, redemption_code)
-         SELECT held.*, vouchers.id, currency, $2, 0, now(),
-             CASE held.price WHEN 0 THEN 'paid' ELSE 'unpaid' END, CASE held.price WHEN 0 THEN now() END,
-             CASE held.price WHEN 0 THEN redemption_code((SELECT key FROM code_key), held.id) END
-         FROM vouchers, unnest($3::bigint[], $4::text[], $5::bigint[], $6::timestamptz[], $7::bigint[])
-             AS held (id, buyer, price, created_at, quantity)
-         WHERE vouchers.id = $1 AND held.id NOT IN (SELECT id FROM orders WHERE id = ANY($3))
-         ON CONFLICT (id) DO NOTHING RETURNING voucher_id, id"
-    ));
-    let insert = insert
-        .bind(voucher)
-        .bind(gate.position.generation)
-        .bind(column(held, |(_, holding)| OrderId::new(holding.tick, voucher.shard())))
-        .bind(column(held, |(user, _)| user.as_str()))
-        .bind(column(held, |(_, holding)| holding.price))
-        .bind(column(held, |(_, holding)| holding.tick.time()))
-        .bind(column(held, |(_, holding)| holding.units));
-
-    let mut transaction = turn.begin().await?;
-    let restored = match timely(insert.fetch_all(&mut *transaction)).await {
-        Err(fault) if refused_data(&fault) => return Ok(Err(fault)),
-        restored => restored?,
-    };
-    repairs::note(&mut transaction, RepairKind::RestoredOrder, restored).await?;
-    timely(transaction.commit()).await.map(Ok)
+    shift: &Shift<'_>,
+    kind: RepairKind,
+    found: &[(VoucherId, &UserId, Holding, OrderStatus)],
+) -> Result<bool, Fault> {
+    let found: BTreeMap<_, _> = found
+        .iter()
+        .map(|order @ (voucher, _, holding, _)| {
+            (OrderId::new(holding.tick, voucher.shard()), order)
+        })
+        .collect();
+    let found_in = Vec::from_iter(found.iter().map(|(id, (voucher, ..))| (*id, *voucher)));
+    let query = rows!(
+        sqlx::query_as,
+        "SELECT wanted, generation, currency FROM {ROWS} JOIN vouchers ON id = voucher
+         WHERE wanted NOT IN (SELECT id FROM orders WHERE id = ANY($1))",
+        (id, voucher) in found_in => { wanted: bigint = *id, voucher: bigint = *voucher, }
+    );
+    let mut tx = shift.begin().await?;
+    let lacking: Vec<(OrderId, i64, Option<Currency>)> = query.fetch_all(&mut tx).await?;
+    let orders = Vec::from_iter(lacking.iter().filter_map(|(id, generation, currency)| {
+        let &&(voucher, user, holding, status) = found.get(id)?;
+        let (currency, position) =
+            (currency.as_ref(), Position { generation: *generation, seq: 0 });
+        let (pay_within, edition, campaign_version) = (None, None, None);
+        Some(NewOrder {
+            voucher,
+            user,
+            holding,
+            currency,
+            status,
+            position,
+            pay_within,
+            edition,
+            campaign_version,
+        })
+    }));
+    let inserted = store::insert(&mut tx, &orders).await?;
+    let restored = orders.iter().filter(|order| inserted.contains(&order.id()));
+    repairs::note(&mut tx, kind, restored.map(|order| (order.voucher, Some(order.id()))).collect())
+        .await?;
+    tx.commit().await.map(|()| inserted.len() == orders.len())
 }
 
 /// The order as the reserve script would have queued it, less its payment period.
-fn as_line(gate: &GateEvidence, (user, holding): &(UserId, Holding)) -> String {
+fn as_record(gate: &GateEvidence, user: &UserId, holding: Holding) -> String {
     let wins = json!({
         "voucher": gate.id, "generation": gate.position.generation, "last_seq": 1, "users": [user],
         "quantities": [holding.units], "price": holding.price, "currency": gate.terms().currency,
     });
-    json!({"format": 2, "issued": 0, "last": holding.tick, "wins": wins}).to_string()
+    json!({"format": FORMAT, "issued": 0, "last": holding.tick, "wins": wins}).to_string()
 }
 
 /// Any order that is unpaid now may have been paid in the history that was lost.
-pub async fn lift_deadlines(turn: &Turn<'_>) -> Result<(), Fault> {
+pub async fn lift_deadlines(shift: &Shift<'_>) -> Result<(), Fault> {
     loop {
-        let mut transaction = turn.begin().await?;
-        let update = sqlx::query_as(sql!(
-            "UPDATE orders SET pay_by = NULL, version = version + 1, updated_at = now()
-             WHERE id = ANY(ARRAY(
-                 SELECT id FROM orders WHERE status = 'unpaid' AND pay_by IS NOT NULL LIMIT {CHUNK}
-             ))
-             RETURNING voucher_id, id"
+        let mut tx = shift.begin().await?;
+        let query = sqlx::query_scalar(sql!(
+            "SELECT id FROM orders WHERE status = 'unpaid' AND pay_by IS NOT NULL LIMIT {CHUNK}"
         ));
-        let lifted: Vec<(VoucherId, _)> = timely(update.fetch_all(&mut *transaction)).await?;
-        let is_last = lifted.len() < CHUNK;
-        repairs::note(&mut transaction, RepairKind::UnpaidOrder, lifted).await?;
-        timely(transaction.commit()).await?;
-        if is_last {
+        let unpaid = query.fetch_all(&mut tx).await?;
+        tx.commit().await?;
+        if unpaid.is_empty() {
             return Ok(());
         }
+        repair(
+            shift,
+            RepairKind::UnpaidOrder,
+            &column(&unpaid, |id| Command::new(*id, Request::PayWithin(None))),
+        )
+        .await?;
     }
 }

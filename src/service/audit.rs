@@ -10,11 +10,10 @@ use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
 
 use crate::domain::{CampaignId, VoucherId};
-use crate::gate::{GateId, State, Stores};
-use crate::infra::postgres::{timely, unhurried};
+use crate::gate::{GateId, GateState, Stores};
 use crate::infra::{Fault, sql};
-use crate::voucher::heal::compare::{Comparison, Finding, compare};
-use crate::voucher::heal::holders::{Pass, Step};
+use crate::sync::compare::{Comparison, Finding, compare};
+use crate::sync::holders;
 use crate::{line, rollback};
 
 /// In order of gravity.
@@ -73,10 +72,10 @@ pub struct Audit {
 pub async fn audit_all(stores: &Stores, patience: Duration) -> Result<Audit, Fault> {
     let deadline = Instant::now() + patience;
     let ids = sqlx::query_scalar(sql!("SELECT id FROM vouchers ORDER BY id")).fetch_all(&stores.db);
-    let audits = stream::iter(timely(ids).await?).map(|id| async move {
-        let settled = settle(stores, id, deadline).await?;
+    let audits = stream::iter(ids.await?).map(|id| async move {
+        let has_arrived = until_arrived(stores, id, deadline).await?;
         let mut audit = audit_alone(stores, id).await?;
-        if let Some(audit) = audit.as_mut().filter(|audit| audit.ok && !settled) {
+        if let Some(audit) = audit.as_mut().filter(|audit| audit.ok && !has_arrived) {
             audit.note(Verdict::Unknown, "orders or units are still on their way");
         }
         Ok::<_, Fault>(audit)
@@ -93,7 +92,7 @@ pub async fn audit_all(stores: &Stores, patience: Duration) -> Result<Audit, Fau
     Ok(Audit {
         ok: verdict == Verdict::Holds,
         verdict,
-        parked_messages: timely(parked).await?,
+        parked_messages: parked.await?,
         postgres_in_doubt,
         rollback_repairs: rollback::repairs::count(&stores.db).await?,
         vouchers,
@@ -123,7 +122,7 @@ pub async fn glance(stores: &Stores, id: VoucherId) -> Glance {
 fn objection(finding: Finding) -> Option<(Verdict, String)> {
     match finding {
         Finding::Sound | Finding::Archived => None,
-        Finding::NoGate | Finding::Unsettled => {
+        Finding::NoGate | Finding::JustRebuilt => {
             Some((Verdict::Unknown, Fault::Rebuilding.to_string()))
         }
         Finding::TermsDiffer => Some((Verdict::Unknown, "a change of terms is under way".into())),
@@ -136,7 +135,7 @@ async fn compare_one(stores: &Stores, id: VoucherId) -> Result<Option<Comparison
 }
 
 /// Tells whether what was in flight at the first look has arrived.
-async fn settle(stores: &Stores, id: VoucherId, deadline: Instant) -> Result<bool, Fault> {
+async fn until_arrived(stores: &Stores, id: VoucherId, deadline: Instant) -> Result<bool, Fault> {
     let mut target = None;
     while let Some(now) = compare_one(stores, id).await? {
         let finding = now.finding();
@@ -182,7 +181,7 @@ async fn audit_campaigns(stores: &Stores, audits: &mut [VoucherAudit]) -> Result
              ), EXISTS (SELECT FROM vouchers WHERE campaign_id = $1 AND NOT archived)"
         ));
         let (is_over_limit, is_in_redis): (bool, bool) =
-            unhurried(&stores.db, query.bind(id)).await?;
+            stores.db.unhurried(query.bind(id)).await?;
         let objection = match (is_over_limit, is_in_redis) {
             (true, _) => Some((Verdict::Broken, "a user holds more than the limit".into())),
             (false, true) => compare_holders(stores, id.into()).await?,
@@ -207,7 +206,7 @@ async fn audit_alone(stores: &Stores, id: VoucherId) -> Result<Option<VoucherAud
         verdict: Verdict::Holds,
         problems: Vec::new(),
         stock: count.stock,
-        remaining: (gate.state == State::Open).then_some(gate.stock - gate.taken),
+        remaining: (gate.state == GateState::Open).then_some(gate.stock - gate.taken),
         live_orders: count.live,
         live_units: count.units,
         buyers: count.buyers,
@@ -274,27 +273,21 @@ async fn recount(stores: &Stores, id: VoucherId) -> Result<Option<Recount>, Faul
                  coalesce(sum(quantity - returned) FILTER (WHERE is_live(status)), 0)::bigint AS units,
                  count(*) FILTER (WHERE is_live(status) AND seq > 0 AND quantity > editions.max_quantity) AS too_large,
                  coalesce(sum(quantity) FILTER (WHERE paid_at IS NOT NULL), 0)::bigint AS paid,
-                 coalesce(sum(quantity - returned) FILTER (WHERE status = 'redeemed'), 0)::bigint
-                     + coalesce(sum(spent) FILTER (WHERE status = 'paid'), 0)::bigint AS spent,
+                 coalesce(sum(spent), 0)::bigint AS spent,
                  count(DISTINCT user_id) FILTER (WHERE is_live(status)) AS buyers,
                  count(*) FILTER (WHERE status = 'rejected') AS rejected
              FROM orders JOIN editions USING (voucher_id, edition) WHERE voucher_id = $1
          ) AS counts WHERE id = $1"
     ));
-    match unhurried(&stores.db, query.bind(id)).await {
+    match stores.db.unhurried(query.bind(id)).await {
         Err(Fault::Postgres(error)) if matches!(*error, sqlx::Error::RowNotFound) => Ok(None),
         count => count.map(Some),
     }
 }
 
 async fn compare_holders(stores: &Stores, id: GateId) -> Result<Option<(Verdict, String)>, Fault> {
-    let mut pass = Pass::new(id, 2000);
-    loop {
-        return Ok(match pass.step(stores).await? {
-            Step::More => continue,
-            Step::Agreed => None,
-            Step::Interrupted => Some((Verdict::Unknown, Fault::Rebuilding.to_string())),
-            Step::Found { wrong, .. } => Some((Verdict::Broken, wrong.to_string())),
-        });
+    match holders::compare(stores, id).await {
+        Err(fault @ Fault::Rebuilding) => Ok(Some((Verdict::Unknown, fault.to_string()))),
+        wrong => Ok(wrong?.map(|wrong| (Verdict::Broken, wrong.to_string()))),
     }
 }

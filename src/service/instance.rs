@@ -2,33 +2,32 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use chrono::TimeDelta;
-use futures_util::FutureExt;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::settings::{Role, Settings};
 use super::startup::{await_servers, report_risks};
+use super::upgrade::RedisUpgrade;
 use crate::domain::Shard;
 use crate::event::{Endpoint, Feed, Pruner, Sender};
 use crate::gate::Stores;
-use crate::infra::Fault;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::{Found, Primary};
 use crate::infra::worker::Worker;
+use crate::infra::{Fault, supervisor};
 use crate::line::{Drawer, Draws, LineServer};
 use crate::lock::Locks;
 use crate::order::Checkout;
 use crate::order::pipeline::{Consumer, Relay, RelayWakers};
 use crate::order::read::traffic::{Meter, Reporter};
-use crate::order::settle::{Expirer, Releaser, UnusedRefunder};
+use crate::order::store::Timer;
 use crate::rollback::RollbackWatch;
+use crate::sync::{BackgroundCheck, Updater};
 use crate::voucher::Catalog;
-use crate::voucher::heal::{BackgroundCheck, HolderCheck};
 
 /// For each of: storing what was accepted, and the workers' last rounds.
 const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
@@ -92,7 +91,7 @@ impl Instance {
     ) -> anyhow::Result<()> {
         let Self { settings, stores, publisher, phase, .. } = &self;
         let (stop_serving, mut workers) = (CancellationToken::new(), Workers::default());
-        let server = tokio::spawn(serve(stop_serving.clone()));
+        let server = supervisor::spawn("server", serve(stop_serving.clone()));
 
         workers.start(Reporter { stores: stores.clone(), meter: self.meter.clone() });
         for relay in Relay::for_each_shard(stores, publisher, &self.relays) {
@@ -111,8 +110,7 @@ impl Instance {
 
         tokio::select! {
             () = shutdown.cancelled() => {}
-            // Better to be restarted than to go on accepting orders that nothing stores.
-            Some(ended) = workers.tasks.join_next() => ended.context("a background step crashed")?,
+            task = supervisor::crash() => anyhow::bail!("the background task `{task}` has crashed"),
         }
 
         tracing::info!("draining");
@@ -125,7 +123,7 @@ impl Instance {
             tracing::warn!("some accepted orders are left for other instances, or the next start");
         }
         workers.stop.cancel();
-        let _ = timeout(SHUTDOWN_STEP, workers.tasks.join_all()).await;
+        let _ = timeout(SHUTDOWN_STEP, join_all(workers.tasks)).await;
         tracing::info!("stopped");
         Ok(())
     }
@@ -134,12 +132,11 @@ impl Instance {
     async fn start_on_postgres(&self, found: Found, workers: &mut Workers) {
         self.primary.point_at(&found.options);
         let follow = self.primary.clone().follow(found);
-        workers.tasks.spawn(workers.stop.clone().run_until_cancelled_owned(follow).map(drop));
+        supervisor::spawn("primary", workers.stop.clone().run_until_cancelled_owned(follow));
         let gates = self.stores.gates.clone();
-        let mut watch = RollbackWatch::new(&self.primary, gates, self.settings.role != Role::Api);
-        // Its worker tries again, and says why.
-        let _ = watch.run_once().await;
-        workers.start(watch);
+        workers.start_after_a_round(RedisUpgrade(gates.clone())).await;
+        let watch = RollbackWatch::new(&self.primary, gates, self.settings.role != Role::Api);
+        workers.start_after_a_round(watch).await;
     }
 
     fn start_background_steps(&self, workers: &mut Workers) -> anyhow::Result<()> {
@@ -153,10 +150,8 @@ impl Instance {
         }
         let retention = TimeDelta::seconds(settings.sale_retention_seconds.into());
         workers.start(BackgroundCheck::new(stores.clone(), retention));
-        workers.start(HolderCheck::new(stores.clone()));
-        workers.start(Expirer(stores.db.clone()));
-        workers.start(UnusedRefunder(stores.clone()));
-        workers.start(Releaser::new(stores.clone()));
+        workers.start(Timer(stores.clone()));
+        workers.start(Updater::new(stores.clone()));
         workers.start(Drawer(stores.db.clone()));
         let (draws, relays) = (self.draws.clone(), self.relays.clone());
         workers.start(LineServer {
@@ -181,13 +176,19 @@ impl Instance {
 
 #[derive(Default)]
 struct Workers {
-    tasks: JoinSet<()>,
+    tasks: Vec<JoinHandle<()>>,
     stop: CancellationToken,
 }
 
 impl Workers {
-    fn start(&mut self, worker: impl Worker) {
-        self.tasks.spawn(worker.run(self.stop.clone()));
+    fn start<W: Worker>(&mut self, worker: W) {
+        self.tasks.push(supervisor::spawn(W::STEP, worker.run(self.stop.clone())));
+    }
+
+    /// If the first round fails, the worker tries again and says why.
+    async fn start_after_a_round(&mut self, mut worker: impl Worker) {
+        let _ = worker.run_once().await;
+        self.start(worker);
     }
 }
 

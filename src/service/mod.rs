@@ -6,6 +6,6 @@ mod instance;
 pub(crate) mod settings;
 mod startup;
 pub(crate) mod status;
-pub(crate) mod upgrade;
+mod upgrade;
 
 pub(crate) use self::instance::{Instance, Phase};

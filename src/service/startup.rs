@@ -10,11 +10,11 @@ use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::doctor::{self, Symptom};
-use super::{Instance, Phase};
+use super::{Instance, Phase, upgrade};
 use crate::event::deliveries;
 use crate::infra::postgres::{self, Found, PostgresUrl};
 use crate::infra::redis::Redis;
-use crate::infra::{Fault, broker, redis};
+use crate::infra::{Fault, Server, broker, redis, supervisor};
 
 /// Returns once Postgres has the schema. The instance is made ready if that has to wait.
 pub async fn await_servers(instance: &Instance) -> anyhow::Result<Found> {
@@ -38,12 +38,17 @@ pub async fn await_servers(instance: &Instance) -> anyhow::Result<Found> {
 async fn prepare_database(instance: &Instance, url: &PostgresUrl) -> anyhow::Result<Found> {
     let found = postgres::find_in_session_mode(url).await;
     let mut found = found.context("could not use SECKILL_DATABASE_URL")?;
+    // If Redis is down, it is asked again before its data is converted.
+    if let Ok(Some(obstacle)) = upgrade::obstacle(&instance.stores.gates).await {
+        anyhow::bail!(obstacle);
+    }
     if instance.settings.no_migrate {
         postgres::schema::check(&mut found.db).await?;
     } else {
         postgres::schema::migrate(&mut found.db).await?;
     }
-    deliveries::register(&mut found.db, &instance.endpoints).await?;
+    let register = deliveries::register(&mut found.db, &instance.endpoints);
+    Server::Postgres.within(postgres::DEADLINE, register).await?;
     Ok(found)
 }
 
@@ -77,7 +82,7 @@ fn unless_refused<T>(
 pub fn report_risks(instance: &Instance) -> anyhow::Result<()> {
     let url = instance.settings.servers.stores.database.url()?;
     let (gates, broker) = (instance.stores.gates.clone(), instance.publisher.clone());
-    tokio::spawn(async move {
+    supervisor::spawn("doctor", async move {
         for symptom in doctor::examine(&gates, &url, &broker).await {
             let Symptom { gravity, server, finding, remedy } = symptom;
             tracing::warn!(%gravity, server, remedy, "{finding}");

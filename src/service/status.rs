@@ -8,7 +8,6 @@ use crate::domain::Shard;
 use crate::event::webhooks::{self, IS_IN_USE};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
-use crate::infra::postgres::{schema, timely};
 use crate::infra::{Fault, sql};
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -22,8 +21,6 @@ pub struct Status {
     pub in_lines: Option<i64>,
     /// How long the oldest event that is due has waited for its webhook. `null` while Postgres is down.
     pub webhook_lag_seconds: Option<f64>,
-    /// `false` from an upgrade until `seckill migrate --finish`. `null` while Postgres is down.
-    pub upgrade_finished: Option<bool>,
 }
 
 /// Whether the instance that answered can use each.
@@ -54,12 +51,11 @@ pub struct Repairs {
 }
 
 pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
-    let (backlog, repairs, in_lines, webhook_lag, is_finished, connection) = tokio::join!(
+    let (backlog, repairs, in_lines, webhook_lag, connection) = tokio::join!(
         backlog(stores),
         repairs(stores),
         in_lines(stores),
         webhooks::lag(&stores.db),
-        schema::is_finished(&stores.db),
         publisher.connection()
     );
     let rabbitmq = connection.is_ok_and(|connection| !connection.status().blocked());
@@ -70,7 +66,6 @@ pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
         repairs: repairs.ok(),
         in_lines: in_lines.ok(),
         webhook_lag_seconds: webhook_lag.ok(),
-        upgrade_finished: is_finished.ok(),
     }
 }
 
@@ -91,7 +86,7 @@ async fn in_lines(stores: &Stores) -> Result<i64, Fault> {
          FROM vouchers JOIN lines ON voucher_id = id JOIN draws USING (voucher_id)
          WHERE line IS NOT NULL AND NOT archived AND (ends_at IS NULL OR ends_at > now())"
     ));
-    timely(query.fetch_one(&stores.db)).await
+    Ok(query.fetch_one(&stores.db).await?)
 }
 
 async fn repairs(stores: &Stores) -> Result<Repairs, Fault> {
@@ -105,5 +100,5 @@ async fn repairs(stores: &Stores) -> Result<Repairs, Fault> {
              (SELECT count(*) FROM (SELECT FROM repairs WHERE resolved_at IS NULL LIMIT $1) AS few)
                  AS rollback_repairs"),
     );
-    timely(query.bind(10_000_i64).fetch_one(&stores.db)).await
+    Ok(query.bind(10_000_i64).fetch_one(&stores.db).await?)
 }

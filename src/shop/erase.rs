@@ -1,22 +1,22 @@
 //! Replaces a user's id wherever it is stored. Orders and sums stay.
 //!
-//! Redis is changed inside Postgres's transaction, while that still knows where to look. After a crash in
-//! between, a repeat finishes it, and the holder check rebuilds a gate that has another alias.
+//! It is durable once Postgres has it. Redis follows by updates, which a repeat waits for too.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::json;
-use sqlx::PgConnection;
 use tokio::time::{sleep, timeout};
 use utoipa::ToSchema;
 
-use crate::domain::{CampaignId, OrderId, Shard, UserId, VoucherId};
-use crate::gate::{Flush, GateId, Stores};
-use crate::infra::postgres::timely;
-use crate::infra::{Fault, Server, sql, unique_name};
-use crate::voucher::heal::renaming;
+use crate::domain::{CampaignId, Shard, Tick, UserId, VoucherId};
+use crate::gate::{Erasure, Flush, News, Stores, Update};
+use crate::infra::postgres::{Tx, column};
+use crate::infra::worker::Worker;
+use crate::infra::{Fault, sql, unique_name};
+use crate::sync::{self, Updater};
+
+const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Serialize, ToSchema)]
 pub struct Erased {
@@ -26,16 +26,23 @@ pub struct Erased {
     entries: u64,
 }
 
-/// The inner error says why not.
-pub async fn erase(stores: &Stores, user: &UserId) -> Result<Result<Erased, String>, Fault> {
-    timeout(Duration::from_secs(4), until_nothing_is_on_its_way(stores, user))
-        .await
-        .map_err(|_| Fault::NotStored)??;
-    // Webhooks' bodies are searched one by one.
-    Server::Postgres.within(Duration::from_secs(125), Box::pin(replace(stores, user))).await
+#[derive(sqlx::FromRow)]
+struct Renamed {
+    id: VoucherId,
+    campaign_id: Option<CampaignId>,
+    orders: Vec<Tick>,
+    entries: Vec<Tick>,
 }
 
-async fn until_nothing_is_on_its_way(stores: &Stores, user: &UserId) -> Result<(), Fault> {
+/// The inner error says why not.
+pub async fn erase(stores: &Stores, user: &UserId) -> Result<Result<Erased, String>, Fault> {
+    timeout(PATIENCE, until_all_is_stored(stores)).await.map_err(|_| Fault::NotStored)??;
+    let erased = replace(stores, user).await?;
+    timeout(PATIENCE, until_redis_has_it(stores, user)).await.map_err(|_| Fault::Rebuilding)??;
+    Ok(erased)
+}
+
+async fn until_all_is_stored(stores: &Stores) -> Result<(), Fault> {
     for shard in Shard::all() {
         let state = stores.gates.inspect(shard, &[]).await?;
         while state.backlog > 0
@@ -44,15 +51,24 @@ async fn until_nothing_is_on_its_way(stores: &Stores, user: &UserId) -> Result<(
             sleep(Duration::from_millis(50)).await;
         }
     }
-    let is_releasing = sql!("SELECT EXISTS (SELECT FROM releases WHERE user_id = $1)");
-    while timely(sqlx::query_scalar(is_releasing).bind(user).fetch_one(&stores.db)).await? {
-        sleep(Duration::from_millis(50)).await;
+    Ok(())
+}
+
+/// Earlier updates name the user too, so this cannot go ahead of them.
+async fn until_redis_has_it(stores: &Stores, user: &UserId) -> Result<(), Fault> {
+    let is_pending = sql!(
+        "SELECT EXISTS (SELECT FROM gate_updates WHERE kind = 'erase' AND body ->> 'user' = $1)"
+    );
+    let mut updater = Updater::new(stores.clone());
+    while sqlx::query_scalar(is_pending).bind(user).fetch_one(&stores.db).await? {
+        updater.run_once().await?;
+        sleep(Duration::from_millis(20)).await;
     }
     Ok(())
 }
 
 /// Forgetting a buyer of a sale that is running would let them buy again, past its limits.
-async fn obstacle(db: &mut PgConnection, user: &str) -> Result<Option<String>, Fault> {
+async fn obstacle(db: &mut Tx, user: &str) -> Result<Option<String>, Fault> {
     const IS_RUNNING: &str = "(ends_at IS NULL OR ends_at > now())";
     let query = sqlx::query_scalar(sql!(
         "WITH own AS (SELECT id, voucher_id, edition, status, paid_at, refund_at FROM orders WHERE user_id = $1 FOR NO KEY UPDATE)
@@ -78,11 +94,9 @@ async fn obstacle(db: &mut PgConnection, user: &str) -> Result<Option<String>, F
 }
 
 async fn replace(stores: &Stores, user: &UserId) -> Result<Result<Erased, String>, Fault> {
-    let mut transaction = stores.db.begin().await?;
-    sqlx::raw_sql("SET LOCAL statement_timeout = '2min'; SET LOCAL enable_seqscan = on")
-        .execute(&mut *transaction)
-        .await?;
-    if let Some(reason) = obstacle(&mut transaction, user.as_str()).await? {
+    // Webhooks' bodies are searched one by one.
+    let mut tx = stores.db.begin_unhurried().await?;
+    if let Some(reason) = obstacle(&mut tx, user.as_str()).await? {
         return Ok(Err(reason));
     }
     let alias = format!("erased-{}", unique_name());
@@ -90,38 +104,35 @@ async fn replace(stores: &Stores, user: &UserId) -> Result<Result<Erased, String
     let webhooks = sqlx::query(sql!(
         "UPDATE deliveries SET body = replace(body, $1, $2) WHERE strpos(body, $1) > 0"
     ));
-    webhooks.bind(before).bind(after).execute(&mut *transaction).await?;
+    webhooks.bind(before).bind(after).execute(&mut tx).await?;
 
     let update = sqlx::query_as(sql!(
-        "WITH own_orders AS (UPDATE orders SET user_id = $2 WHERE user_id = $1 RETURNING id, voucher_id),
-             own_releases AS (UPDATE releases SET user_id = $2 WHERE user_id = $1),
+        "WITH own_orders AS (UPDATE orders SET user_id = $2 WHERE user_id = $1 RETURNING id >> 10 AS tick, voucher_id),
              own_entries AS (
                  UPDATE entries SET user_id = $2, status = CASE status WHEN 'waiting' THEN 'left' ELSE status END
-                 WHERE user_id = $1 RETURNING voucher_id
+                 WHERE user_id = $1 RETURNING changed, voucher_id
              )
-         SELECT order_id, id, campaign_id
-         FROM (TABLE own_orders UNION ALL SELECT NULL, * FROM own_entries) AS own (order_id, id)
-         JOIN vouchers USING (id)"
+         SELECT id, campaign_id, ARRAY(SELECT tick FROM own_orders WHERE voucher_id = id) AS orders,
+             ARRAY(SELECT changed FROM own_entries WHERE voucher_id = id) AS entries
+         FROM vouchers WHERE id IN (SELECT voucher_id FROM own_orders UNION SELECT voucher_id FROM own_entries)"
     ));
-    let rows: Vec<(Option<OrderId>, VoucherId, Option<CampaignId>)> =
-        update.bind(user).bind(&alias).fetch_all(&mut *transaction).await?;
+    let renamed: Vec<Renamed> = update.bind(user).bind(&alias).fetch_all(&mut tx).await?;
     // They may have bought again since the first look.
-    if let Some(reason) = obstacle(&mut transaction, &alias).await? {
+    if let Some(reason) = obstacle(&mut tx, &alias).await? {
         return Ok(Err(reason));
     }
-    let orders: Vec<_> = rows.iter().filter_map(|(order, ..)| *order).collect();
-    let mut gates = BTreeMap::<Shard, BTreeSet<GateId>>::new();
-    for &(_, voucher, campaign) in &rows {
-        gates
-            .entry(voucher.shard())
-            .or_default()
-            .extend(campaign.map(GateId::from).into_iter().chain([voucher.into()]));
-    }
-    renaming::begin(&mut transaction).await?;
-    for (shard, ids) in gates {
-        stores.gates.forget(shard, &Vec::from_iter(ids), user, &alias, &orders).await?;
-    }
-    transaction.commit().await?;
-    let orders = orders.len() as u64;
-    Ok(Ok(Erased { alias, orders, entries: rows.len() as u64 - orders }))
+    let updates = column(&renamed, |Renamed { id, campaign_id, orders, entries }| {
+        let last_entry = entries.iter().copied().max().unwrap_or_default();
+        let erasure =
+            Erasure { user: user.clone(), alias: alias.clone(), ticks: orders.clone(), last_entry };
+        Update::of(*id, *campaign_id, News::Erase(erasure))
+    });
+    sync::write(&mut tx, updates).await?;
+    tx.commit().await?;
+    let orders = renamed.iter().map(|own| own.orders.len() as u64).sum();
+    Ok(Ok(Erased {
+        alias,
+        orders,
+        entries: renamed.iter().map(|own| own.entries.len() as u64).sum(),
+    }))
 }

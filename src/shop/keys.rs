@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use moka::future::Cache;
-use sqlx::PgPool;
 
 use crate::domain::{ApiKey, KeyId, Label, Page, Paging, Scope};
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::recent::Recent;
 use crate::infra::{Fault, Pace, sql, unique_name};
 
@@ -30,7 +29,7 @@ pub fn digest_of(secret: &str) -> Digest {
 
 /// Returns the key and its secret.
 pub async fn create(
-    db: &PgPool,
+    db: &Db,
     name: &Label,
     scopes: &[Scope],
     shop: Option<&Label>,
@@ -40,11 +39,11 @@ pub async fn create(
         "INSERT INTO api_keys (name, scopes, shop_id, digest) VALUES ($1, $2, $3, $4) RETURNING {KEY}"
     ));
     let insert = insert.bind(name).bind(scopes).bind(shop).bind(digest_of(&secret));
-    Ok((timely(insert.fetch_one(db)).await?, secret))
+    Ok((insert.fetch_one(db).await?, secret))
 }
 
 pub async fn list(
-    db: &PgPool,
+    db: &Db,
     shop: Option<&Label>,
     paging: &Paging<KeyId>,
 ) -> Result<Page<ApiKey>, Fault> {
@@ -54,12 +53,12 @@ pub async fn list(
          ORDER BY id DESC LIMIT $3"
     ));
     let query = query.bind(shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
-    Ok(paging.page(timely(query.fetch_all(db)).await?))
+    Ok(paging.page(query.fetch_all(db).await?))
 }
 
 pub struct StoredKeys {
-    db: PgPool,
-    finder: Arc<Batcher<Finder>>,
+    db: Db,
+    finder: Arc<Batcher<KeyFinder>>,
     keys: Recent<Digest, Arc<ApiKey>>,
     sign_ins: Recent<Digest, bool>,
     /// For while Postgres cannot say.
@@ -67,10 +66,10 @@ pub struct StoredKeys {
 }
 
 impl StoredKeys {
-    pub fn new(db: PgPool) -> Self {
+    pub fn new(db: Db) -> Self {
         Self {
             finder: Arc::new(Batcher::spawn(
-                Finder(db.clone()),
+                KeyFinder(db.clone()),
                 Pace::new(Duration::from_millis(20)),
             )),
             keys: Recent::new(|_| 1024),
@@ -100,7 +99,7 @@ impl StoredKeys {
             "UPDATE api_keys SET revoked_at = coalesce(revoked_at, now())
              WHERE id = $1 AND ($2::text IS NULL OR shop_id = $2) RETURNING {KEY}"
         ));
-        let key = timely(update.bind(id).bind(shop).fetch_optional(&self.db)).await?;
+        let key = update.bind(id).bind(shop).fetch_optional(&self.db).await?;
         self.keys.clear();
         Ok(key)
     }
@@ -110,10 +109,11 @@ impl StoredKeys {
             "WITH forgotten AS (DELETE FROM sign_outs WHERE until < now())
              INSERT INTO sign_outs VALUES ($1, now() + $2 * interval '1 second') ON CONFLICT DO NOTHING"
         ));
-        timely(
-            insert.bind(digest_of(token)).bind(SIGN_IN_LIFETIME.as_secs_f64()).execute(&self.db),
-        )
-        .await?;
+        insert
+            .bind(digest_of(token))
+            .bind(SIGN_IN_LIFETIME.as_secs_f64())
+            .execute(&self.db)
+            .await?;
         self.signed_out.insert(digest_of(token), ()).await;
         Ok(())
     }
@@ -124,7 +124,7 @@ impl StoredKeys {
         let read = move || async move {
             let query =
                 sqlx::query_scalar(sql!("SELECT EXISTS (SELECT FROM sign_outs WHERE digest = $1)"));
-            timely(query.bind(digest).fetch_one(&db)).await
+            query.bind(digest).fetch_one(&db).await.map_err(Fault::from)
         };
         if let Ok(Ok(true)) =
             tokio::time::timeout(Duration::from_millis(500), self.sign_ins.get(digest, read)).await
@@ -135,16 +135,16 @@ impl StoredKeys {
     }
 }
 
-struct Finder(PgPool);
+struct KeyFinder(Db);
 
 #[derive(sqlx::FromRow)]
-struct Found {
+struct FoundKey {
     digest: Digest,
     #[sqlx(flatten)]
     key: ApiKey,
 }
 
-impl Handler for Finder {
+impl Handler for KeyFinder {
     type Question = Digest;
     type Answer = Option<ApiKey>;
 
@@ -162,7 +162,7 @@ impl Handler for Finder {
              )
              SELECT digest, {KEY} FROM api_keys WHERE digest = ANY($1) AND revoked_at IS NULL"
         ));
-        let found: Vec<Found> = timely(query.bind(digests).fetch_all(&self.0)).await?;
+        let found: Vec<FoundKey> = query.bind(digests).fetch_all(&self.0).await?;
         let found: HashMap<_, _> =
             found.into_iter().map(|found| (found.digest, found.key)).collect();
         Ok(digests.iter().map(|digest| found.get(digest).cloned()).collect())

@@ -4,10 +4,8 @@ pub mod erase;
 pub mod keys;
 pub mod settlement;
 
-use sqlx::PgPool;
-
 use crate::domain::{CampaignId, Label, VoucherId};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 
 pub enum Possession {
@@ -16,7 +14,7 @@ pub enum Possession {
     Payment(Label),
 }
 
-pub async fn owns(db: &PgPool, shop: &Label, possession: &Possession) -> Result<bool, Fault> {
+pub async fn owns(db: &Db, shop: &Label, possession: &Possession) -> Result<bool, Fault> {
     let owner = match possession {
         // One that has been deleted is still its last shop's, for its history.
         Possession::Voucher(id) => sqlx::query_scalar(sql!(
@@ -29,6 +27,6 @@ pub async fn owns(db: &PgPool, shop: &Label, possession: &Possession) -> Result<
         Possession::Campaign(id) => sqlx::query_scalar(sql!("SELECT shop_id FROM campaigns WHERE id = $1")).bind(id),
         Possession::Payment(id) => sqlx::query_scalar(sql!("SELECT shop_id FROM payments WHERE id = $1")).bind(id),
     };
-    let owner: Option<Option<Label>> = timely(owner.fetch_optional(db)).await?;
+    let owner: Option<Option<Label>> = owner.fetch_optional(db).await?;
     Ok(owner.flatten().as_ref() == Some(shop))
 }

@@ -5,13 +5,12 @@
 use chrono::{NaiveDate, NaiveTime, TimeDelta, TimeZone};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
 use sqlx::types::Json;
 use utoipa::ToSchema;
 
 use crate::domain::fields::{self, Fields};
 use crate::domain::{Currency, FieldError, Label, OrderStep, Reason, StepId, Time};
-use crate::infra::postgres::{timely, unhurried};
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 use crate::order::history::STEP;
 
@@ -77,7 +76,7 @@ impl Period {
 }
 
 /// By day, shop and currency. Those with no movement are left out.
-pub async fn sums(db: &PgPool, period: &Period) -> Result<Vec<Settlement>, Fault> {
+pub async fn sums(db: &Db, period: &Period) -> Result<Vec<Settlement>, Fault> {
     // A step has the time at which its transaction began, and none lasts a minute.
     let query = sqlx::query_as(sql!(
         "SELECT coalesce(json_agg(days ORDER BY day, shop_id, currency), '[]') FROM (
@@ -99,13 +98,13 @@ pub async fn sums(db: &PgPool, period: &Period) -> Result<Vec<Settlement>, Fault
          ) AS days"
     ));
     let (Json(days),) =
-        unhurried(db, query.bind(period.bounds()).bind(period.first).bind(&period.shop)).await?;
+        db.unhurried(query.bind(period.bounds()).bind(period.first).bind(&period.shop)).await?;
     Ok(days)
 }
 
 /// The next of the steps behind the sums, oldest first.
 pub async fn movements(
-    db: &PgPool,
+    db: &Db,
     period: &Period,
     after: Option<(Time, StepId)>,
 ) -> Result<Vec<OrderStep>, Fault> {
@@ -121,7 +120,7 @@ pub async fn movements(
         .bind(id.unwrap_or_default())
         .bind(bounds.last())
         .bind(&period.shop);
-    timely(query.fetch_all(db)).await
+    Ok(query.fetch_all(db).await?)
 }
 
 #[cfg(test)]

@@ -16,14 +16,14 @@ use crate::infra::{Fault, Pace, Server};
 /// How long a key that the provider has withdrawn may still be trusted, while it is reachable.
 const REFRESH: Duration = Duration::from_secs(60);
 
-struct Key {
+struct ProviderKey {
     id: Option<String>,
     algorithms: &'static [Algorithm],
     key: Arc<DecodingKey>,
 }
 
 pub struct Jwks {
-    keys: watch::Receiver<Vec<Key>>,
+    keys: watch::Receiver<Vec<ProviderKey>>,
     fetcher: Arc<Batcher<Fetcher>>,
     _refresh: AbortOnDropHandle<()>,
 }
@@ -40,7 +40,7 @@ impl Jwks {
             Pace::new(Duration::from_secs(1)),
         ));
         let scheduled = fetcher.clone();
-        let refresh = tokio::spawn(async move {
+        let refresh = crate::infra::supervisor::spawn("provider keys", async move {
             loop {
                 if let Err(fault) = scheduled.ask(()).await {
                     tracing::warn!(%fault, "keeping the keys that are known");
@@ -55,7 +55,7 @@ impl Jwks {
     /// a rotation, so it waits for a fetch that starts after it came.
     pub async fn keys_for(&self, header: &Header) -> Result<Vec<Arc<DecodingKey>>, Fault> {
         let known = || {
-            let fits = |key: &&Key| {
+            let fits = |key: &&ProviderKey| {
                 key.algorithms.contains(&header.alg)
                     && (header.kid.is_none() || key.id == header.kid)
             };
@@ -71,7 +71,7 @@ impl Jwks {
 struct Fetcher {
     url: Url,
     http: reqwest::Client,
-    found: watch::Sender<Vec<Key>>,
+    found: watch::Sender<Vec<ProviderKey>>,
 }
 
 impl Handler for Fetcher {
@@ -102,7 +102,7 @@ impl Handler for Fetcher {
     }
 }
 
-fn signing_key(json: serde_json::Value) -> Option<Key> {
+fn signing_key(json: serde_json::Value) -> Option<ProviderKey> {
     let jwk: Jwk = serde_json::from_value(json).ok()?;
     let algorithms: &[_] = match &jwk.algorithm {
         _ if jwk.common.public_key_use == Some(PublicKeyUse::Encryption) => return None,
@@ -118,5 +118,9 @@ fn signing_key(json: serde_json::Value) -> Option<Key> {
         }
         _ => return None,
     };
-    Some(Key { algorithms, key: DecodingKey::from_jwk(&jwk).ok()?.into(), id: jwk.common.key_id })
+    Some(ProviderKey {
+        algorithms,
+        key: DecodingKey::from_jwk(&jwk).ok()?.into(),
+        id: jwk.common.key_id,
+    })
 }

@@ -45,16 +45,16 @@ pub struct Verifier {
 struct Provider {
     keys: Jwks,
     rules: [Validation; ALGORITHMS.len()],
-    audience: Audience,
+    audience: AudienceClaim,
 }
 
 /// The claim that says whom a provider made a token out to, and what it must say.
-pub struct Audience {
+pub struct AudienceClaim {
     pub claim: String,
     pub value: String,
 }
 
-impl Audience {
+impl AudienceClaim {
     fn check(&self, claims: &Map<String, Value>) -> Result<(), BadToken> {
         let is_for_us = match claims.get(&self.claim) {
             None => {
@@ -89,7 +89,7 @@ impl Verifier {
         &mut self,
         jwks: Url,
         issuer: &str,
-        audience: Audience,
+        audience: AudienceClaim,
     ) -> anyhow::Result<()> {
         let rules = ALGORITHMS.map(|algorithm| {
             let mut rules = rules(algorithm);

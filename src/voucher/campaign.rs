@@ -1,16 +1,21 @@
 //! Campaigns. A change reaches Postgres first, which goes on allowing what was won under the rules
-//! before. If the instance dies before Redis has it too, the background check sends it.
+//! before.
 
+use sqlx::Postgres;
+use sqlx::postgres::PgArguments;
+use sqlx::query::QueryAs;
 use sqlx::types::Json;
-use sqlx::{PgExecutor, PgPool};
+use std::time::Duration;
 
 use crate::domain::{
     Campaign, CampaignChange, CampaignId, CampaignRules, FieldError, Label, Page, Paging, Reason,
     Terms,
 };
-use crate::gate::{Filling, GateTerms, Leased, Stores};
-use crate::infra::postgres::timely;
+use crate::gate::{Intent, Stores};
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
+use crate::sync;
+use crate::sync::rows::{CAMPAIGN_ROW, CampaignRow};
 
 const CAMPAIGNS: &str = "id, name, shop_id, max_units_per_user, paused, totals.* FROM campaigns, LATERAL (
     SELECT count(*) AS vouchers, coalesce(sum(stock), 0)::bigint AS stock, coalesce(sum(taken), 0)::bigint AS taken,
@@ -18,43 +23,22 @@ const CAMPAIGNS: &str = "id, name, shop_id, max_units_per_user, paused, totals.*
     FROM vouchers WHERE campaign_id = campaigns.id
 ) AS totals";
 
-/// The columns of a [`CampaignRow`].
-pub(super) const CAMPAIGN_ROW: &str = "id, max_units_per_user, paused, version, generation";
-
-#[derive(sqlx::FromRow)]
-pub(super) struct CampaignRow {
-    pub id: CampaignId,
-    #[sqlx(flatten)]
-    pub rules: CampaignRules,
-    pub version: i64,
-    pub generation: i64,
-}
-
-impl CampaignRow {
-    pub fn gate_terms(&self) -> GateTerms {
-        GateTerms::of_campaign(self.rules, self.version)
-    }
-
-    /// That of a gate with no buyers.
-    pub fn filling(&self) -> Filling {
-        Filling::empty(self.id.into(), self.generation, self.gate_terms())
-    }
-}
-
 pub async fn create(
     stores: &Stores,
     name: Label,
     shop: Option<Label>,
     rules: CampaignRules,
 ) -> Result<Campaign, Fault> {
+    let id = sqlx::query_scalar(sql!("SELECT nextval('campaigns_id_seq')")).fetch_one(&stores.db);
+    let id: CampaignId = id.await?;
+    stores.gates.prepare(id.shard(), &[&Intent::to_open(id)], Duration::ZERO).await?;
     let insert = sqlx::query_as(sql!(
-        "INSERT INTO campaigns (name, shop_id, max_units_per_user, paused) VALUES ($1, $2, $3, $4)
-         RETURNING {CAMPAIGN_ROW}"
+        "INSERT INTO campaigns (id, name, shop_id, max_units_per_user, paused) OVERRIDING SYSTEM VALUE
+         VALUES ($1, $2, $3, $4, $5) RETURNING {CAMPAIGN_ROW}"
     ));
-    let insert = insert.bind(name).bind(shop).bind(rules.max_units_per_user).bind(rules.paused);
-    let row: CampaignRow = timely(insert.fetch_one(&stores.db)).await?;
-    stores.gates.open(&row.filling()).await?;
-    find(&stores.db, row.id).await?.ok_or(Fault::PostgresChanged)
+    let insert =
+        insert.bind(id).bind(name).bind(shop).bind(rules.max_units_per_user).bind(rules.paused);
+    save(stores, insert).await?.ok_or(Fault::PostgresChanged)
 }
 
 pub async fn change(
@@ -67,21 +51,28 @@ pub async fn change(
              (SELECT name, max_units_per_user, paused FROM jsonb_populate_record(campaigns, $2))
          WHERE id = $1 RETURNING {CAMPAIGN_ROW}"
     ));
-    let update = update.bind(id).bind(Json(change)).fetch_optional(&stores.db);
-    let Some(row): Option<CampaignRow> = timely(update).await? else { return Ok(None) };
-    stores.gates.set_terms(id.into(), &row.gate_terms()).await?;
-    // Leases are its vouchers', so its own gate cannot tell.
-    Leased(true).wait_out().await;
-    find(&stores.db, id).await
+    save(stores, update.bind(id).bind(Json(change))).await
 }
 
-pub async fn find(db: &PgPool, id: CampaignId) -> Result<Option<Campaign>, Fault> {
+async fn save(
+    stores: &Stores,
+    write: QueryAs<'_, Postgres, CampaignRow, PgArguments>,
+) -> Result<Option<Campaign>, Fault> {
+    let mut tx = stores.db.begin().await?;
+    let Some(row) = write.fetch_optional(&mut tx).await? else { return Ok(None) };
+    let updates = sync::write(&mut tx, vec![row.update()]).await?;
+    tx.commit().await?;
+    updates.finish(stores).await?.wait_out().await;
+    find(&stores.db, row.id).await
+}
+
+pub async fn find(db: &Db, id: CampaignId) -> Result<Option<Campaign>, Fault> {
     let query = sqlx::query_as(sql!("SELECT {CAMPAIGNS} WHERE id = $1"));
-    timely(query.bind(id).fetch_optional(db)).await
+    Ok(query.bind(id).fetch_optional(db).await?)
 }
 
 pub async fn list(
-    db: &PgPool,
+    db: &Db,
     shop: Option<&Label>,
     paging: &Paging<CampaignId>,
 ) -> Result<Page<Campaign>, Fault> {
@@ -90,19 +81,16 @@ pub async fn list(
          ORDER BY id DESC LIMIT $3"
     ));
     let query = query.bind(shop).bind(paging.starting_after).bind(paging.rows_to_fetch());
-    Ok(paging.page(timely(query.fetch_all(db)).await?))
+    Ok(paging.page(query.fetch_all(db).await?))
 }
 
 /// Why a voucher cannot be in the campaign that it names.
-pub(super) async fn misfit(
-    db: impl PgExecutor<'_>,
-    terms: &Terms,
-) -> Result<Option<FieldError>, Fault> {
+pub(super) async fn misfit(db: &Db, terms: &Terms) -> Result<Option<FieldError>, Fault> {
     let Some(id) = terms.campaign_id else { return Ok(None) };
     let query = sqlx::query_scalar(sql!(
         "SELECT EXISTS (SELECT FROM campaigns WHERE id = $1 AND (shop_id IS NULL OR shop_id = $2))"
     ));
-    let fits: bool = timely(query.bind(id).bind(&terms.shop_id).fetch_one(db)).await?;
+    let fits: bool = query.bind(id).bind(&terms.shop_id).fetch_one(db).await?;
     Ok((!fits).then(no_such_campaign))
 }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::directory::Directory;
-use super::{Listing, Row, cache, heal};
+use super::{Listing, cache};
 use crate::domain::{Page, Shard, Voucher, VoucherId};
-use crate::gate::{State, Stores};
+use crate::gate::{GateState, Stores};
 use crate::infra::postgres::Share;
 use crate::infra::recent::Recent;
 use crate::infra::{Fault, Server};
+use crate::sync::{self, rows::VoucherRow};
 
 /// Why a voucher may have no gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +74,7 @@ impl Catalog {
     }
 
     async fn read_without_redis(&self, id: VoucherId) -> Result<Option<Voucher>, Fault> {
-        let show = |row: Row| {
+        let show = |row: VoucherRow| {
             let taken = row.taken;
             row.show(taken, chrono::Utc::now())
         };
@@ -113,12 +114,12 @@ impl Catalog {
         if row.archived {
             return Ok(Standing::Archived);
         }
-        if !row.is_new && row.terms.ends_at.is_none_or(|end| end > chrono::Utc::now()) {
+        if row.terms.ends_at.is_none_or(|end| end > chrono::Utc::now()) {
             let stores = self.stores.clone();
             let ask = || async move {
-                heal::close_missing(&stores, id.into()).await?;
+                sync::close_if_missing(&stores, id.into()).await?;
                 let Some(campaign) = row.terms.campaign_id else { return Ok(()) };
-                heal::close_missing(&stores, campaign.into()).await
+                sync::close_if_missing(&stores, campaign.into()).await
             };
             self.rebuilds_asked_for.get(id, ask).await?;
         }
@@ -126,18 +127,18 @@ impl Catalog {
     }
 
     /// Where Redis cannot say what is taken, Postgres's count stands in.
-    async fn show_shard(&self, shard: Shard, rows: &[Row]) -> Vec<Voucher> {
+    async fn show_shard(&self, shard: Shard, rows: &[VoucherRow]) -> Vec<Voucher> {
         let rows: Vec<_> = rows.iter().filter(|row| row.id.shard() == shard).collect();
         if rows.is_empty() {
             return Vec::new();
         }
-        let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
+        let ids: Vec<_> = rows.iter().map(|row| row.id.into()).collect();
         let (now, gates) = match self.stores.gates.inspect(shard, &ids).await {
             Ok(inspection) => (inspection.now, inspection.gates),
             Err(_) => (chrono::Utc::now(), Vec::new()),
         };
-        let show = |(index, row): (usize, &Row)| {
-            let gate = gates.get(index).filter(|gate| gate.state == State::Open);
+        let show = |(index, row): (usize, &VoucherRow)| {
+            let gate = gates.get(index).filter(|gate| gate.state == GateState::Open);
             row.clone().show(gate.map_or(row.taken, |gate| gate.taken), now)
         };
         rows.into_iter().enumerate().map(show).collect()

@@ -1,32 +1,22 @@
-//! Changes a voucher's terms in the middle of its sale.
-//!
-//! Redis must never offer more than Postgres allows. So a raise reaches Postgres first, and a cut
-//! reaches Redis first, while the voucher's row is locked. If the instance dies half way, the two
-//! differ, and the background check has Postgres's terms sent again: that finishes a change that was
-//! committed, and undoes one that was not.
+//! An operator creates, changes or deletes one voucher, and is answered once every instance sells by that.
 
-use sqlx::PgConnection;
+use std::time::Duration;
+
 use sqlx::types::Json;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::history::{self, Edit};
-use super::{ROW, Row, TERMS, campaign};
-use crate::domain::{FieldError, Reason, Terms, TermsChange, Voucher, VoucherId};
-use crate::gate::{Cut, Hold, Stores};
-use crate::infra::postgres::{column, is_refused_by, schema, timely};
+use super::campaign;
+use super::edit::{self, Edit, Rejection, Saved};
+use crate::domain::{Shard, Terms, TermsChange, Voucher, VoucherId};
+use crate::gate::{GateId, GateState, Stores};
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
+use crate::sync::Pending;
+use crate::sync::rows::{VOUCHER_ROW, VoucherRow};
 
-pub enum Rejection {
-    Invalid(Vec<FieldError>),
-    StockBelowTaken {
-        taken: i64,
-    },
-    ExternalIdTaken,
-    /// It has had an order or an entry, so it cannot be deleted.
-    InUse,
-    /// Its terms are not of any of the versions that the request was made for.
-    Changed,
-    NoSuchVoucher,
-}
+const PATIENCE: Duration = Duration::from_secs(4);
+
+type Refusable<T> = Result<Result<T, Rejection>, Fault>;
 
 /// Who changes a voucher, and which versions of its terms they have seen, if they say.
 pub struct Editor<'a> {
@@ -34,167 +24,139 @@ pub struct Editor<'a> {
     pub if_version: Option<Vec<i64>>,
 }
 
-pub(super) const EXTERNAL_IDS: &str = "one_voucher_for_each_external_id";
+/// A repeat with the same idempotency key gives the same voucher.
+pub async fn create(
+    stores: &Stores,
+    request: TermsChange,
+    key: Option<&str>,
+    actor: &str,
+) -> Refusable<Voucher> {
+    if let Some(earlier) = repeat(stores, &request, key).await? {
+        return Ok(earlier);
+    }
+    let terms = match Terms::new(request.clone(), stores.gates.now(Shard::of(0)).await?) {
+        Ok(terms) => terms,
+        Err(errors) => return Ok(Err(Rejection::Invalid(errors))),
+    };
+    if let Some(misfit) = campaign::misfit(&stores.db, &terms).await? {
+        return Ok(Err(Rejection::Invalid(vec![misfit])));
+    }
+    let id = edit::new_ids(&stores.db, &[&terms]).await?.pop().ok_or(Fault::Locked)?;
+    let new =
+        Edit { repeatable: key.map(|key| (key, &request)), ..Edit::new(id, None, Some(&terms)) };
+    match edit::save(stores, actor, &[new]).await? {
+        Saved::Done(rows, updates) => once_in_force(stores, rows, updates).await.map(Ok),
+        // The same request may just have made it.
+        Saved::Duplicate => {
+            Ok(repeat(stores, &request, key).await?.unwrap_or(Err(Rejection::ExternalIdTaken)))
+        }
+        Saved::Refused(_) | Saved::Overtaken => Err(Fault::Locked),
+    }
+}
+
+async fn repeat(
+    stores: &Stores,
+    request: &TermsChange,
+    key: Option<&str>,
+) -> Result<Option<Result<Voucher, Rejection>>, Fault> {
+    let Some(key) = key else { return Ok(None) };
+    let query =
+        sqlx::query_as(sql!("SELECT id, request = $2 FROM vouchers WHERE idempotency_key = $1"));
+    Ok(match query.bind(key).bind(Json(request)).fetch_optional(&stores.db).await? {
+        Some((id, true)) => {
+            let rows = Vec::from_iter(find(&stores.db, id).await?);
+            Some(Ok(once_in_force(stores, rows, Pending::default()).await?))
+        }
+        other => other.map(|_| Err(Rejection::KeyReused)),
+    })
+}
 
 pub async fn change(
     stores: &Stores,
     id: VoucherId,
     change: TermsChange,
     editor: &Editor<'_>,
-) -> Result<Result<Voucher, Rejection>, Fault> {
-    match timely(commit(stores, id, change, editor)).await {
-        Ok(Ok(row)) => {
-            stores.gates.set_terms(id.into(), &row.gate_terms()).await?.wait_out().await;
-            row.once_open(stores).await.map(Ok)
+) -> Refusable<Voucher> {
+    match save(stores, id, Some(change), editor).await? {
+        Ok((rows, updates)) => once_in_force(stores, rows, updates).await.map(Ok),
+        Err(rejection) => Ok(Err(rejection)),
+    }
+}
+
+/// Only for a voucher that has had no order and no entry.
+pub async fn delete(stores: &Stores, id: VoucherId, editor: &Editor<'_>) -> Refusable<()> {
+    let deleted = save(stores, id, None, editor).await?;
+    if let Ok((_, updates)) = &deleted {
+        // Should this fail, the gate is frozen until the worker drops it.
+        let _ = updates.finish(stores).await;
+    }
+    Ok(deleted.map(drop))
+}
+
+/// With no change, it deletes. An edit that is overtaken is made again, on top of the other.
+async fn save(
+    stores: &Stores,
+    id: VoucherId,
+    change: Option<TermsChange>,
+    editor: &Editor<'_>,
+) -> Refusable<(Vec<VoucherRow>, Pending)> {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        let Some(old) = find(&stores.db, id).await? else {
+            return Ok(Err(Rejection::NoSuchVoucher));
+        };
+        if editor.if_version.as_ref().is_some_and(|seen| !seen.contains(&old.version)) {
+            return Ok(Err(Rejection::Changed));
         }
-        Ok(Err(rejection)) => Ok(Err(rejection)),
-        Err(fault) if is_refused_by(EXTERNAL_IDS, &fault) => Ok(Err(Rejection::ExternalIdTaken)),
-        Err(fault) => Err(fault),
+        let terms = match change.clone().map(|change| old.terms.changed(change)).transpose() {
+            Ok(terms) => terms,
+            Err(errors) => return Ok(Err(Rejection::Invalid(errors))),
+        };
+        let edit = Edit::new(id, Some(&old), terms.as_ref());
+        if let Some(rejection) = edit.objection(&stores.db).await? {
+            return Ok(Err(rejection));
+        }
+        match edit::save(stores, editor.name, &[edit]).await? {
+            Saved::Done(rows, updates) => return Ok(Ok((rows, updates))),
+            Saved::Refused(mut all) => {
+                return all.pop().map(|(_, why)| Err(why)).ok_or(Fault::Locked);
+            }
+            Saved::Duplicate => return Ok(Err(Rejection::ExternalIdTaken)),
+            Saved::Overtaken => sleep(Duration::from_millis(rand::random_range(0..20))).await,
+        }
     }
+    Err(Fault::Locked)
 }
 
-pub(super) async fn lock(
-    db: &mut PgConnection,
-    id: VoucherId,
-    editor: &Editor<'_>,
-) -> Result<Result<Row, Rejection>, Fault> {
-    let lock = sqlx::query_as(sql!("SELECT {ROW} FROM vouchers WHERE id = $1 FOR NO KEY UPDATE"));
-    let row: Option<Row> = lock.bind(id).fetch_optional(db).await?;
-    let is_as_seen =
-        |row: &Row| editor.if_version.as_ref().is_none_or(|seen| seen.contains(&row.version));
-    Ok(row
-        .ok_or(Rejection::NoSuchVoucher)
-        .and_then(|row| Some(row).filter(is_as_seen).ok_or(Rejection::Changed)))
+async fn find(db: &Db, id: VoucherId) -> Result<Option<VoucherRow>, Fault> {
+    let query = sqlx::query_as(sql!("SELECT {VOUCHER_ROW} FROM vouchers WHERE id = $1"));
+    Ok(query.bind(id).fetch_optional(db).await?)
 }
 
-async fn commit(
+/// Shows the voucher once its gate is open with its terms, or it needs no gate.
+async fn once_in_force(
     stores: &Stores,
-    id: VoucherId,
-    change: TermsChange,
-    editor: &Editor<'_>,
-) -> Result<Result<Row, Rejection>, Fault> {
-    let mut transaction = stores.db.begin().await?;
-    let old = match lock(&mut transaction, id, editor).await? {
-        Ok(old) => old,
-        Err(rejection) => return Ok(Err(rejection)),
+    mut rows: Vec<VoucherRow>,
+    updates: Pending,
+) -> Result<Voucher, Fault> {
+    let row = rows.pop().ok_or(Fault::Locked)?;
+    updates.finish(stores).await?.wait_out().await;
+    let ids: Vec<_> =
+        [row.id.into()].into_iter().chain(row.terms.campaign_id.map(GateId::from)).collect();
+    let wait = async {
+        loop {
+            let shard = stores.gates.inspect(row.id.shard(), &ids).await?;
+            let taken = match shard.gates.iter().all(|gate| gate.state == GateState::Open) {
+                true => shard.gates.first().map(|gate| gate.taken),
+                false => find(&stores.db, row.id)
+                    .await?
+                    .map_or(Some(0), |now| now.archived.then_some(now.taken)),
+            };
+            match taken {
+                Some(taken) => return Ok(row.show(taken, shard.now)),
+                None => sleep(Duration::from_millis(50)).await,
+            }
+        }
     };
-    let terms = match old.terms.changed(change) {
-        Ok(terms) => terms,
-        Err(errors) => return Ok(Err(Rejection::Invalid(errors))),
-    };
-    if let Some(rejection) = objection_of_postgres(&mut transaction, &old, &terms).await? {
-        return Ok(Err(rejection));
-    }
-    // This may yet be refused, which Redis could not take back by itself.
-    let row = update(&mut transaction, editor.name, &[(&old, &terms)])
-        .await?
-        .pop()
-        .ok_or(Fault::Locked)?;
-    if let Some(rejection) = objection_of_redis(stores, &old, &terms).await? {
-        return Ok(Err(rejection));
-    }
-    transaction.commit().await?;
-    Ok(Ok(row))
-}
-
-fn only_if_unused(term: &str) -> Rejection {
-    let detail = "can be changed in this way only before the first order or entry";
-    Rejection::Invalid(vec![Reason::Immutable.because(detail).at(term)])
-}
-
-pub(super) async fn objection_of_postgres(
-    db: &mut PgConnection,
-    old: &Row,
-    terms: &Terms,
-) -> Result<Option<Rejection>, Fault> {
-    if terms.shop_id != old.terms.shop_id
-        && let Some(misfit) = campaign::misfit(&mut *db, terms).await?
-    {
-        return Ok(Some(Rejection::Invalid(vec![misfit])));
-    }
-    // An instance of format 1 would not heed the hold.
-    if let Some(term) = old.terms.needs_unused(terms)
-        && (is_used(db, old.id).await? || !schema::is_finished(db).await?)
-    {
-        return Ok(Some(only_if_unused(term)));
-    }
-    Ok((terms.stock < old.taken).then_some(Rejection::StockBelowTaken { taken: old.taken }))
-}
-
-/// Only Redis knows the queued orders. If it has no objection, it keeps things so until it gets newer terms.
-pub(super) async fn objection_of_redis(
-    stores: &Stores,
-    old: &Row,
-    terms: &Terms,
-) -> Result<Option<Rejection>, Fault> {
-    if let Some(term) = old.terms.needs_unused(terms)
-        && !hold_if_unused(stores, old).await?
-    {
-        return Ok(Some(only_if_unused(term)));
-    }
-    if terms.stock >= old.terms.stock || old.archived {
-        return Ok(None);
-    }
-    match stores.gates.cut(old.id, &old.gate_terms(), terms.stock).await? {
-        Cut::Made => Ok(None),
-        Cut::TooDeep { taken } => Ok(Some(Rejection::StockBelowTaken { taken })),
-        Cut::NotNow => Err(Fault::Rebuilding),
-    }
-}
-
-/// Gives locked vouchers their new terms. A new end brings an archived sale back, and the background check
-/// then gives it a gate.
-pub(super) async fn update(
-    db: &mut PgConnection,
-    actor: &str,
-    changes: &[(&Row, &Terms)],
-) -> Result<Vec<Row>, Fault> {
-    let edits = column(changes, |(old, terms)| Edit {
-        id: old.id,
-        before: Some(&old.terms),
-        after: Some(terms),
-    });
-    history::note(db, actor, &edits).await?;
-    let update = sqlx::query_as(sql!(
-        "UPDATE vouchers SET ({TERMS}) = (SELECT {TERMS} FROM jsonb_populate_record(NULL::vouchers, terms)),
-             version = version + 1, archived = archived AND has_same_end
-         FROM unnest($1::bigint[], $2::jsonb[], $3::boolean[]) AS changed (voucher, terms, has_same_end)
-         WHERE id = ANY($1) AND id = voucher RETURNING {ROW}"
-    ));
-    let update = update
-        .bind(column(changes, |(old, _)| old.id))
-        .bind(column(changes, |(_, terms)| Json(*terms)))
-        .bind(column(changes, |(old, terms)| terms.ends_at == old.terms.ends_at));
-    Ok(update.fetch_all(db).await?)
-}
-
-pub(super) async fn is_used(db: &mut PgConnection, id: VoucherId) -> Result<bool, Fault> {
-    let query = sqlx::query_scalar(sql!(
-        "SELECT EXISTS (SELECT FROM orders WHERE voucher_id = $1) OR EXISTS (SELECT FROM entries WHERE voucher_id = $1)"
-    ));
-    Ok(query.bind(id).fetch_one(db).await?)
-}
-
-/// Whether the gate has accepted no order and no entry. If so, it accepts none until it gets newer terms.
-pub(super) async fn hold_if_unused(stores: &Stores, row: &Row) -> Result<bool, Fault> {
-    if row.archived {
-        return Ok(true);
-    }
-    match stores.gates.hold(row.id, &row.gate_terms()).await? {
-        Hold::Held => Ok(true),
-        Hold::InUse => Ok(false),
-        Hold::NotNow => Err(Fault::Rebuilding),
-    }
-}
-
-/// Sends Postgres's terms to Redis under a version that overrules whatever is there. It waits for
-/// the row, and so for any change that is still under way. That one's version is kept, since its editor has the ETag.
-pub(super) async fn reassert(stores: &Stores, id: VoucherId, in_redis: i64) -> Result<(), Fault> {
-    let overrule = sql!(
-        "UPDATE vouchers SET version = greatest(version, $2 + 1) WHERE id = $1 RETURNING {ROW}"
-    );
-    let overrule = sqlx::query_as::<_, Row>(overrule).bind(id).bind(in_redis);
-    // What it waited for may have been a deletion.
-    let Some(row) = timely(overrule.fetch_optional(&stores.db)).await? else { return Ok(()) };
-    stores.gates.set_terms(id.into(), &row.gate_terms()).await.map(drop)
+    timeout(PATIENCE, wait).await.unwrap_or(Err(Fault::Rebuilding))
 }

@@ -15,15 +15,14 @@ use std::time::Duration;
 
 use fastbloom::BloomFilter;
 use moka::future::Cache;
-use sqlx::PgPool;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::{ROW, Row};
 use crate::domain::VoucherId;
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, Pace, sql};
+use crate::sync::rows::{VOUCHER_ROW, VoucherRow};
 
 /// More ids than can be issued while a horizon holds. A campaign's voucher takes up to 16.
 const MARGIN: i64 = 1_000_000;
@@ -44,24 +43,24 @@ struct OldIds {
 }
 
 pub struct Directory {
-    finder: Batcher<Finder>,
+    finder: Batcher<VoucherFinder>,
     known_ids: watch::Receiver<Option<KnownIds>>,
     false_positives: Cache<VoucherId, ()>,
 }
 
 impl Directory {
-    pub fn new(db: PgPool) -> Self {
+    pub fn new(db: Db) -> Self {
         let (publish, known_ids) = watch::channel(None);
         let false_positives =
             Cache::builder().max_capacity(10_000).time_to_live(FILTER_LASTS).build();
         let finder = Batcher::spawn(
-            Finder { db, known_ids: publish },
+            VoucherFinder { db, known_ids: publish },
             Pace::new(Duration::from_millis(100)),
         );
         Self { finder, known_ids, false_positives }
     }
 
-    pub(super) async fn find(&self, id: VoucherId) -> Result<Option<Row>, Fault> {
+    pub(super) async fn find(&self, id: VoucherId) -> Result<Option<VoucherRow>, Fault> {
         let (is_old, may_exist) = match &*self.known_ids.borrow() {
             Some(KnownIds { old_ids, .. }) if id <= old_ids.through => {
                 (true, old_ids.filter.contains(&id) && !self.false_positives.contains_key(&id))
@@ -82,12 +81,12 @@ impl Directory {
     }
 }
 
-struct Finder {
-    db: PgPool,
+struct VoucherFinder {
+    db: Db,
     known_ids: watch::Sender<Option<KnownIds>>,
 }
 
-impl Finder {
+impl VoucherFinder {
     async fn refresh_known_ids(&self) -> Result<(), Fault> {
         let last = self.known_ids.borrow().clone();
         if last.as_ref().is_some_and(|last| last.taken_at.elapsed() < HORIZON_HOLDS) {
@@ -100,7 +99,7 @@ impl Finder {
         let taken_at = Instant::now();
         let highest =
             sqlx::query_scalar(sql!("SELECT last_value FROM vouchers_id_seq")).fetch_one(&self.db);
-        let horizon = VoucherId(MARGIN.saturating_add(timely(highest).await?));
+        let horizon = VoucherId(MARGIN.saturating_add(highest.await?));
         self.known_ids.send_replace(Some(KnownIds { old_ids, horizon, taken_at }));
         Ok(())
     }
@@ -111,7 +110,7 @@ impl Finder {
             sql!("SELECT id FROM vouchers
              WHERE id <= (SELECT max(id) FROM vouchers WHERE created_at < now() - interval '1 minute')"),
         );
-        let ids: Vec<VoucherId> = timely(query.fetch_all(&self.db)).await?;
+        let ids: Vec<VoucherId> = query.fetch_all(&self.db).await?;
         let mut filter = BloomFilter::with_false_pos(0.001).expected_items(ids.len().max(1));
         filter.insert_all(&ids);
         Ok(OldIds {
@@ -122,16 +121,16 @@ impl Finder {
     }
 }
 
-impl Handler for Finder {
+impl Handler for VoucherFinder {
     type Question = VoucherId;
-    type Answer = Option<Row>;
+    type Answer = Option<VoucherRow>;
 
     const MAX_BATCH: usize = Self::MAX_QUEUED + 1;
     const MAX_QUEUED: usize = 8192;
 
-    async fn answer(&mut self, ids: &[VoucherId]) -> Result<Vec<Option<Row>>, Fault> {
-        let query = sqlx::query_as(sql!("SELECT {ROW} FROM vouchers WHERE id = ANY($1)"));
-        let rows: Vec<Row> = timely(query.bind(ids).fetch_all(&self.db)).await?;
+    async fn answer(&mut self, ids: &[VoucherId]) -> Result<Vec<Option<VoucherRow>>, Fault> {
+        let query = sqlx::query_as(sql!("SELECT {VOUCHER_ROW} FROM vouchers WHERE id = ANY($1)"));
+        let rows: Vec<VoucherRow> = query.bind(ids).fetch_all(&self.db).await?;
         let rows: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row)).collect();
         if ids.iter().any(|id| !rows.contains_key(id)) {
             self.refresh_known_ids().await?;

@@ -1,11 +1,9 @@
 //! Which vouchers a list has, and in what order.
 
-use sqlx::PgPool;
-
-use super::{ROW, Row};
 use crate::domain::{CampaignId, Label, Paging, VoucherId, VoucherState};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
+use crate::sync::rows::{VOUCHER_ROW, VoucherRow};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listing {
@@ -49,7 +47,7 @@ impl Listing {
     }
 
     /// One more than a page. `sold_out` goes by the orders that are stored.
-    pub(super) async fn rows(&self, db: &PgPool) -> Result<Vec<Row>, Fault> {
+    pub(super) async fn rows(&self, db: &Db) -> Result<Vec<VoucherRow>, Fault> {
         const MATCHES: &str = "($3 OR NOT draft AND (NOT unlisted OR $7::bigint[] IS NOT NULL))
             AND ($4::text IS NULL OR shop_id = $4) AND ($5::bigint IS NULL OR campaign_id = $5)
             AND ($6::text[] IS NULL OR CASE
@@ -62,14 +60,14 @@ impl Listing {
         const CURSOR: &str = "((SELECT starts_at FROM vouchers WHERE id = $1), $1)";
         let query = sqlx::query_as(match self.sort {
             Sort::Newest => sql!(
-                "SELECT {ROW} FROM vouchers WHERE ($1::bigint IS NULL OR id < $1) AND {MATCHES} ORDER BY id DESC LIMIT $2"
+                "SELECT {VOUCHER_ROW} FROM vouchers WHERE ($1::bigint IS NULL OR id < $1) AND {MATCHES} ORDER BY id DESC LIMIT $2"
             ),
             Sort::Earliest => sql!(
-                "SELECT {ROW} FROM vouchers WHERE ($1::bigint IS NULL OR (starts_at, id) > {CURSOR}) AND {MATCHES}
+                "SELECT {VOUCHER_ROW} FROM vouchers WHERE ($1::bigint IS NULL OR (starts_at, id) > {CURSOR}) AND {MATCHES}
                  ORDER BY starts_at, id LIMIT $2"
             ),
             Sort::Latest => sql!(
-                "SELECT {ROW} FROM vouchers WHERE ($1::bigint IS NULL OR (starts_at, id) < {CURSOR}) AND {MATCHES}
+                "SELECT {VOUCHER_ROW} FROM vouchers WHERE ($1::bigint IS NULL OR (starts_at, id) < {CURSOR}) AND {MATCHES}
                  ORDER BY starts_at DESC, id DESC LIMIT $2"
             ),
         });
@@ -86,6 +84,6 @@ impl Listing {
             )
             .bind(&self.ids)
             .bind(&self.words);
-        timely(query.fetch_all(db)).await
+        Ok(query.fetch_all(db).await?)
     }
 }

@@ -16,7 +16,7 @@ INSTALL = [
     "helm",
     "install",
     "sale",
-    "helm/seckill",
+    "deploy/helm/seckill",
     "--no-hooks",
     "--values",
     "tests/helm/values.yaml",

@@ -3,8 +3,7 @@
 
 local call = {}
 
--- Bytes that need not be text, such as a parked line, travel beside the JSON.
-call.args, call.bytes = cjson.decode(ARGV[1]), ARGV[2]
+call.args = cjson.decode(ARGV[1])
 
 -- cjson's null would count as true.
 for name, value in pairs(call.args) do

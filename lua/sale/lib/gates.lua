@@ -1,14 +1,13 @@
 -- A voucher's gate is the hash `gate:<voucher>`:
 --
 --   generation, seq   which filling of the gate this is, and how many steps it has taken
---   taken, last       how many units are held, and the tick of the latest order
---   extra_held        how many more units are held than there are buyers
---   extra_sold        how many more units this generation has sold than `seq` counts
+--   taken, holders    how many units are taken, and by how many buyers
+--   units_sold, last  how many this generation has sold, and the tick of its latest order
 --   version           the version of its terms
 --   stock, price, …   the terms that `Terms` in src/domain names for scripts; '' is null
---   edition           the terms that an order keeps, as JSON, good while `edition_of` is the version
+--   edition           the terms that an order keeps, as JSON
 --   earlier           editions that queued orders were won under: [{through (a tick), edition}]
---   hold              only while a change waits that needs it to have sold nothing
+--   changing_until    only while Postgres is committing a cut, or a change for which it is `frozen`
 --   lease             whether instances may be refusing by themselves; see `leases`
 --   ticket            only while it is closed: the id of the rebuild that may open it
 --   marker, marked    the outbox id of that rebuild's latest marker, and when it was sent or last got on
@@ -17,10 +16,12 @@
 -- Its buyers are the hash `buyers:<voucher>`, from user id to a holding: '<tick>:<price>:<units>',
 -- or '<tick>:<price>' for one unit.
 --
--- A campaign has a gate too, named 'c<campaign>'. Its terms are `limit` and `paused`, its `taken`
--- counts buyers, and each of them has their holdings of all its vouchers, with spaces between.
+-- A campaign has a gate too, named 'c<campaign>'. Its terms are `limit` and `paused`. It counts no
+-- units, and each of its buyers has their holdings of all its vouchers, with spaces between.
 
 local call, clock = require('call'), require('clock')
+local COUNTS = { 'generation', 'seq', 'version', 'taken', 'units_sold', 'claim' }
+local REMIND_AFTER_MS = 3000
 
 local gates = {}
 
@@ -30,15 +31,11 @@ function gates.read(id)
   local key = call.key('gate', id)
   local gate = call.read_hash(key)
   gate.id, gate.key, gate.buyers = id, key, call.key('buyers', id)
-  gate.generation, gate.seq = tonumber(gate.generation) or 0, tonumber(gate.seq) or 0
-  gate.version, gate.taken = tonumber(gate.version) or 0, tonumber(gate.taken)
-  gate.claim = tonumber(gate.claim) or 0
-  gate.extra_held, gate.extra_sold = tonumber(gate.extra_held) or 0, tonumber(gate.extra_sold) or 0
-  -- The release before this one changes terms, and leaves the edition as it was.
-  if tonumber(gate.edition_of) ~= gate.version then gate.edition = nil end
+  gate.is_campaign, gate.holders = not tonumber(id), tonumber(gate.holders)
+  for _, field in ipairs(COUNTS) do gate[field] = tonumber(gate[field]) or 0 end
   -- A closed gate still knows its buyers until its rebuild begins to load others.
-  gate.is_whole = gate.generation > 0 and gate.claim == 0
-    and gate.taken == redis.call('HLEN', gate.buyers) + gate.extra_held
+  gate.is_whole = gate.generation > 0 and gate.claim == 0 and gate.holders == redis.call('HLEN', gate.buyers)
+    and (gate.is_campaign or gate.taken >= gate.holders)
   if gate.ticket then
     gate.state = 'closed'
   elseif not gate.is_whole then
@@ -61,18 +58,60 @@ function gates.holding(tick, price, units)
   return tick .. ':' .. price .. (units > 1 and ':' .. units or '')
 end
 
--- Returns the tick, the price and the units, or nothing for an entry that cannot be read.
+-- Returns the tick, the price and the units, or nothing if it cannot be read.
 function gates.read_holding(holding)
   local tick, price, units = holding:match('^(%d+):(%d+):?(%d*)$')
   return tick, price, tonumber(units) or 1
 end
 
--- The consumer that reaches the marker rebuilds the gate, if it still waits for that rebuild.
-function gates.close(gate, rebuild)
+-- Units return only while their buyer's holding is that very order, and so only once. An order that is
+-- partly spent `keeps` those. Returns the holding, if it was there, and how many units came back.
+function gates.take_back(gate, order)
+  if gate.state ~= 'open' then return nil, 0 end
+  local kept, found, units = {}, nil, 0
+  for holding in (redis.call('HGET', gate.buyers, order.user) or ''):gmatch('%S+') do
+    local tick, price, held = gates.read_holding(holding)
+    if tick == order.tick and held > order.keeps then
+      found, units = holding, held - order.keeps
+      kept[#kept + 1] = order.keeps > 0 and gates.holding(tick, price, order.keeps) or nil
+    else
+      kept[#kept + 1] = holding
+    end
+  end
+  if found and #kept == 0 then
+    redis.call('HINCRBY', gate.key, 'holders', -redis.call('HDEL', gate.buyers, order.user))
+  elseif found then
+    redis.call('HSET', gate.buyers, order.user, table.concat(kept, ' '))
+  end
+  return found, units
+end
+
+function gates.add_holding(gate, user, holding)
+  local others = redis.call('HGET', gate.buyers, user)
+  local added = redis.call('HSET', gate.buyers, user, others and others .. ' ' .. holding or holding)
+  redis.call('HINCRBY', gate.key, 'holders', added)
+end
+
+local function send_marker(gate, rebuild)
   local shard, outbox = require('shard'), require('outbox')
   shard.last = math.max(shard.last, clock.tick)
-  local marker = outbox.send({ outbox.line({ rebuild = { voucher = gate.id, ticket = rebuild } }) })
+  local marker = outbox.send({ outbox.record({ rebuild = { voucher = gate.id, ticket = rebuild } }) })
   redis.call('HSET', gate.key, 'ticket', rebuild, 'marker', marker, 'marked', call.digits(clock.now))
+end
+
+-- The consumer that reaches the marker rebuilds the gate, if it still waits for that rebuild. One that
+-- is under way starts again, since what it has read may be stale.
+function gates.close(gate, rebuild)
+  if gate.state == 'closed' then redis.call('HDEL', gate.key, 'claim') end
+  send_marker(gate, rebuild)
+end
+
+-- The rebuild of a marker that has left the outbox and achieved nothing for a while has failed.
+function gates.remind(gate)
+  local is_on_its_way = require('outbox').has_any(gate.marker, gate.marker)
+  if not is_on_its_way and math.abs(clock.now - gate.marked) >= REMIND_AFTER_MS then
+    send_marker(gate, gate.ticket)
+  end
 end
 
 -- A buyer who asks again while their order is queued must see the terms that they won under.
@@ -94,13 +133,21 @@ end
 function gates.set_terms_if_newer(gate, terms)
   if terms.version <= gate.version then return end
   if gate.edition and gate.edition ~= terms.values.edition then keep_edition(gate) end
-  local fields = { 'version', terms.version, 'edition_of', terms.version }
+  local fields = { 'version', terms.version }
   for name, value in pairs(terms.values) do
     fields[#fields + 1] = name
     fields[#fields + 1] = value
   end
   redis.call('HSET', gate.key, unpack(fields))
-  redis.call('HDEL', gate.key, 'hold')
+  redis.call('HDEL', gate.key, 'changing_until', 'frozen')
+end
+
+function gates.open(gate, filling)
+  redis.call('HSET', gate.key, 'generation', filling.generation, 'holders', filling.holders,
+    'seq', 0, 'last', 0, 'units_sold', 0)
+  if not gate.is_campaign then redis.call('HSET', gate.key, 'taken', filling.taken) end
+  gates.set_terms_if_newer(gate, filling.terms)
+  require('shard').save()
 end
 
 return gates

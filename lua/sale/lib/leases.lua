@@ -36,9 +36,7 @@ end
 
 -- Nobody becomes a holder during a lease, so the caller's list stays good until the gate's position moves.
 function leases.grant(gate, obstacle, wanted)
-  local holders = gate.taken - gate.extra_held
-  -- The release before this one would sell regardless.
-  if obstacle == 'line_only' or holders > MAX_HOLDERS or require('shard').format < 2 then return end
+  if obstacle == 'line_only' or gate.holders > MAX_HOLDERS then return end
   if obstacle == 'not_started' and not is_far_off(gate.starts) then return end
   mark(gate, gate.starts)
   local is_known = wanted.generation == gate.generation and wanted.seq == gate.seq

@@ -5,7 +5,7 @@ local gates, outbox = require('gates'), require('outbox')
 local digits = call.digits
 
 local selling = {}
-local lines, writes, campaigns = {}, {}, {}
+local records, writes, campaigns = {}, {}, {}
 
 function selling.write(key, field, value)
   local fields = writes[key] or {}
@@ -16,7 +16,7 @@ end
 local function read_campaign(id)
   if not campaigns[id] then
     campaigns[id] = gates.read('c' .. id)
-    campaigns[id].entries = {}
+    campaigns[id].holdings = {}
   end
   return campaigns[id]
 end
@@ -28,7 +28,7 @@ function selling.open(gate)
   if campaign and campaign.state ~= 'open' then return end
   return {
     gate = gate, campaign = campaign, stock = tonumber(gate.stock), price = tonumber(gate.price),
-    max_quantity = tonumber(gate.max_quantity) or 1, currency = gate.currency ~= '' and gate.currency or nil,
+    max_quantity = tonumber(gate.max_quantity), currency = gate.currency ~= '' and gate.currency or nil,
     winners = {}, quantities = {}, units = 0,
   }
 end
@@ -53,16 +53,16 @@ function selling.misfit(sale, wish)
   if wish.expected_price and wish.expected_price ~= sale.price then return 'price_changed' end
 end
 
-local function entry_in(campaign, user)
-  campaign.entries[user] = campaign.entries[user] or redis.call('HGET', campaign.buyers, user) or ''
-  return campaign.entries[user]
+local function holdings_in(campaign, user)
+  campaign.holdings[user] = campaign.holdings[user] or redis.call('HGET', campaign.buyers, user) or ''
+  return campaign.holdings[user]
 end
 
 -- How many more units the campaign lets this user have.
 function selling.allowed(sale, user)
   local allowed = sale.campaign and tonumber(sale.campaign.limit)
   if not allowed then return math.huge end
-  for holding in entry_in(sale.campaign, user):gmatch('%S+') do
+  for holding in holdings_in(sale.campaign, user):gmatch('%S+') do
     allowed = allowed - select(3, gates.read_holding(holding))
   end
   return math.max(allowed, 0)
@@ -79,41 +79,40 @@ function selling.win(sale, user, quantity)
   selling.write(gate.buyers, user, holding)
 
   if campaign then
-    local others = entry_in(campaign, user)
-    campaign.entries[user] = others == '' and holding or others .. ' ' .. holding
-    campaign.taken = campaign.taken + (others == '' and 1 or 0)
-    selling.write(campaign.buyers, user, campaign.entries[user])
+    local others = holdings_in(campaign, user)
+    campaign.holdings[user] = others == '' and holding or others .. ' ' .. holding
+    campaign.holders = campaign.holders + (others == '' and 1 or 0)
+    selling.write(campaign.buyers, user, campaign.holdings[user])
   end
   return tick, holding
 end
 
--- Must follow the sale's wins at once, since a line's orders have the ticks up to its own.
+-- Must follow the sale's wins at once, since a record's orders have the ticks up to its own.
 -- `entries` is what has changed in the voucher's line.
 function selling.close(sale, entries)
-  local gate, campaign, extra = sale.gate, sale.campaign, sale.units - #sale.winners
+  local gate, campaign = sale.gate, sale.campaign
   if #sale.winners == 0 and not entries then return end
-  lines[#lines + 1] = outbox.line({ entries = entries, wins = #sale.winners > 0 and {
+  records[#records + 1] = outbox.record({ entries = entries, wins = #sale.winners > 0 and {
     voucher = gate.id, generation = gate.generation, last_seq = gate.seq, users = sale.winners,
-    quantities = extra > 0 and sale.quantities or nil, price = sale.price, currency = sale.currency,
+    quantities = sale.units > #sale.winners and sale.quantities or nil, price = sale.price, currency = sale.currency,
     pay_within = tonumber(gate.pay_within), version = gate.version,
     campaign_version = campaign and campaign.version,
   } or nil })
-  local last, steps = digits(shard.last), entries and 1 or 0
-  gate.seq = gate.seq + steps
-  writes[gate.key] = { 'seq', gate.seq, 'taken', gate.taken, 'last', last }
-  if extra > 0 or entries then
-    selling.write(gate.key, 'extra_held', gate.extra_held + extra)
-    selling.write(gate.key, 'extra_sold', gate.extra_sold + extra - steps)
-  end
+  local last = digits(shard.last)
+  gate.seq = gate.seq + (entries and 1 or 0)
+  writes[gate.key] = {
+    'seq', gate.seq, 'taken', gate.taken, 'last', last,
+    'holders', gate.holders + #sale.winners, 'units_sold', gate.units_sold + sale.units,
+  }
   if campaign and #sale.winners > 0 then
-    writes[campaign.key] = { 'taken', campaign.taken, 'last', last }
+    writes[campaign.key] = { 'holders', campaign.holders, 'last', last }
   end
 end
 
 -- Tells whether there was anything to write.
 function selling.commit()
-  if #lines == 0 then return false end
-  outbox.send(lines)
+  if #records == 0 then return false end
+  outbox.send(records)
   for key, fields in pairs(writes) do
     redis.call('HSET', key, unpack(fields))
   end

@@ -1,26 +1,23 @@
 -- A shard's counters, which every script reads first. They are the hash `ledger`:
 --
---   format       the oldest layout that a release must know to use this shard
+--   format       of what the shard holds; absent while it holds nothing
 --   last         the last tick handed out; an order's id is its tick and its shard
 --   issued       how many orders the shard has accepted
 --   stored       how many of those are in Postgres
 --   stored_tick  every order up to this tick has been through the queue
 --   busy_since   the tick at which it last had no order waiting to be stored
 --   probed       the tick of the latest flush
---   sent, round  the last outbox entry that RabbitMQ has confirmed, and how often sending has gone back
---   moved        when an entry was last confirmed or stored
+--   sent, round  the last outbox item that RabbitMQ has confirmed, and how often sending has gone back
+--   moved        when an item was last confirmed or stored
 --   stored_order the tick of the latest order that Postgres has had
 --   stored_entry the same for changes of a line
---   paid_order   the latest order whose payment Postgres has had
+--   paid_order   the latest order whose payment Postgres has had, and in `paid_at`, when
+--   resent       the id of the latest replay of a parked record
 --   life         the life of Postgres that was last checked, which counts until `life_until`
 --   checks       how often Postgres has had to be checked for a rollback
 --   events       in the first shard: how many events Postgres has had, and in `events_at`, when
 
 local call, clock = require('call'), require('clock')
-
--- A write keeps the number that it finds, so that the release before this one can go on using the
--- shard. Only `set_layout.lua` raises it.
-local OLDEST_LAYOUT, NEWEST_LAYOUT = 1, 2
 
 local shard = call.read_hash(call.key('ledger'))
 for _, field in ipairs({
@@ -29,8 +26,11 @@ for _, field in ipairs({
 }) do
   shard[field] = tonumber(shard[field]) or 0
 end
-if shard.format > NEWEST_LAYOUT then
+shard.FORMAT = 3
+if shard.format > shard.FORMAT then
   error({ err = 'NEWERFORMAT this data was written by a newer release of seckill' })
+elseif shard.format > 0 and shard.format < shard.FORMAT then
+  error({ err = 'OLDERFORMAT this data is of an older release of seckill, and has yet to be upgraded' })
 end
 if shard.issued <= shard.stored then
   shard.busy_since = clock.tick
@@ -41,7 +41,7 @@ function shard.backlog()
 end
 
 function shard.save()
-  redis.call('HSET', call.key('ledger'), 'format', math.max(shard.format, OLDEST_LAYOUT),
+  redis.call('HSET', call.key('ledger'), 'format', shard.FORMAT,
     'issued', shard.issued, 'last', call.digits(shard.last), 'busy_since', call.digits(shard.busy_since))
 end
 

@@ -123,7 +123,7 @@ fn translate_tls(parameters: &mut Parameters) -> anyhow::Result<Vec<String>> {
 
 fn options(url: &Url) -> anyhow::Result<PgConnectOptions> {
     let options = PgConnectOptions::from_url(url).map_err(|error| anyhow!("{FORM}: {error}"))?;
-    // Finishing an upgrade tells the releases apart by this name.
+    // An upgrade tells the releases apart by this name.
     let name = format!("seckill, format {}", schema::FORMAT);
     // PgBouncer refuses a client that asks for more digits, and no column has a float.
     Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())

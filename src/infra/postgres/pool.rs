@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::PgPoolOptions;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, Row};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::primary;
-use crate::infra::sql;
+use super::Db;
+use crate::infra::{Fault, sql};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -29,6 +29,12 @@ pub enum Use {
     AtOnce,
     /// A server cannot go back in time under an open connection, so only a new one has to wait.
     OnceChecked,
+}
+
+/// A pool for a command, which stays with one server. It connects when first used.
+pub fn pool(server: PgConnectOptions, connections: u32) -> Db {
+    let (_, never_retired) = watch::channel(Instant::now());
+    Db(options(connections, Use::AtOnce, never_retired).connect_lazy_with(server))
 }
 
 /// A connection that was made before `retired_at` is not lent again.
@@ -54,19 +60,28 @@ pub fn options(connections: u32, when: Use, retired_at: watch::Receiver<Instant>
 
 async fn prepare(db: &mut PgConnection, when: Use) -> sqlx::Result<()> {
     sqlx::raw_sql(SESSION).execute(&mut *db).await?;
-    if let Err(fault) = primary::ask(db).await {
+    if let Err(fault) = ask(db).await {
         // The pool tries again at once, and logs each try.
         sleep(Duration::from_millis(500)).await;
         return Err(std::io::Error::other(fault).into());
     }
     let is_checked =
-        sql!("SELECT checked_life IS NOT DISTINCT FROM postgres_life() FROM rollback_check");
+        sql!("SELECT compared_life IS NOT DISTINCT FROM postgres_life() FROM rollback_check");
     while when == Use::OnceChecked
         && !sqlx::raw_sql(is_checked).fetch_one(&mut *db).await?.try_get::<bool, _>(0)?
     {
         sleep(Duration::from_millis(50)).await;
     }
     Ok(())
+}
+
+/// Fails unless the server takes writes. It prepares no statement, which a pooler might mix up.
+pub(super) async fn ask(db: &mut PgConnection) -> Result<String, Fault> {
+    let query = sql!(
+        "SELECT current_setting('transaction_read_only') = 'on', pg_postmaster_start_time()::text"
+    );
+    let row = sqlx::raw_sql(query).fetch_one(db).await?;
+    if row.try_get(0)? { Err(Fault::ReadOnly) } else { Ok(row.try_get(1)?) }
 }
 
 async fn answers(db: &mut PgConnection) -> sqlx::Result<bool> {

@@ -2,13 +2,13 @@
 
 use sqlx::{Connection, PgConnection, Row};
 
-use super::{Found, PostgresUrl, find, timely};
+use super::{DEADLINE, Found, PostgresUrl, find};
 use crate::infra::{Fault, Server, sql};
 
 /// The primary, with a connection outside any pool and its timeouts.
 pub async fn find_in_session_mode(url: &PostgresUrl) -> Result<Found, Fault> {
     let mut found = find(url).await?;
-    if timely(shares_sessions(&mut found)).await? {
+    if Server::Postgres.within(DEADLINE, Box::pin(shares_sessions(&mut found))).await? {
         return Err(Server::Postgres.unusable(
             "its pooler is in transaction mode, which loses a session's settings and locks; \
              use a pooler in session mode, or the server's own address",

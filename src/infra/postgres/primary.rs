@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection, PgConnection, PgPool, Row};
+use sqlx::{Connection, PgConnection, PgPool};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::{DEADLINE, PostgresUrl, SWITCHED, is_outage, pool};
-use crate::infra::{Fault, Server, sql};
+use super::db::SWITCHED;
+use super::pool::{self, ask};
+use super::{DEADLINE, Db, PostgresUrl, is_outage};
+use crate::infra::{Fault, Server};
 
 const ASK_EVERY: Duration = Duration::from_millis(400);
 const ASKS_A_CONNECTION: u32 = 5;
@@ -56,15 +58,6 @@ async fn open(options: &PgConnectOptions, deadline: Duration) -> Result<Found, F
     Server::Postgres.within(deadline, open).await
 }
 
-/// Fails unless the server takes writes. It prepares no statement, which a pooler might mix up.
-pub(super) async fn ask(db: &mut PgConnection) -> Result<String, Fault> {
-    let query = sql!(
-        "SELECT current_setting('transaction_read_only') = 'on', pg_postmaster_start_time()::text"
-    );
-    let row = sqlx::raw_sql(query).fetch_one(db).await?;
-    if row.try_get(0)? { Err(Fault::ReadOnly) } else { Ok(row.try_get(1)?) }
-}
-
 /// An instance's pools, and the server that they use.
 #[derive(Clone)]
 pub struct Primary {
@@ -82,20 +75,20 @@ impl Primary {
     }
 
     /// Its connections wait until the database has been checked for a rollback.
-    pub fn checked_pool(&self, connections: u32) -> PgPool {
+    pub fn checked_pool(&self, connections: u32) -> Db {
         self.add(pool::options(connections, pool::Use::OnceChecked, self.doubted_at.subscribe()))
     }
 
-    pub fn unchecked_pool(&self) -> PgPool {
+    pub fn unchecked_pool(&self) -> Db {
         self.add(pool::options(1, pool::Use::AtOnce, self.switched_at.subscribe()))
     }
 
-    fn add(&self, options: sqlx::postgres::PgPoolOptions) -> PgPool {
+    fn add(&self, options: sqlx::postgres::PgPoolOptions) -> Db {
         let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
         let server = pools.first().map(|pool| PgConnectOptions::clone(&pool.connect_options()));
         let pool = options.connect_lazy_with(server.unwrap_or_else(|| self.url.servers[0].clone()));
         pools.push(pool.clone());
-        pool
+        Db(pool)
     }
 
     pub fn retire_checked_connections(&self) {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::PgPool;
 use tokio::sync::Semaphore;
 
+use super::Db;
 use crate::infra::Fault;
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -15,12 +15,12 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Share(Arc<Semaphore>);
 
 impl Share {
-    pub fn of(db: &PgPool) -> Self {
-        Self(Arc::new(Semaphore::new((db.options().get_max_connections() as usize / 3).max(1))))
+    pub fn of(db: &Db) -> Self {
+        Self(Arc::new(Semaphore::new((db.0.options().get_max_connections() as usize / 3).max(1))))
     }
 
     pub async fn run<T>(&self, read: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let _turn = tokio::time::timeout(PATIENCE, self.0.acquire())
+        let _permit = tokio::time::timeout(PATIENCE, self.0.acquire())
             .await
             .map_err(|_| Fault::Overloaded)?;
         read.await

@@ -25,14 +25,14 @@ const ANSWER_WITHIN: Duration = Duration::from_millis(700);
 const DISTRUST_OLDER: Duration = Duration::from_secs(10);
 
 pub type Routes = Vec<(RangeInclusive<u16>, Node)>;
-type Endpoint = (String, u16);
+type HostAndPort = (String, u16);
 
 /// What one server believes. Of two views, the one with the higher epoch is the later.
 #[derive(Default)]
 struct View {
     epoch: u64,
-    primaries: Vec<(RangeInclusive<u16>, Endpoint)>,
-    members: Vec<Endpoint>,
+    primaries: Vec<(RangeInclusive<u16>, HostAndPort)>,
+    members: Vec<HostAndPort>,
 }
 
 /// Publishes the routes, or the reason why there never have been any.
@@ -56,7 +56,7 @@ pub async fn follow(
 async fn discover(
     url: &RedisUrl,
     seeds: &[Node],
-    members: &mut HashMap<Endpoint, Node>,
+    members: &mut HashMap<HostAndPort, Node>,
     (known_epoch, confirmed_at): &mut (u64, Instant),
 ) -> Result<Routes, Fault> {
     let is_seed = |node: &Node| seeds.iter().any(|seed| seed.address() == node.address());
@@ -96,7 +96,8 @@ async fn ask_sentinel(sentinel: &Node, service: &str) -> Result<View, Fault> {
     let mut questions = redis::pipe();
     questions.cmd("SENTINEL").arg("MASTER").arg(service);
     questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-    let (facts, primary): (HashMap<String, String>, Endpoint) = sentinel.send(&questions).await?;
+    let (facts, primary): (HashMap<String, String>, HostAndPort) =
+        sentinel.send(&questions).await?;
     Ok(View {
         epoch: facts.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
         primaries: vec![(ALL_SLOTS, primary.clone())],
@@ -127,7 +128,7 @@ async fn ask_cluster(node: &Node) -> Result<View, Fault> {
 }
 
 /// A server without a host is reached the way that the node who named it was.
-fn endpoint(server: &Value, asked: &Node) -> Option<Endpoint> {
+fn endpoint(server: &Value, asked: &Node) -> Option<HostAndPort> {
     let [host, port, ..] = server.as_sequence()? else { return None };
     let host = from_redis_value::<String>(host.clone()).ok().filter(|host| !host.is_empty());
     let host = host.or_else(|| match asked.address() {

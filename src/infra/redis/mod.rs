@@ -20,36 +20,36 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::address::{InvalidRedisUrl, RedisUrl};
 use self::discovery::Routes;
 pub use self::node::{Connection, Node};
-use super::{Fault, Server};
+use super::{Fault, Server, supervisor};
 
 pub const DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub enum Request<'a> {
+pub enum RedisRequest<'a> {
     Script(&'a ScriptInvocation<'a>),
     Command(&'a Cmd),
     Pipeline(&'a Pipeline),
 }
 
-impl<'a> From<&'a ScriptInvocation<'a>> for Request<'a> {
+impl<'a> From<&'a ScriptInvocation<'a>> for RedisRequest<'a> {
     fn from(call: &'a ScriptInvocation<'a>) -> Self {
         Self::Script(call)
     }
 }
 
-impl<'a> From<&'a Cmd> for Request<'a> {
+impl<'a> From<&'a Cmd> for RedisRequest<'a> {
     fn from(command: &'a Cmd) -> Self {
         Self::Command(command)
     }
 }
 
-impl<'a> From<&'a mut Cmd> for Request<'a> {
+impl<'a> From<&'a mut Cmd> for RedisRequest<'a> {
     fn from(command: &'a mut Cmd) -> Self {
         Self::Command(command)
     }
 }
 
-impl<'a> From<&'a Pipeline> for Request<'a> {
+impl<'a> From<&'a Pipeline> for RedisRequest<'a> {
     fn from(commands: &'a Pipeline) -> Self {
         Self::Pipeline(commands)
     }
@@ -81,7 +81,7 @@ impl Redis {
             None
         } else {
             let follow = discovery::follow(url.clone(), seeds, found, doubted.clone());
-            Some(Arc::new(AbortOnDropHandle::new(tokio::spawn(follow))))
+            Some(Arc::new(AbortOnDropHandle::new(supervisor::spawn("discovery", follow))))
         };
         Ok(Self { routes, doubted, discovery })
     }
@@ -94,7 +94,7 @@ impl Redis {
     pub async fn send<T: FromRedisValue>(
         &self,
         key: &str,
-        request: impl Into<Request<'_>>,
+        request: impl Into<RedisRequest<'_>>,
     ) -> Result<T, Fault> {
         Ok(self.exchange(key, request).await?.0)
     }
@@ -104,7 +104,7 @@ impl Redis {
     pub async fn exchange<T: FromRedisValue>(
         &self,
         key: &str,
-        request: impl Into<Request<'_>>,
+        request: impl Into<RedisRequest<'_>>,
     ) -> Result<(T, Connection), Fault> {
         let request = request.into();
         let attempts = async {
@@ -150,26 +150,20 @@ impl Redis {
     }
 
     /// Passes on a channel's messages for ever, through any outage. Messages can be missed, so
-    /// they may speed things up but never decide them. The same connection listens to `also`.
-    pub async fn listen(&self, channel: &str, also: &[String], mut hear: impl FnMut(Heard)) {
+    /// they may speed things up but never decide them.
+    pub async fn listen(&self, channel: &str, mut hear: impl FnMut(Heard)) {
         loop {
-            if let Err(fault) = self.listen_once(channel, also, &mut hear).await {
+            if let Err(fault) = self.listen_once(channel, &mut hear).await {
                 tracing::debug!(channel, %fault, "subscribing again");
             }
             sleep(Duration::from_millis(250)).await;
         }
     }
 
-    async fn listen_once(
-        &self,
-        channel: &str,
-        also: &[String],
-        hear: &mut impl FnMut(Heard),
-    ) -> Result<(), Fault> {
+    async fn listen_once(&self, channel: &str, hear: &mut impl FnMut(Heard)) -> Result<(), Fault> {
         let node = self.primary_of(channel).await?;
-        let channels: Vec<_> = also.iter().map(String::as_str).chain([channel]).collect();
         let (mut sink, mut messages) =
-            Server::Redis.within(DEADLINE, node.subscribe(&channels)).await?.split();
+            Server::Redis.within(DEADLINE, node.subscribe(channel)).await?.split();
         hear(Heard::Subscribed);
         while self.primary_of(channel).await?.address() == node.address() {
             match tokio::time::timeout(DEADLINE, messages.next()).await {

@@ -10,7 +10,7 @@ use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, RedisFuture, Script};
 
-use super::{DEADLINE, Request};
+use super::{DEADLINE, RedisRequest};
 use crate::infra::{Fault, Server};
 
 const MAX_CONNECTIONS: usize = 96;
@@ -61,7 +61,7 @@ impl Node {
     /// Sends a request to this very server, whichever keys it serves.
     pub async fn send<T: FromRedisValue>(
         &self,
-        request: impl Into<Request<'_>>,
+        request: impl Into<RedisRequest<'_>>,
     ) -> Result<T, Fault> {
         let request = request.into();
         Server::Redis.within(DEADLINE, async { self.connect().await?.send(request).await }).await
@@ -75,7 +75,7 @@ impl Node {
         }
     }
 
-    pub(super) async fn subscribe(&self, channels: &[&str]) -> redis::RedisResult<PubSub> {
+    pub(super) async fn subscribe(&self, channel: &str) -> redis::RedisResult<PubSub> {
         let open =
             async |info: &ConnectionInfo| Client::open(info.clone())?.get_async_pubsub().await;
         // The name may lead to another node, which will do: a Cluster passes messages on.
@@ -83,7 +83,7 @@ impl Node {
             (Err(error), Some(alias)) if is_bad_certificate(&error) => open(alias).await?,
             (direct, _) => direct?,
         };
-        subscription.subscribe(channels).await?;
+        subscription.subscribe(channel).await?;
         Ok(subscription)
     }
 }
@@ -98,15 +98,15 @@ pub struct Connection {
 impl Connection {
     pub(super) async fn send<T: FromRedisValue>(
         &mut self,
-        request: Request<'_>,
+        request: RedisRequest<'_>,
     ) -> Result<T, Fault> {
         let object = self.object.as_mut().ok_or(Fault::Silent(Server::Redis))?;
         let connection: &mut MultiplexedConnection = object;
         self.sound = false;
         let reply = match request {
-            Request::Script(call) => call.invoke_async(connection).await,
-            Request::Command(command) => command.query_async(connection).await,
-            Request::Pipeline(commands) => commands.query_async(connection).await,
+            RedisRequest::Script(call) => call.invoke_async(connection).await,
+            RedisRequest::Command(command) => command.query_async(connection).await,
+            RedisRequest::Pipeline(commands) => commands.query_async(connection).await,
         };
         // Behind a name that has moved to a new primary, only a new connection finds it.
         let broken = reply.as_ref().is_err_and(|error| {

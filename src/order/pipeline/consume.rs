@@ -1,7 +1,7 @@
 //! Step 3: takes a shard's messages from its queue, and records them under the shard's lock.
 //!
 //! Messages are acknowledged last, so a crash at any point has them delivered again. While a
-//! store is down they are held rather than returned, which keeps them in order. One that has
+//! store is down they are kept rather than returned, which keeps them in order. One that has
 //! overtaken a lost message is dropped, since the outbox sends both again.
 
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ use crate::infra::broker::{self, Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Server};
 use crate::lock::{self, Locks};
-use crate::voucher::heal::rebuild::Rebuilds;
+use crate::sync::rebuild::Rebuilds;
 
 const PREFETCH: u16 = 32;
 const BATCH_BYTES: usize = 128 * 1024;
@@ -33,7 +33,7 @@ pub struct Consumer {
     locks: Locks,
     shard: Shard,
     subscription: Option<(Queue, lapin::Consumer)>,
-    held: Vec<Delivery>,
+    in_hand: Vec<Delivery>,
     failures: u32,
     highest_token_seen: u64,
     rebuilds: Rebuilds,
@@ -41,16 +41,15 @@ pub struct Consumer {
 
 impl Consumer {
     pub fn new(stores: Stores, broker: Broker, locks: Locks, shard: Shard) -> Self {
-        let (subscription, held, failures, highest_token_seen) = (None, Vec::new(), 0, 0);
         Self {
             stores,
             broker,
             locks,
             shard,
-            subscription,
-            held,
-            failures,
-            highest_token_seen,
+            subscription: None,
+            in_hand: Vec::new(),
+            failures: 0,
+            highest_token_seen: 0,
             rebuilds: Rebuilds::default(),
         }
     }
@@ -65,13 +64,13 @@ impl Consumer {
         Ok(())
     }
 
-    /// Closing the channel returns the held messages before the next consumer starts. Cancelling
+    /// Closing the channel returns the messages in hand before the next consumer starts. Cancelling
     /// the consumer first would let later messages overtake them.
     async fn unsubscribe(&mut self) {
         if let Some((queue, _deliveries)) = self.subscription.take() {
             queue.close().await;
         }
-        self.held.clear();
+        self.in_hand.clear();
         self.failures = 0;
     }
 
@@ -82,7 +81,7 @@ impl Consumer {
             self.subscription = None;
             return false;
         };
-        self.held.push(delivery);
+        self.in_hand.push(delivery);
         true
     }
 
@@ -118,7 +117,7 @@ impl Consumer {
         // left in the queue, for an instance that can.
         let with_span = |(index, delivery)| Some((index, span(delivery)?));
         let (indexes, spans): (Vec<_>, Vec<_>) =
-            self.held.iter().enumerate().filter_map(with_span).unzip();
+            self.in_hand.iter().enumerate().filter_map(with_span).unzip();
         let arrival = self.stores.gates.arrive(self.shard, &spans).await?;
         if !arrival.early.is_empty() {
             METRICS.early_messages.inc_by(arrival.early.len() as u64);
@@ -126,17 +125,17 @@ impl Consumer {
         }
         let early: Vec<_> = arrival.early.iter().filter_map(|place| indexes.get(*place)).collect();
 
-        let mut lines = Vec::new();
-        let messages = self.held.iter().enumerate().filter(|(index, _)| !early.contains(&index));
+        let mut records = Vec::new();
+        let messages = self.in_hand.iter().enumerate().filter(|(index, _)| !early.contains(&index));
         for raw in messages.flat_map(|(_, delivery)| delivery.data.split(|byte| *byte == b'\n')) {
             match Record::parse(raw, self.shard) {
-                Ok(record) => lines.push(Received { raw, record }),
+                Ok(record) => records.push(Received { raw, record }),
                 Err(reason) => parked::park(&self.stores.db, self.shard, raw, &reason).await?,
             }
         }
-        let recorded = record::record(&self.stores.db, self.shard, token, &lines).await?;
+        let recorded = record::record(&self.stores.db, self.shard, token, &records).await?;
 
-        let latest = lines.iter().map(|line| (line.record.last, line.record.issued)).max();
+        let latest = records.iter().map(|one| (one.record.last, one.record.issued)).max();
         let (last, issued) = latest.unwrap_or_default();
         let last_order = recorded.latest.map(OrderId::tick).unwrap_or_default();
         let reached = Reached {
@@ -150,8 +149,8 @@ impl Consumer {
             Announcement::Announced => {}
             Announcement::PostgresChanged => return Err(Fault::PostgresChanged),
         }
-        for line in &lines {
-            let Some(marker) = &line.record.rebuild else { continue };
+        for one in &records {
+            let Some(marker) = &one.record.rebuild else { continue };
             match self.rebuilds.begin(&self.stores, marker.gate, &marker.id, token).await {
                 Err(fenced @ Fault::Fenced { .. }) => return Err(fenced),
                 // The background check sends the marker again. Other vouchers' orders must not wait for that.
@@ -163,7 +162,7 @@ impl Consumer {
     }
 }
 
-/// A message from the release before has none.
+/// A message that format 1 has left in the queue has none.
 fn span(delivery: &Delivery) -> Option<Span> {
     Span::read(delivery.properties.message_id().as_ref()?.as_str())
 }
@@ -177,10 +176,10 @@ impl Worker for Consumer {
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         self.subscribe().await?;
-        while self.held.iter().map(|delivery| delivery.data.len()).sum::<usize>() < BATCH_BYTES
+        while self.in_hand.iter().map(|delivery| delivery.data.len()).sum::<usize>() < BATCH_BYTES
             && self.receive().now_or_never() == Some(true)
         {}
-        if self.held.is_empty() {
+        if self.in_hand.is_empty() {
             return Ok(Progress::Idle);
         }
 
@@ -192,7 +191,7 @@ impl Worker for Consumer {
             return Err(fault);
         }
         self.failures = 0;
-        if let Some(last) = self.held.drain(..).next_back() {
+        if let Some(last) = self.in_hand.drain(..).next_back() {
             broker::timely(last.ack(BasicAckOptions { multiple: true })).await?;
         }
         Ok(Progress::Busy)

@@ -6,17 +6,16 @@
 
 use std::collections::HashMap;
 
-use sqlx::PgConnection;
-
 use super::message::{LineStep, Record, Win};
-use super::record::{Tallies, Tally};
+use super::tally::{Tallies, Tally};
 use crate::domain::{EntryStatus, OrderId, Receipt, Shard, Tick, UserId, VoucherId};
 use crate::gate::Entrant;
-use crate::infra::{Fault, sql};
-use crate::voucher::entries::{self, ENTRY, StoredEntry};
+use crate::infra::postgres::Tx;
+use crate::infra::{Fault, rows, sql};
+use crate::sync::entries::{self, ENTRY, StoredEntry};
 
 #[derive(sqlx::FromRow)]
-struct Line {
+struct LineRow {
     voucher_id: VoucherId,
     salt: String,
     is_sealed: bool,
@@ -24,26 +23,23 @@ struct Line {
     served_through: i64,
 }
 
-/// Enough to undo the serving of an entry.
-struct Serving {
+/// An entry as it was before it was served.
+struct Unserved {
     entry: StoredEntry,
     after: i64,
 }
 
 #[derive(Default)]
 pub struct Lines {
-    lines: HashMap<VoucherId, Line>,
+    lines: HashMap<VoucherId, LineRow>,
     /// The entries that the batch names, any others of their users that wait, and whether each has changed.
     entries: HashMap<(VoucherId, UserId), Vec<(StoredEntry, bool)>>,
-    servings: HashMap<OrderId, Serving>,
+    servings: HashMap<OrderId, Unserved>,
     last_entry: Tick,
 }
 
 impl Lines {
-    pub async fn read(
-        db: &mut PgConnection,
-        records: impl Iterator<Item = &Record>,
-    ) -> Result<Self, Fault> {
+    pub async fn read(db: &mut Tx, records: impl Iterator<Item = &Record>) -> Result<Self, Fault> {
         let (steps, mut all): (Vec<_>, _) =
             (records.flat_map(|record| &record.entries).collect(), Self::default());
         if steps.is_empty() {
@@ -54,7 +50,7 @@ impl Lines {
             "SELECT voucher_id, line_secret('salt', voucher_id) AS salt, is_sealed, last_late, served_through
              FROM lines WHERE voucher_id = ANY($1)"
         ));
-        let lines: Vec<Line> = query.bind(&ids).fetch_all(&mut *db).await?;
+        let lines: Vec<LineRow> = query.bind(&ids).fetch_all(&mut *db).await?;
         all.lines = lines.into_iter().map(|line| (line.voucher_id, line)).collect();
 
         let (mut users, mut receipts) = (Vec::new(), Vec::new());
@@ -127,7 +123,7 @@ impl Lines {
 
             let entry =
                 StoredEntry { voucher_id: step.voucher, user_id: user.clone(), receipt, entrant };
-            self.servings.extend(order.zip(old.map(|entry| Serving { entry, after })));
+            self.servings.extend(order.zip(old.map(|entry| Unserved { entry, after })));
             match known {
                 Some(place) => own[place] = (entry, true),
                 None => own.push((entry, true)),
@@ -148,7 +144,7 @@ impl Lines {
 
     /// Its order was refused, so the entry keeps its place.
     pub fn put_back(&mut self, order: OrderId) {
-        let Some(Serving { entry, after }) = self.servings.remove(&order) else { return };
+        let Some(Unserved { entry, after }) = self.servings.remove(&order) else { return };
         self.lines
             .entry(entry.voucher_id)
             .and_modify(|line| line.served_through = line.served_through.min(after));
@@ -159,23 +155,26 @@ impl Lines {
     }
 
     /// Returns the tick of the latest change.
-    pub async fn save(self, db: &mut PgConnection, shard: Shard) -> Result<Tick, Fault> {
+    pub async fn save(self, db: &mut Tx, shard: Shard) -> Result<Tick, Fault> {
         if self.lines.is_empty() {
             return Ok(self.last_entry);
         }
         let changed = self.entries.into_values().flatten().filter(|(_, has_changed)| *has_changed);
         entries::save(db, &Vec::from_iter(changed.map(|(entry, _)| entry))).await?;
 
-        let (ids, seals, lates, ranks): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = (self.lines.values())
-            .map(|line| (line.voucher_id, line.is_sealed, line.last_late, line.served_through))
-            .collect();
-        let update = sqlx::query(sql!(
+        let lines = Vec::from_iter(self.lines.values());
+        let update = rows!(
+            sqlx::query,
             "WITH noted AS (UPDATE fences SET last_entry = greatest(last_entry, $6) WHERE shard = $5)
              UPDATE lines SET is_sealed = sealed, last_late = late, served_through = rank
-             FROM unnest($1::bigint[], $2::boolean[], $3::bigint[], $4::bigint[]) AS now (id, sealed, late, rank)
-             WHERE voucher_id = ANY($1) AND voucher_id = id"
-        ));
-        let update = update.bind(ids).bind(seals).bind(lates).bind(ranks);
+             FROM {ROWS} WHERE voucher_id = ANY($1) AND voucher_id = id",
+            line in lines => {
+                id: bigint = line.voucher_id,
+                sealed: boolean = line.is_sealed,
+                late: bigint = line.last_late,
+                rank: bigint = line.served_through,
+            }
+        );
         update.bind(shard.index() as i16).bind(self.last_entry).execute(db).await?;
         Ok(self.last_entry)
     }
@@ -199,7 +198,7 @@ fn note_step(tally: &mut Tally, step: &LineStep, is_news: bool) {
     }
 }
 
-impl Line {
+impl LineRow {
     /// What an entry becomes by a change, if it may change. That is the change itself, unless Redis
     /// has forgotten the seal, a late entry, or what became of this one.
     fn admit(

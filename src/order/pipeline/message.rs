@@ -1,13 +1,11 @@
-//! What travels through an outbox and a queue. A message is outbox entries as the Lua scripts
-//! wrote them, one JSON object a line.
+//! What travels through an outbox and a queue. A message is outbox items as the Lua scripts wrote
+//! them: records in JSON, with newlines between. Each format has only added fields to a record.
 
 use serde::Deserialize;
 
 use crate::domain::{Amount, Currency, OrderId, Shard, Terms, Tick, UserId, VoucherId};
 use crate::gate::{Entrant, GateId, RebuildId};
-
-/// The newest of a line, which `lua/sale/lib/outbox.lua` gives it. The layout of Redis has a number of its own.
-const FORMAT: u32 = 2;
+use crate::infra::postgres::schema::FORMAT;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Record {
@@ -40,7 +38,7 @@ pub struct Ranks {
 }
 
 /// Orders for one voucher. They have consecutive ticks and sequence numbers, which end at the
-/// entry's `last` and at `last_seq`.
+/// record's `last` and at `last_seq`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Wins {
     pub voucher: VoucherId,
@@ -76,27 +74,28 @@ pub struct Win<'a> {
 }
 
 impl Record {
-    /// The error is the reason for parking the line.
-    pub fn parse(line: &[u8], shard: Shard) -> Result<Self, String> {
+    /// The error is the reason for parking it.
+    pub fn parse(text: &[u8], shard: Shard) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Envelope {
-            format: u32,
+            format: i32,
         }
 
-        let unreadable = |error: serde_json::Error| format!("it is not an outbox entry: {error}");
-        let Envelope { format } = serde_json::from_slice(line).map_err(unreadable)?;
+        let unreadable =
+            |error: serde_json::Error| format!("it is not a record from an outbox: {error}");
+        let Envelope { format } = serde_json::from_slice(text).map_err(unreadable)?;
         if !(1..=FORMAT).contains(&format) {
             return Err(format!("it has format {format}, and this release reads format {FORMAT}"));
         }
-        let entry: Self = serde_json::from_slice(line).map_err(unreadable)?;
+        let record: Self = serde_json::from_slice(text).map_err(unreadable)?;
 
-        let won = entry.vouchers().map(GateId::from);
-        let marked = entry.rebuild.as_ref().map(|marker| marker.gate);
+        let won = record.vouchers().map(GateId::from);
+        let marked = record.rebuild.as_ref().map(|marker| marker.gate);
         if won.chain(marked).any(|gate| gate.shard() != shard) {
             return Err("its voucher belongs to another shard".into());
         }
         let fits = |wins: &Wins| {
-            wins.users.len() as i64 <= wins.last_seq.min(entry.last.0)
+            wins.users.len() as i64 <= wins.last_seq.min(record.last.0)
                 && [0, wins.users.len()].contains(&wins.quantities.len())
                 && wins
                     .quantities
@@ -107,10 +106,10 @@ impl Record {
                     .pay_within
                     .is_none_or(|seconds| Terms::PAY_WITHIN_SECONDS.contains(&seconds))
         };
-        if entry.last > Tick::MAX || !entry.wins.as_ref().is_none_or(fits) {
+        if record.last > Tick::MAX || !record.wins.as_ref().is_none_or(fits) {
             return Err("it has a number that is out of range".into());
         }
-        Ok(entry)
+        Ok(record)
     }
 
     pub fn vouchers(&self) -> impl Iterator<Item = VoucherId> {

@@ -8,6 +8,7 @@ pub mod parked;
 mod record;
 mod relay;
 pub(crate) mod reserve;
+mod tally;
 
 pub use self::consume::Consumer;
 pub use self::relay::{Relay, RelayWakers};

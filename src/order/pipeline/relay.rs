@@ -1,6 +1,6 @@
-//! Step 2: moves a shard's outbox into its queue, oldest entry first.
+//! Step 2: moves a shard's outbox into its queue, oldest item first.
 //!
-//! An entry counts as sent only after RabbitMQ has confirmed it, so a crash sends it twice at worst,
+//! An item counts as sent only after RabbitMQ has confirmed it, so a crash sends it twice at worst,
 //! and recording drops what it already has. It stays in the outbox until it is stored, and is sent
 //! again if RabbitMQ loses it.
 
@@ -11,13 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use crate::domain::Shard;
-use crate::gate::{Span, Stores, Turn};
+use crate::gate::{Relaying, Span, Stores};
 use crate::infra::broker::{Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Pace, unique_name};
 
 /// How long a dead relay keeps the others from its shard.
-const TURN: Duration = Duration::from_secs(2);
+const DUTY: Duration = Duration::from_secs(2);
 /// Finds what other instances left behind.
 const SWEEP: Duration = Duration::from_millis(500);
 const LARGE_MESSAGE_BYTES: usize = 64 * 1024;
@@ -59,12 +59,12 @@ impl Relay {
         Shard::all().map(relay).collect()
     }
 
-    async fn take_turn(&self, length: Duration) -> Result<Turn, Fault> {
+    async fn take_duty(&self, length: Duration) -> Result<Relaying, Fault> {
         self.stores.gates.relay(self.shard, &self.name, length, self.confirmed).await
     }
 
-    async fn give_up_turn(&self) -> Result<(), Fault> {
-        self.take_turn(Duration::ZERO).await.map(drop)
+    async fn end_duty(&self) -> Result<(), Fault> {
+        self.take_duty(Duration::ZERO).await.map(drop)
     }
 }
 
@@ -77,29 +77,29 @@ impl Worker for Relay {
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let started = Instant::now();
-        // The queue comes first, so that a relay that cannot reach it does not take a turn.
+        // The queue comes first, so that a relay that cannot reach it does not go on duty.
         let queue = match self.queue.take().filter(Queue::is_open) {
             Some(queue) => queue,
             None => self.broker.queue(&self.stores.gates.keys.queue(self.shard)).await?,
         };
-        let turn = self.take_turn(TURN).await;
+        let next = self.take_duty(DUTY).await;
         let queue = self.queue.insert(queue);
-        let turn = turn?;
+        let next = next?;
         self.confirmed = None;
-        let (span, entries, message) = match turn {
-            Turn::Send { span, entries, message } => (span, entries, message),
-            Turn::Empty => return Ok(Progress::Idle),
-            Turn::NotYourTurn => {
+        let (span, items, message) = match next {
+            Relaying::Send { span, items, message } => (span, items, message),
+            Relaying::Empty => return Ok(Progress::Idle),
+            Relaying::OffDuty => {
                 // Or it would ask again, in vain, after each batch of buyers.
                 self.pace.rest_after(started).await;
                 return Ok(Progress::Idle);
             }
         };
 
-        METRICS.batch("relay", entries);
+        METRICS.batch("relay", items);
         if let Err(fault) = queue.publish_as(&span.to_string(), &message).await {
             self.queue = None;
-            self.give_up_turn().await?;
+            self.end_duty().await?;
             return Err(fault);
         }
         self.confirmed = Some(span);
@@ -113,8 +113,8 @@ impl Worker for Relay {
         let _ = timeout(SWEEP, self.wakers.0[self.shard.index()].notified()).await;
     }
 
-    /// Should this fail, the turn runs out by itself.
+    /// Should this fail, its duty runs out by itself.
     async fn finish(&mut self) {
-        let _ = self.give_up_turn().await;
+        let _ = self.end_duty().await;
     }
 }

@@ -1,6 +1,6 @@
 //! Step 1: one Lua call decides a batch of buyers.
 //!
-//! A win is durable once the call returns, since the script writes the outbox entry itself.
+//! A win is durable once the call returns, since the script writes to the outbox itself.
 //! Repeating it is safe, since a buyer who holds an order is given that order.
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,31 +12,31 @@ use tokio::time::Instant;
 use super::RelayWakers;
 use super::leases::{Leases, Lessee};
 use crate::domain::{
-    Claims, Edition, OrderId, QueuedOrder, Refusal, Requirements, Shard, Tick, UserId, VoucherId,
+    Claims, Order, OrderId, QueuedOrder, Refusal, Requirements, Shard, Tick, UserId, VoucherId,
     Wish,
 };
 use crate::gate::{
-    Action, Answer, Counts, Decided, Entrant, Holding, LineState, OpenSale, Position, Request,
+    Answer, Counts, Decided, Demand, Entrant, Holding, LineAction, LineState, OpenSale, Position,
     Reservation, Reserved, Rules, Sale, SaleAnswers, Stores,
 };
 use crate::infra::batcher::Handler;
 use crate::infra::redis::DEADLINE;
 use crate::infra::{Fault, METRICS, Server};
 use crate::order::read::traffic::Meter;
-use crate::voucher::heal;
+use crate::sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Intent {
+pub enum Purpose {
     Buy,
     Look,
-    InLine(Action),
+    InLine(LineAction),
 }
 
 #[derive(Clone)]
 pub struct Ask {
     pub voucher: VoucherId,
     pub user: UserId,
-    pub intent: Intent,
+    pub purpose: Purpose,
     pub wish: Wish,
     /// Those of the buyer's token. With none, eligibility is not asked for.
     pub claims: Option<Arc<Claims>>,
@@ -60,9 +60,8 @@ pub enum Decision {
 
 #[derive(Clone, Debug)]
 pub struct Held {
-    pub order: QueuedOrder,
-    /// `None` if an older release has set the gate's terms.
-    pub edition: Option<Edition>,
+    /// As it is while it is queued.
+    pub order: Order,
     pub has_left_queue: bool,
 }
 
@@ -76,8 +75,8 @@ pub struct Place {
 /// For each voucher, and apart from it for its line, the indexes of its askers, with buyers first.
 type Groups = BTreeMap<(VoucherId, bool), Vec<usize>>;
 
-impl Intent {
-    fn in_line(self) -> Option<Action> {
+impl Purpose {
+    fn in_line(self) -> Option<LineAction> {
         if let Self::InLine(action) = self { Some(action) } else { None }
     }
 }
@@ -140,13 +139,13 @@ impl Reserver {
             let sale = |(&(voucher, _), members): (_, &Vec<usize>)| {
                 let known = self.known.get(&voucher).unwrap_or(&nothing_known);
                 let members = || members.iter().map(|&index| &asks[index]);
-                let request = |ask: &Ask| Request {
+                let request = |ask: &Ask| Demand {
                     wish: ask.wish,
                     is_barred: known.unmet_claim(ask).is_some(),
                 };
                 let requests: Vec<_> = members()
                     .take_while(|ask| {
-                        matches!(ask.intent, Intent::Buy | Intent::InLine(Action::Enter))
+                        matches!(ask.purpose, Purpose::Buy | Purpose::InLine(LineAction::Enter))
                     })
                     .map(request)
                     .collect();
@@ -157,7 +156,7 @@ impl Reserver {
                     users: members().map(|ask| &ask.user).collect(),
                     buying: requests.len(),
                     requests,
-                    actions: members().filter_map(|ask| ask.intent.in_line()).collect(),
+                    actions: members().filter_map(|ask| ask.purpose.in_line()).collect(),
                     wants_lease: known.lessee.wants_lease(),
                     waited_out: known.lessee.waited_out(),
                 }
@@ -199,18 +198,17 @@ impl Reserver {
                 quantity: units,
                 currency: sale.currency.clone(),
             };
-            let (edition, has_left_queue) = (sale.edition_at(tick), tick <= stored_through);
-            Box::new(Held { order, edition, has_left_queue })
+            let order = order.with(sale.edition_at(tick)?);
+            Some(Box::new(Held { order, has_left_queue: tick <= stored_through }))
         };
         Decision::Refused(match answer {
             Answer::Won(tick) => {
-                return Decision::Won(held(Holding {
-                    tick,
-                    price: sale.price,
-                    units: ask.wish.quantity,
-                }));
+                let holding = Holding { tick, price: sale.price, units: ask.wish.quantity };
+                return held(holding).map_or(Decision::NoGate, Decision::Won);
             }
-            Answer::Holds(Some(holding)) => return Decision::Held(held(holding)),
+            Answer::Holds(Some(holding)) => {
+                return held(holding).map_or(Decision::NoGate, Decision::Held);
+            }
             Answer::Entered(entrant) | Answer::Entry(Some(entrant)) => {
                 let is_new = matches!(answer, Answer::Entered(_));
                 let place = |line| Decision::InLine(Box::new(Place { entrant, is_new, line }));
@@ -247,7 +245,7 @@ impl Reserver {
     async fn close_gate_that_is_behind(&mut self, voucher: VoucherId, found: Position) {
         // Until it is closed, the position that this instance has seen keeps it from selling.
         let cause = "Redis has gone back in time";
-        if heal::close(&self.stores, voucher.into(), found.generation, cause).await.is_ok() {
+        if sync::close(&self.stores, voucher.into(), found.generation, cause).await.is_ok() {
             self.known.remove(&voucher);
             self.relays.wake(self.shard);
         }
@@ -265,9 +263,9 @@ impl Handler for Reserver {
         METRICS.batch("reserve", asks.len());
         let mut groups = Groups::new();
         for (index, ask) in asks.iter().enumerate() {
-            groups.entry((ask.voucher, ask.intent.in_line().is_some())).or_default().push(index);
+            groups.entry((ask.voucher, ask.purpose.in_line().is_some())).or_default().push(index);
         }
-        groups.values_mut().for_each(|members| members.sort_by_key(|&index| asks[index].intent));
+        groups.values_mut().for_each(|members| members.sort_by_key(|&index| asks[index].purpose));
 
         let asked_at = Instant::now();
         let Decided { stored_through, sales, last_tick, .. } = self.run(asks, &groups).await?;

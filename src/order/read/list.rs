@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use sqlx::PgPool;
-
 use crate::domain::{
     Label, Order, OrderId, OrderStatus, Page, Paging, RedemptionCode, Time, UserId, VoucherId,
 };
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 use crate::order::{ORDER, ORDERS};
 
@@ -23,7 +21,7 @@ pub struct Filter {
 }
 
 pub async fn list(
-    db: &PgPool,
+    db: &Db,
     filter: &Filter,
     paging: &Paging<OrderId>,
 ) -> Result<Page<Order>, Fault> {
@@ -77,46 +75,43 @@ pub async fn list(
         .bind(&filter.code)
         .bind(&filter.payment)
         .bind(changed);
-    Ok(paging.page(timely(query.fetch_all(db)).await?))
+    Ok(paging.page(query.fetch_all(db).await?))
 }
 
 /// Postgres cannot know that a few changed orders may be the oldest ones, and would look for them by id.
-async fn changed_if_few(db: &PgPool, since: Time) -> Result<Option<Vec<OrderId>>, Fault> {
+async fn changed_if_few(db: &Db, since: Time) -> Result<Option<Vec<OrderId>>, Fault> {
     const FEW: usize = 10_000;
     let query = sqlx::query_scalar(sql!(
         "SELECT id FROM orders WHERE updated_at >= $1 ORDER BY updated_at LIMIT $2"
     ));
-    let ids: Vec<OrderId> = timely(query.bind(since).bind(FEW as i64).fetch_all(db)).await?;
+    let ids: Vec<OrderId> = query.bind(since).bind(FEW as i64).fetch_all(db).await?;
     Ok(Some(ids).filter(|ids| ids.len() < FEW))
 }
 
 pub async fn live_order(
-    db: &PgPool,
+    db: &Db,
     voucher: VoucherId,
     user: &UserId,
 ) -> Result<Option<Order>, Fault> {
     let query = sql!(
         "SELECT {ORDER} FROM {ORDERS} WHERE voucher_id = $1 AND user_id = $2 AND is_live(status)"
     );
-    timely(sqlx::query_as(query).bind(voucher).bind(user).fetch_optional(db)).await
+    Ok(sqlx::query_as(query).bind(voucher).bind(user).fetch_optional(db).await?)
 }
 
-pub async fn by_ids(db: &PgPool, ids: &[OrderId]) -> Result<HashMap<OrderId, Order>, Fault> {
+pub async fn by_ids(db: &Db, ids: &[OrderId]) -> Result<HashMap<OrderId, Order>, Fault> {
     let query = sqlx::query_as(sql!("SELECT {ORDER} FROM {ORDERS} WHERE id = ANY($1)"));
-    let orders: Vec<Order> = timely(query.bind(ids).fetch_all(db)).await?;
+    let orders: Vec<Order> = query.bind(ids).fetch_all(db).await?;
     Ok(orders.into_iter().map(|order| (order.id, order)).collect())
 }
 
 /// An order that was won instead of this expired one, and whose payment and refund a rollback has lost.
-pub async fn refunded_without_payment(
-    db: &PgPool,
-    expired: &Order,
-) -> Result<Option<OrderId>, Fault> {
+pub async fn refunded_without_payment(db: &Db, expired: &Order) -> Result<Option<OrderId>, Fault> {
     let query = sqlx::query_scalar(sql!(
         "SELECT min(id + 0) FROM orders WHERE user_id = $1 AND voucher_id + 0 = $2 AND id > $3
              AND status = 'refunded' AND paid_at IS NULL AND price * quantity = $4"
     ));
     let query =
         query.bind(&expired.user_id).bind(expired.voucher_id).bind(expired.id).bind(expired.total);
-    timely(query.fetch_one(db)).await
+    Ok(query.fetch_one(db).await?)
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::PgPool;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -11,18 +10,19 @@ use super::list;
 use crate::domain::{Order, OrderId, Shard, Tick};
 use crate::gate::Stores;
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::{Fault, Pace};
+use crate::infra::postgres::Db;
+use crate::infra::{Fault, Pace, supervisor};
 
 /// An announcement can be missed, so everyone who waits looks again this often, all together.
 const BEAT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
-struct News {
+struct Tidings {
     stored_through: Tick,
     beats: u64,
 }
 
-type NewsByShard = Arc<[watch::Sender<News>; Shard::COUNT]>;
+type NewsByShard = Arc<[watch::Sender<Tidings>; Shard::COUNT]>;
 
 pub struct Lookup {
     batcher: Batcher<ById>,
@@ -33,7 +33,10 @@ pub struct Lookup {
 impl Lookup {
     pub fn new(stores: &Stores) -> Self {
         let news = NewsByShard::default();
-        let listener = AbortOnDropHandle::new(tokio::spawn(listen(stores.clone(), news.clone())));
+        let listener = AbortOnDropHandle::new(supervisor::spawn(
+            "announcements",
+            listen(stores.clone(), news.clone()),
+        ));
         let batcher = Batcher::spawn(ById(stores.db.clone()), Pace::new(Duration::from_millis(2)));
         Self { batcher, news, _listener: listener }
     }
@@ -48,9 +51,9 @@ impl Lookup {
         let mut was_announced = false;
         loop {
             let beats = news.borrow().beats;
-            let is_announced = |news: &News| news.stored_through >= id.tick();
+            let is_announced = |news: &Tidings| news.stored_through >= id.tick();
             let worth_a_look =
-                |news: &News| news.beats != beats || (!was_announced && is_announced(news));
+                |news: &Tidings| news.beats != beats || (!was_announced && is_announced(news));
             was_announced = news.wait_for(worth_a_look).await.is_ok_and(|news| is_announced(&news));
             if let Ok(Some(order)) = self.stored(id).await {
                 return order;
@@ -72,7 +75,7 @@ async fn listen(stores: Stores, news: NewsByShard) {
     tokio::join!(announcements, beats);
 }
 
-struct ById(PgPool);
+struct ById(Db);
 
 impl Handler for ById {
     type Question = OrderId;

@@ -36,12 +36,12 @@ impl fmt::Display for Symptom {
 }
 
 #[derive(Default)]
-struct Report {
+struct Examination {
     server: String,
     symptoms: Vec<Symptom>,
 }
 
-impl Report {
+impl Examination {
     fn note(&mut self, gravity: Gravity, finding: impl ToString, remedy: &'static str) {
         let (server, finding) = (self.server.clone(), finding.to_string());
         self.symptoms.push(Symptom { gravity, server, finding, remedy });
@@ -60,7 +60,7 @@ impl Report {
 }
 
 pub async fn examine(gates: &Gates, database: &PostgresUrl, broker: &Broker) -> Vec<Symptom> {
-    let mut report = Report { server: "Redis".into(), ..Report::default() };
+    let mut report = Examination { server: "Redis".into(), ..Examination::default() };
     for primary in report.reached(gates.redis.primaries().await).unwrap_or_default() {
         report.server = format!("Redis at {}", primary.address());
         redis::examine(&mut report, &primary, gates).await;

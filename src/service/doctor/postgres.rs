@@ -1,12 +1,12 @@
-use super::{Gravity, Report};
+use super::{Examination, Gravity};
 use crate::gate::{Gates, Stores};
-use crate::infra::postgres::{self, PostgresUrl, schema, timely};
+use crate::infra::postgres::{self, PostgresUrl};
 use crate::infra::sql;
 use crate::rollback;
 
 const OLDEST_POSTGRES: i32 = 14;
 
-pub async fn examine(report: &mut Report, url: &PostgresUrl, gates: &Gates) -> Option<()> {
+pub async fn examine(report: &mut Examination, url: &PostgresUrl, gates: &Gates) -> Option<()> {
     for name in &url.ignored {
         let finding = format!("the parameter `{name}` of its URL is ignored");
         report.note(Gravity::Warning, finding, "Take it out of SECKILL_DATABASE_URL.");
@@ -16,11 +16,11 @@ pub async fn examine(report: &mut Report, url: &PostgresUrl, gates: &Gates) -> O
     let stores = Stores { db: postgres::pool(found.options, 1), gates: gates.clone() };
     examine_settings(report, &stores).await;
     examine_data(report, &stores).await;
-    stores.db.close().await;
+    stores.db.0.close().await;
     Some(())
 }
 
-async fn examine_settings(report: &mut Report, stores: &Stores) -> Option<()> {
+async fn examine_settings(report: &mut Examination, stores: &Stores) -> Option<()> {
     // Neon's own servers keep the log, so it runs without fsync. A logical replica is no standby.
     let query = sqlx::query_as(sql!(
         "SELECT current_setting('server_version_num')::int / 10000,
@@ -36,7 +36,7 @@ async fn examine_settings(report: &mut Report, stores: &Stores) -> Option<()> {
                  )"
     ));
     let (major, is_durable, takes_any_text, has_lagging_standbys): (i32, bool, bool, bool) =
-        report.reached(timely(query.fetch_one(&stores.db)).await)?;
+        report.reached(query.fetch_one(&stores.db).await.map_err(Into::into))?;
     report.risk_if(
         major < OLDEST_POSTGRES,
         "its version is too old for the schema",
@@ -61,7 +61,7 @@ async fn examine_settings(report: &mut Report, stores: &Stores) -> Option<()> {
 }
 
 /// A database without a schema yet, or one that no instance has used, has none of these.
-async fn examine_data(report: &mut Report, stores: &Stores) {
+async fn examine_data(report: &mut Examination, stores: &Stores) {
     report.risk_if(
         rollback::is_behind(stores).await.unwrap_or(false),
         "it has gone back in time, and is behind Redis",
@@ -70,11 +70,6 @@ async fn examine_data(report: &mut Report, stores: &Stores) {
     report.risk_if(
         rollback::repairs::count(&stores.db).await.is_ok_and(|count| count > 0),
         "it has gone back in time, and repaired orders wait for an operator",
-        "Report the last payments again, and then run `seckill repair resolve --all`.",
-    );
-    report.risk_if(
-        schema::is_finished(&stores.db).await.is_ok_and(|is_finished| !is_finished),
-        "its upgrade is not finished, so whatever the release before would get wrong is off",
-        "Once every instance runs this release, run `seckill migrate --finish`.",
+        "Examination the last payments again, and then run `seckill repair resolve --all`.",
     );
 }

@@ -3,7 +3,7 @@ use std::collections::HashMap;
 use futures_util::future::try_join_all;
 use redis::InfoDict;
 
-use super::{Gravity, Report};
+use super::{Examination, Gravity};
 use crate::domain::Shard;
 use crate::gate::Gates;
 use crate::infra::redis::Node;
@@ -11,7 +11,7 @@ use crate::infra::redis::Node;
 const OLDEST_REDIS: u32 = 7;
 const TOO_FEW_REPLICAS: &str = "it has fewer replicas than must acknowledge, so nobody can win";
 
-pub async fn examine(report: &mut Report, node: &Node, gates: &Gates) -> Option<()> {
+pub async fn examine(report: &mut Examination, node: &Node, gates: &Gates) -> Option<()> {
     let replica_acks = gates.replica_acks;
     report.reached(node.send::<()>(&redis::cmd("PING")).await)?;
     let info = node.send::<InfoDict>(&redis::cmd("INFO")).await.ok();
@@ -78,7 +78,7 @@ pub async fn examine(report: &mut Report, node: &Node, gates: &Gates) -> Option<
 }
 
 /// Some managed servers deny WAIT, and some have replicas that never acknowledge.
-pub async fn try_acknowledgements(report: &mut Report, gates: &Gates) {
+pub async fn try_acknowledgements(report: &mut Examination, gates: &Gates) {
     let is_explained = |symptom: &super::Symptom| {
         symptom.gravity == Gravity::Unreachable || symptom.finding == TOO_FEW_REPLICAS
     };

@@ -5,7 +5,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::{items, secret};
-use crate::token::{Audience, Verifier};
+use crate::token::{AudienceClaim, Verifier};
 
 #[derive(Args)]
 #[command(next_help_heading = "Buyers and operators")]
@@ -59,7 +59,7 @@ impl Access {
             (&self.jwks_url, &self.jwt_issuer, &self.jwt_audience)
         {
             let (claim, value) = (self.jwt_audience_claim.trim().into(), audience.trim().into());
-            verifier.trust_provider(url.clone(), issuer.trim(), Audience { claim, value })?;
+            verifier.trust_provider(url.clone(), issuer.trim(), AudienceClaim { claim, value })?;
         }
         if self.jwt_refuse_anonymous {
             verifier.refuse_anonymous();

@@ -19,7 +19,7 @@ pub use self::access::Access;
 pub use self::database::Database;
 use self::events::EventSettings;
 use self::lock::LockSettings;
-pub use self::servers::{RedisSettings, Servers, StoreSettings};
+pub use self::servers::{RedisSettings, ServerSettings, StoreSettings};
 
 /// A value pasted or read from a file often brings a space or a line end with it.
 pub fn secret(text: &str) -> Result<SecretString, &'static str> {
@@ -100,7 +100,7 @@ pub struct Settings {
     pub undo_seconds: u32,
 
     #[command(flatten)]
-    pub servers: Servers,
+    pub servers: ServerSettings,
 
     #[command(flatten)]
     pub lock: LockSettings,

@@ -81,7 +81,7 @@ impl RedisSettings {
 }
 
 #[derive(Args)]
-pub struct Servers {
+pub struct ServerSettings {
     #[command(flatten)]
     pub stores: StoreSettings,
 
@@ -94,7 +94,7 @@ pub struct Servers {
     amqp_ca_file: Option<PathBuf>,
 }
 
-impl Servers {
+impl ServerSettings {
     pub fn broker_url(&self) -> anyhow::Result<BrokerUrl> {
         let url = self.amqp_url.expose_secret().parse::<BrokerUrl>();
         let url = url.map_err(|why| anyhow!("SECKILL_AMQP_URL {why}"))?;

@@ -32,7 +32,7 @@ struct Winners {
     people: usize,
 }
 
-struct Sale<'a> {
+struct Contested<'a> {
     shop: &'a Shop,
     url: String,
     start: Instant,
@@ -55,7 +55,8 @@ async fn sell(shop: &Shop, has_line: bool) -> anyhow::Result<Winners> {
     let voucher: Value =
         create.bearer_auth(&shop.credentials.admin_key).send().await?.json().await?;
     let id = voucher["id"].as_str().context("the voucher was refused")?;
-    let sale = Sale { shop, url: format!("{}/api/v1/vouchers/{id}", shop.url), start, has_line };
+    let sale =
+        Contested { shop, url: format!("{}/api/v1/vouchers/{id}", shop.url), start, has_line };
 
     let (scripts, people) = tokio::try_join!(
         try_join_all((0..SCRIPTS).map(|_| sale.compete(true))),
@@ -65,7 +66,7 @@ async fn sell(shop: &Shop, has_line: bool) -> anyhow::Result<Winners> {
     Ok(Winners { scripts: count(scripts), people: count(people) })
 }
 
-impl Sale<'_> {
+impl Contested<'_> {
     /// A script is there first, and asks without pause. A person needs a moment to click.
     async fn compete(&self, is_script: bool) -> anyhow::Result<bool> {
         let token = self.shop.credentials.token(&unique_name())?;

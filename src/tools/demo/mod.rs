@@ -34,7 +34,7 @@ struct Shop {
 
 pub fn router(url: String, credentials: Credentials) -> anyhow::Result<Router> {
     Ok(Router::new()
-        .route("/demo", get(Html(include_str!("../../console/shop.html"))))
+        .route("/demo", get(Html(include_str!("../../web/console/demo/shop.html"))))
         .route("/demo/login", post(login))
         .route("/demo/pay", post(pay))
         .route("/demo/crowd", post(crowd))
@@ -88,18 +88,18 @@ async fn contest(shop: State<Arc<Shop>>) -> Result<Json<contest::Contest>, Statu
 }
 
 #[derive(Deserialize)]
-struct Target {
+struct DemoSale {
     voucher: VoucherId,
 }
 
 #[derive(Serialize)]
-struct Tally {
+struct Score {
     buyers: u32,
     won: usize,
 }
 
 /// Buyers come through nginx like any others, most of them in the first seconds.
-async fn crowd(shop: State<Arc<Shop>>, Json(Target { voucher }): Json<Target>) -> Json<Tally> {
+async fn crowd(shop: State<Arc<Shop>>, Json(DemoSale { voucher }): Json<DemoSale>) -> Json<Score> {
     let (shop, began, name) = (&shop, Instant::now(), &unique_name()[..4]);
     let buy = |number: u32| async move {
         let share = (f64::from(number) / f64::from(CROWD)).powi(2);
@@ -109,5 +109,5 @@ async fn crowd(shop: State<Arc<Shop>>, Json(Target { voucher }): Json<Target>) -
         request.bearer_auth(token).send().await.ok()?.status().is_success().then_some(())
     };
     let wins = stream::iter(1..=CROWD).map(buy).buffer_unordered(64).filter_map(std::future::ready);
-    Json(Tally { buyers: CROWD, won: wins.count().await })
+    Json(Score { buyers: CROWD, won: wins.count().await })
 }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Rig;
-use super::history::{Action, Attempt, CAMPAIGN_LIMIT, History, Outcome};
+use super::history::{Action, CAMPAIGN_LIMIT, History, Response, Try};
 use crate::domain::{Claims, OrderId, VoucherId};
 use crate::tools::stack::{Credentials, http_client};
 
@@ -29,20 +29,20 @@ const SCARCE: usize = 25;
 /// Everyone tries for it, and it stays sold out for long enough that instances refuse by a lease.
 const RARE: usize = 1;
 
-struct Shop {
+struct Storefront {
     http: reqwest::Client,
     url: String,
     credentials: Credentials,
     vouchers: Vec<(VoucherId, usize)>,
     campaign: Vec<VoucherId>,
-    attempts: Mutex<Vec<Attempt>>,
+    attempts: Mutex<Vec<Try>>,
     codes: Mutex<HashMap<OrderId, Value>>,
     customers: AtomicU64,
     closing: CancellationToken,
 }
 
 pub struct Crowd {
-    shop: Arc<Shop>,
+    shop: Arc<Storefront>,
     arrivals: AbortOnDropHandle<()>,
 }
 
@@ -67,7 +67,7 @@ impl Crowd {
             ));
         }
         rig.voucher_on_sale = vouchers[0].0;
-        let shop = Arc::new(Shop {
+        let shop = Arc::new(Storefront {
             http: http_client()?,
             url: rig.stack.url.clone(),
             credentials: rig.stack.credentials.clone(),
@@ -87,7 +87,7 @@ impl Crowd {
         let try_buying = async |url: &str, voucher| loop {
             let mut buyer = self.shop.customer(voucher);
             buyer.url = url;
-            if let Outcome::Won { stored: true, .. } = buyer.ask(Action::Buy, true).await {
+            if let Response::Won { stored: true, .. } = buyer.ask(Action::Buy, true).await {
                 break;
             }
             sleep(Duration::from_millis(100)).await;
@@ -115,7 +115,7 @@ impl Crowd {
     }
 }
 
-impl Shop {
+impl Storefront {
     async fn admit(self: Arc<Self>, seed: u64) {
         let (mut random, mut visits) = (StdRng::seed_from_u64(seed), JoinSet::new());
         while self.closing.run_until_cancelled(sleep(ARRIVAL)).await.is_some() {
@@ -165,7 +165,7 @@ impl Shop {
             1 => tokio::join!(buyer.insist(Action::Buy, wait), buyer.ask(Action::Buy, false)).0,
             _ => buyer.insist(Action::Buy, wait).await,
         };
-        let Outcome::Won { order, .. } = outcome else { return };
+        let Response::Won { order, .. } = outcome else { return };
 
         sleep(Duration::from_millis(whims.random_range(0..2200))).await;
         let actions: &[Action] = match whims.random_range(0..5) {
@@ -185,7 +185,7 @@ impl Shop {
         for &action in actions {
             // A till goes no further after a refusal, or without knowing where it stands.
             let outcome = buyer.insist(action, wait).await;
-            if actions.contains(&Action::Undo(order, 1)) && !matches!(outcome, Outcome::Won { .. })
+            if actions.contains(&Action::Undo(order, 1)) && !matches!(outcome, Response::Won { .. })
             {
                 break;
             }
@@ -194,7 +194,7 @@ impl Shop {
 }
 
 struct Customer<'a> {
-    shop: &'a Shop,
+    shop: &'a Storefront,
     url: &'a str,
     voucher: VoucherId,
     user: String,
@@ -204,21 +204,21 @@ struct Customer<'a> {
 
 impl Customer<'_> {
     /// Asks again until the outcome is known, or the drill ends.
-    async fn insist(&self, action: Action, wait: bool) -> Outcome {
+    async fn insist(&self, action: Action, wait: bool) -> Response {
         loop {
             let outcome = self.ask(action, wait).await;
-            if outcome != Outcome::Unknown || self.shop.closing.is_cancelled() {
+            if outcome != Response::Unknown || self.shop.closing.is_cancelled() {
                 return outcome;
             }
             sleep(Duration::from_millis(700)).await;
         }
     }
 
-    async fn ask(&self, action: Action, wait: bool) -> Outcome {
+    async fn ask(&self, action: Action, wait: bool) -> Response {
         let sent = Utc::now();
-        let outcome = self.send(action, wait).await.unwrap_or(Outcome::Unknown);
+        let outcome = self.send(action, wait).await.unwrap_or(Response::Unknown);
         let (&Self { voucher, quantity, is_eligible, .. }, user) = (self, self.user.clone());
-        let attempt = Attempt {
+        let attempt = Try {
             voucher,
             user,
             quantity,
@@ -232,8 +232,8 @@ impl Customer<'_> {
         outcome
     }
 
-    async fn send(&self, action: Action, wait: bool) -> anyhow::Result<Outcome> {
-        let Shop { http, credentials, .. } = self.shop;
+    async fn send(&self, action: Action, wait: bool) -> anyhow::Result<Response> {
+        let Storefront { http, credentials, .. } = self.shop;
         let post = |path: String| {
             http.post(format!("{}/api/v1/{path}", self.url)).timeout(Duration::from_secs(6))
         };
@@ -275,12 +275,12 @@ impl Customer<'_> {
             codes().insert(order, body["redemption_code"].clone());
         }
         Ok(match status {
-            200..=202 => Outcome::Won {
+            200..=202 => Response::Won {
                 order: serde_json::from_value(body["id"].clone())?,
                 stored: body["status"] != "queued",
             },
-            429 | 500.. => Outcome::Unknown,
-            _ => Outcome::Refused(body["code"].as_str().unwrap_or_default().to_owned()),
+            429 | 500.. => Response::Unknown,
+            _ => Response::Refused(body["code"].as_str().unwrap_or_default().to_owned()),
         })
     }
 }

@@ -6,13 +6,13 @@ pub mod lines;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::history::{
-    Action, Attempt, CAMPAIGN_LIMIT, Destruction, History, Outcome, StoredOrder, World,
+    Action, CAMPAIGN_LIMIT, Destruction, History, Response, StoredOrder, Try, World,
 };
 use crate::domain::{OrderId, Time, VoucherId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum Breach {
     /// An accepted order, or a confirmed payment, cancellation or refund, is not in Postgres.
     Lost,
     /// An entry, or an order that was only ever shown as queued, went when Redis's data was destroyed.
@@ -34,7 +34,7 @@ pub enum Kind {
     Overtaken,
 }
 
-impl Kind {
+impl Breach {
     pub fn is_excused(self) -> bool {
         self == Self::LostWithRedis
     }
@@ -42,17 +42,17 @@ impl Kind {
 
 #[derive(Clone, Debug)]
 pub struct Violation {
-    pub kind: Kind,
+    pub kind: Breach,
     pub at: Time,
     pub what: String,
 }
 
-struct Case<'a> {
+struct Scene<'a> {
     history: &'a History,
     world: &'a World,
     rows: HashMap<OrderId, &'a StoredOrder>,
     /// The first answer that named each order, and when it was first shown as stored.
-    told: HashMap<OrderId, (&'a Attempt, Option<Time>)>,
+    told: HashMap<OrderId, (&'a Try, Option<Time>)>,
     violations: Vec<Violation>,
 }
 
@@ -63,12 +63,12 @@ fn is_live(status: &str) -> bool {
     ["unpaid", "paid", "redeemed"].contains(&status)
 }
 
-impl Attempt {
+impl Try {
     /// The order that this answer said had ended.
     fn shows_dead(&self) -> Option<OrderId> {
         match (self.action, &self.outcome) {
-            (Action::Cancel(order) | Action::Refund(order), Outcome::Won { .. }) => Some(order),
-            (Action::Cancel(order) | Action::Refund(order), Outcome::Refused(code)) => {
+            (Action::Cancel(order) | Action::Refund(order), Response::Won { .. }) => Some(order),
+            (Action::Cancel(order) | Action::Refund(order), Response::Refused(code)) => {
                 ["order_expired", "order_cancelled", "order_refunded"]
                     .contains(&code.as_str())
                     .then_some(order)
@@ -91,7 +91,7 @@ impl StoredOrder {
 
 pub fn check(history: &History, world: &World) -> Vec<Violation> {
     let rows = world.orders.iter().map(|order| (order.id, order)).collect();
-    let mut case = Case { history, world, rows, told: HashMap::new(), violations: Vec::new() };
+    let mut case = Scene { history, world, rows, told: HashMap::new(), violations: Vec::new() };
     case.read_answers();
     case.every_win_is_stored();
     case.every_confirmed_move_is_stored();
@@ -107,8 +107,8 @@ pub fn check(history: &History, world: &World) -> Vec<Violation> {
     case.violations
 }
 
-impl<'a> Case<'a> {
-    fn find(&mut self, kind: Kind, at: Time, what: String) {
+impl<'a> Scene<'a> {
+    fn find(&mut self, kind: Breach, at: Time, what: String) {
         self.violations.push(Violation { kind, at, what });
     }
 
@@ -116,12 +116,12 @@ impl<'a> Case<'a> {
         let mut attempts: Vec<_> = self.history.attempts.iter().collect();
         attempts.sort_by_key(|attempt| attempt.answered);
         for attempt in attempts {
-            let Outcome::Won { order, stored } = attempt.outcome else { continue };
+            let Response::Won { order, stored } = attempt.outcome else { continue };
             let (first, seen_stored) = self.told.entry(order).or_insert((attempt, None));
             *seen_stored = seen_stored.or(stored.then_some(attempt.answered));
             if (first.voucher, &first.user) != (attempt.voucher, &attempt.user) {
                 self.find(
-                    Kind::Duplicated,
+                    Breach::Duplicated,
                     attempt.answered,
                     format!("order {order} was given to two buyers"),
                 );
@@ -137,7 +137,7 @@ impl<'a> Case<'a> {
                 .filter(|row| (row.voucher_id, &row.user_id) == (first.voucher, &first.user));
             if row.is_none_or(|row| row.status == "rejected") {
                 let is_excused = seen_stored.is_none() && self.was_only_in_redis(first);
-                let kind = if is_excused { Kind::LostWithRedis } else { Kind::Lost };
+                let kind = if is_excused { Breach::LostWithRedis } else { Breach::Lost };
                 self.find(kind, first.answered, format!("order {order} of {}", first.user));
             }
         }
@@ -145,7 +145,7 @@ impl<'a> Case<'a> {
 
     /// A voucher's orders are stored in order. So one that is older than another that was seen
     /// stored before the destruction has no excuse.
-    fn was_only_in_redis(&self, win: &Attempt) -> bool {
+    fn was_only_in_redis(&self, win: &Try) -> bool {
         self.history.destructions.iter().any(|destruction| {
             let overtaken = self.told.values().any(|(other, seen_stored)| {
                 other.voucher == win.voucher
@@ -158,8 +158,8 @@ impl<'a> Case<'a> {
     }
 
     /// Otherwise its order may stem from an earlier request that got no answer.
-    fn is_only_buy_so_far(&self, buy: &Attempt) -> bool {
-        let is_rival = |other: &&Attempt| other.user == buy.user && other.sent <= buy.answered;
+    fn is_only_buy_so_far(&self, buy: &Try) -> bool {
+        let is_rival = |other: &&Try| other.user == buy.user && other.sent <= buy.answered;
         self.history.attempts.iter().filter(is_rival).count() == 1
     }
 
@@ -168,7 +168,7 @@ impl<'a> Case<'a> {
             .history
             .attempts
             .iter()
-            .filter(|attempt| matches!(attempt.outcome, Outcome::Won { .. }))
+            .filter(|attempt| matches!(attempt.outcome, Response::Won { .. }))
         {
             let holds = |order, check: fn(&StoredOrder) -> bool| {
                 self.rows.get(&order).is_none_or(|row| check(row))
@@ -183,7 +183,7 @@ impl<'a> Case<'a> {
             };
             if !is_stored {
                 self.find(
-                    Kind::Lost,
+                    Breach::Lost,
                     attempt.answered,
                     format!("{:?} of {}", attempt.action, attempt.user),
                 );
@@ -203,9 +203,9 @@ impl<'a> Case<'a> {
                 visits.entry((order, visit)).or_insert((0, 0, attempt.answered));
             match attempt.outcome {
                 _ if self.history.was_rolled_back(attempt) => (*least, *most) = (0, 1),
-                Outcome::Won { .. } => (*least, *most, *at) = (units, units, attempt.answered),
-                Outcome::Unknown => (*least, *most) = (units.min(*least), units.max(*most)),
-                Outcome::Refused(_) => {}
+                Response::Won { .. } => (*least, *most, *at) = (units, units, attempt.answered),
+                Response::Unknown => (*least, *most) = (units.min(*least), units.max(*most)),
+                Response::Refused(_) => {}
             }
         }
         for row in &self.world.orders {
@@ -213,7 +213,7 @@ impl<'a> Case<'a> {
             let (least, most) =
                 own().fold((0, 0), |(least, most), visit| (least + visit.0, most + visit.1));
             if !(least..=most).contains(&row.spent) {
-                let kind = if row.spent < least { Kind::Lost } else { Kind::Duplicated };
+                let kind = if row.spent < least { Breach::Lost } else { Breach::Duplicated };
                 let what = format!(
                     "order {} has {} units spent, rather than {least} to {most}",
                     row.id, row.spent
@@ -247,7 +247,7 @@ impl<'a> Case<'a> {
                 *units += step * row.quantity;
                 if step > 0 && *units > CAMPAIGN_LIMIT {
                     self.find(
-                        Kind::Oversold,
+                        Breach::Oversold,
                         at,
                         format!("{} held {units} units of the campaign", row.user_id),
                     );
@@ -258,13 +258,17 @@ impl<'a> Case<'a> {
             (*live, *held) = (*live + step * row.quantity, *held + step);
             if step > 0 && *live > stock.get(&row.voucher_id).map_or(0, |stock| *stock as i64) {
                 self.find(
-                    Kind::Oversold,
+                    Breach::Oversold,
                     at,
                     format!("voucher {} had {live} live units", row.voucher_id),
                 );
             }
             if step > 0 && *held > 1 {
-                self.find(Kind::Duplicated, at, format!("{} held {held} live orders", row.user_id));
+                self.find(
+                    Breach::Duplicated,
+                    at,
+                    format!("{} held {held} live orders", row.user_id),
+                );
             }
         }
     }
@@ -285,13 +289,13 @@ impl<'a> Case<'a> {
                 continue;
             };
             let is_denied = match &buy.outcome {
-                Outcome::Won { order, .. } => order != due,
-                Outcome::Refused(_) => true,
-                Outcome::Unknown => false,
+                Response::Won { order, .. } => order != due,
+                Response::Refused(_) => true,
+                Response::Unknown => false,
             };
             if is_denied && !self.history.redis_was_wrong(buy.sent, buy.answered) {
                 self.find(
-                    Kind::Denied,
+                    Breach::Denied,
                     buy.answered,
                     format!("{} held order {due}, and got {:?}", buy.user, buy.outcome),
                 );
@@ -319,7 +323,7 @@ impl<'a> Case<'a> {
         let scarce: HashSet<_> =
             self.history.vouchers.iter().filter(can_sell_out).map(|(id, _)| *id).collect();
         for attempt in &self.history.attempts {
-            let Outcome::Refused(code) = &attempt.outcome else { continue };
+            let Response::Refused(code) = &attempt.outcome else { continue };
             let has_cause = match attempt.action {
                 Action::Buy => match code.as_str() {
                     "sold_out" => scarce.contains(&attempt.voucher),
@@ -338,7 +342,7 @@ impl<'a> Case<'a> {
             };
             if !has_cause && !self.history.redis_was_wrong(attempt.sent, attempt.answered) {
                 let what = format!("{:?} of {} got {code}", attempt.action, attempt.user);
-                self.find(Kind::Denied, attempt.answered, what);
+                self.find(Breach::Denied, attempt.answered, what);
             }
         }
     }
@@ -360,9 +364,9 @@ impl<'a> Case<'a> {
             let rows = world.orders.iter().filter(|row| row.voucher_id == voucher);
             let held: Vec<_> =
                 rows.map(|row| (row.created_at - ROUNDING, back_by(row), row.quantity)).collect();
-            let is_sold_out = |attempt: &&Attempt| {
+            let is_sold_out = |attempt: &&Try| {
                 attempt.voucher == voucher
-                    && matches!(&attempt.outcome, Outcome::Refused(code) if code == "sold_out")
+                    && matches!(&attempt.outcome, Response::Refused(code) if code == "sold_out")
             };
             for refusal in history.attempts.iter().filter(is_sold_out) {
                 let then = held
@@ -372,7 +376,7 @@ impl<'a> Case<'a> {
                 let is_near_loss = history.had_loss(refusal.sent, refusal.answered + way_back);
                 if !is_near_loss && then.map(|(.., units)| units).sum::<i64>() < stock as i64 {
                     self.find(
-                        Kind::Denied,
+                        Breach::Denied,
                         refusal.answered,
                         format!("{} got sold_out while a unit was free", refusal.user),
                     );
@@ -388,7 +392,7 @@ impl<'a> Case<'a> {
         for (voucher, _) in
             self.world.gates.iter().filter(|(_, gate)| gate.was_rebuilt && !has_cause)
         {
-            self.find(Kind::Rebuilt, Time::MAX_UTC, format!("voucher {voucher}"));
+            self.find(Breach::Rebuilt, Time::MAX_UTC, format!("voucher {voucher}"));
         }
     }
 
@@ -400,11 +404,11 @@ impl<'a> Case<'a> {
             buys.entry((buy.voucher, &buy.user)).or_default().push(buy);
         }
         for row in self.world.orders.iter().filter(|row| row.status != "rejected") {
-            let may_have_made_it = |buy: &&Attempt| {
+            let may_have_made_it = |buy: &&Try| {
                 let is_in_time = match buy.outcome {
-                    Outcome::Unknown => true,
-                    Outcome::Won { .. } => row.created_at <= buy.answered + ROUNDING,
-                    Outcome::Refused(_) => false,
+                    Response::Unknown => true,
+                    Response::Won { .. } => row.created_at <= buy.answered + ROUNDING,
+                    Response::Refused(_) => false,
                 };
                 is_in_time && buy.sent <= row.created_at + ROUNDING
             };
@@ -413,7 +417,7 @@ impl<'a> Case<'a> {
                 own.clone().all(|buy| buy.is_eligible && buy.quantity == row.quantity);
             if !is_as_asked || !self.told.contains_key(&row.id) && !own.any(may_have_made_it) {
                 let what = format!("order {} of {}, who had not asked for it", row.id, row.user_id);
-                self.find(Kind::Phantom, row.updated_at, what);
+                self.find(Breach::Phantom, row.updated_at, what);
             }
         }
     }
@@ -423,7 +427,7 @@ impl<'a> Case<'a> {
         let mut known_dead = HashMap::new();
         for attempt in &self.history.attempts {
             // An expiry that had yet to reach Redis goes with the rest of a lost history.
-            let is_forgotten = matches!(attempt.outcome, Outcome::Refused(_))
+            let is_forgotten = matches!(attempt.outcome, Response::Refused(_))
                 && self.history.was_rolled_back(attempt);
             if let Some(order) = attempt.shows_dead().filter(|_| !is_forgotten) {
                 let since = known_dead.entry(order).or_insert(attempt.answered);
@@ -432,7 +436,7 @@ impl<'a> Case<'a> {
         }
         let mut revived = BTreeMap::new();
         for buy in self.history.attempts.iter().filter(|attempt| attempt.action == Action::Buy) {
-            if let Outcome::Won { order, stored } = buy.outcome
+            if let Response::Won { order, stored } = buy.outcome
                 && let Some(since) = known_dead.get(&order).filter(|since| **since < buy.sent)
                 && (stored || !self.history.no_store_could_tell(*since, buy))
             {
@@ -450,14 +454,14 @@ impl<'a> Case<'a> {
             }
         }
         for (order, at) in revived {
-            self.find(Kind::Revived, at, format!("order {order}"));
+            self.find(Breach::Revived, at, format!("order {order}"));
         }
     }
 
     fn no_unit_is_stranded(&mut self) {
         if !self.world.is_at_rest {
             self.find(
-                Kind::Stranded,
+                Breach::Stranded,
                 Time::MAX_UTC,
                 "an order has yet to expire, or a unit to return".into(),
             );
@@ -474,7 +478,7 @@ impl<'a> Case<'a> {
                 let what = format!(
                     "voucher {voucher}: stock {stock}, remaining {remaining}, {orders} in Postgres, {buyers} in Redis"
                 );
-                self.find(Kind::Stranded, Time::MAX_UTC, what);
+                self.find(Breach::Stranded, Time::MAX_UTC, what);
             }
         }
     }

@@ -13,7 +13,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 pub use self::kinds::InjectedFault;
-use self::kinds::{Means, Target};
+use self::kinds::{Means, Victim};
 use super::Rig;
 use crate::tools::stack::proxy::{Link, Proxy};
 use crate::tools::stack::{Process, eventually, http_client};
@@ -72,8 +72,8 @@ impl InjectedFault {
                 rig.stack.servers_mut().for_each(|server| server.freeze());
                 rig.stack.servers_mut().try_for_each(kill)
             }
-            (_, (Target::Redis, _)) => redis::inject(self, rig).await,
-            (_, (Target::Postgres, _)) => postgres::inject(self, rig).await,
+            (_, (Victim::Redis, _)) => redis::inject(self, rig).await,
+            (_, (Victim::Postgres, _)) => postgres::inject(self, rig).await,
             _ => rabbitmq::inject(self, rig).await,
         }
     }
@@ -102,33 +102,33 @@ impl InjectedFault {
             (Self::KillEverything, _) => {
                 eventually(PATIENCE, async || rig.stack.start(|_| {}).await).await?
             }
-            (_, (Target::Redis, _)) => redis::lift(self, rig).await?,
-            (_, (Target::RabbitMq, _)) => rabbitmq::lift(self, rig).await?,
+            (_, (Victim::Redis, _)) => redis::lift(self, rig).await?,
+            (_, (Victim::RabbitMq, _)) => rabbitmq::lift(self, rig).await?,
             _ => {}
         }
         Ok(())
     }
 }
 
-fn processes(rig: &mut Rig, target: Target, aim: Aim) -> &mut [Process] {
+fn processes(rig: &mut Rig, target: Victim, aim: Aim) -> &mut [Process] {
     std::slice::from_mut(match target {
-        Target::RabbitMq => return &mut rig.stack.rabbitmq.nodes,
-        Target::RabbitMqNode => &mut rig.stack.rabbitmq.nodes[aim.rabbitmq_node],
-        Target::Redis => &mut rig.stack.redis.nodes[0].process,
-        Target::Postgres => &mut rig.stack.postgres.process,
-        Target::Instance | Target::Everything => &mut rig.stack.instances[aim.victim].process,
+        Victim::RabbitMq => return &mut rig.stack.rabbitmq.nodes,
+        Victim::RabbitMqNode => &mut rig.stack.rabbitmq.nodes[aim.rabbitmq_node],
+        Victim::Redis => &mut rig.stack.redis.nodes[0].process,
+        Victim::Postgres => &mut rig.stack.postgres.process,
+        Victim::LocalInstance | Victim::Everything => &mut rig.stack.instances[aim.victim].process,
     })
 }
 
-fn links(rig: &Rig, target: Target, aim: Aim) -> impl Iterator<Item = &Proxy> {
+fn links(rig: &Rig, target: Victim, aim: Aim) -> impl Iterator<Item = &Proxy> {
     let chosen = rig
         .links
         .iter()
         .enumerate()
         .filter(move |(index, _)| aim.both_links || *index != aim.victim);
     chosen.map(move |(_, links)| match target {
-        Target::Redis => &links.redis,
-        Target::RabbitMq => &links.rabbitmq,
+        Victim::Redis => &links.redis,
+        Victim::RabbitMq => &links.rabbitmq,
         _ => &links.postgres,
     })
 }

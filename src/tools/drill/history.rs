@@ -13,7 +13,7 @@ pub struct History {
     pub vouchers: Vec<(VoucherId, usize)>,
     /// The vouchers that share [`CAMPAIGN_LIMIT`].
     pub campaign: Vec<VoucherId>,
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<Try>,
     pub destructions: Vec<Destruction>,
     /// Times that Postgres has forgotten.
     pub rollbacks: Vec<Destruction>,
@@ -26,7 +26,7 @@ pub struct History {
 }
 
 #[derive(Clone, Debug)]
-pub struct Attempt {
+pub struct Try {
     pub voucher: VoucherId,
     pub user: String,
     pub quantity: i64,
@@ -34,7 +34,7 @@ pub struct Attempt {
     pub action: Action,
     pub sent: Time,
     pub answered: Time,
-    pub outcome: Outcome,
+    pub outcome: Response,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Response {
     /// The answer was an order. It is `stored` unless it was shown as queued.
     Won {
         order: OrderId,
@@ -71,12 +71,12 @@ fn any_between(times: &[Destruction], from: Time, until: Time) -> bool {
 }
 
 impl History {
-    pub fn was_rolled_back(&self, attempt: &Attempt) -> bool {
+    pub fn was_rolled_back(&self, attempt: &Try) -> bool {
         any_between(&self.rollbacks, attempt.sent, attempt.answered)
     }
 
     /// Whether Redis may have missed that an order ended, and Postgres could not be asked about it.
-    pub fn no_store_could_tell(&self, ended: Time, retry: &Attempt) -> bool {
+    pub fn no_store_could_tell(&self, ended: Time, retry: &Try) -> bool {
         any_between(&self.redis_outages, ended, ended)
             && any_between(&self.postgres_outages, retry.sent, retry.answered)
     }
@@ -153,12 +153,12 @@ pub struct LineWorld {
     pub commitment: String,
     pub randomness: String,
     pub list: String,
-    pub entries: Vec<StoredEntry>,
+    pub entries: Vec<SeenEntry>,
     pub orders: Vec<OrderId>,
 }
 
 #[derive(Clone, Debug, sqlx::FromRow)]
-pub struct StoredEntry {
+pub struct SeenEntry {
     pub receipt: String,
     pub late: i64,
     pub status: String,

@@ -24,7 +24,7 @@ const ARRIVALS_MS: u64 = 1200;
 const START_MS: i64 = 800;
 
 #[derive(Default)]
-pub struct Lines {
+pub struct LineDrill {
     histories: Vec<Arc<Mutex<LineHistory>>>,
     people: JoinSet<()>,
 }
@@ -37,7 +37,7 @@ struct Person {
     history: Arc<Mutex<LineHistory>>,
 }
 
-impl Lines {
+impl LineDrill {
     /// Opens a line, and returns within some milliseconds of its start, before or after.
     pub async fn open_and_await_seal(
         &mut self,

@@ -19,9 +19,9 @@ use tokio::time::{Instant, sleep};
 
 use self::buyers::Crowd;
 pub use self::faults::InjectedFault;
-use self::history::{Action, Destruction, Outcome};
-use self::lines::Lines;
-pub use self::report::{Report, Row};
+use self::history::{Action, Destruction, Response};
+use self::lines::LineDrill;
+pub use self::report::{DrillReport, FaultRow};
 pub use self::rig::Rig;
 use crate::domain::Time;
 
@@ -43,12 +43,12 @@ pub enum Schedule<'a> {
     Mixed(&'a [InjectedFault], Duration),
 }
 
-pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Result<Report> {
+pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Result<DrillReport> {
     let mut random = StdRng::seed_from_u64(seed);
     let crowd = Crowd::gather(rig, random.random()).await?;
     sleep(Duration::from_secs(1)).await;
 
-    let (mut episodes, mut lines) = (Vec::new(), Lines::default());
+    let (mut episodes, mut lines) = (Vec::new(), LineDrill::default());
     match schedule {
         Schedule::Alone(fault) => {
             lines.open_and_await_seal(rig, &mut random).await?;
@@ -115,7 +115,7 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
         sleep(Duration::from_millis(500)).await;
     };
 
-    let mut report = Report::new(&episodes, &history, &violations);
+    let mut report = DrillReport::new(&episodes, &history, &violations);
     if let [Episode { faults, began, lifted, .. }] = episodes.as_slice()
         && faults == &[InjectedFault::RollingRestart]
     {
@@ -123,7 +123,7 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
             .filter(|attempt| {
                 attempt.action == Action::Buy && (*began..*lifted).contains(&attempt.sent)
             })
-            .filter(|attempt| attempt.outcome == Outcome::Unknown);
+            .filter(|attempt| attempt.outcome == Response::Unknown);
         report
             .failures
             .extend(noticed.map(|attempt| format!("{} noticed the rolling restart", attempt.user)));

@@ -62,7 +62,7 @@ impl Rig {
     pub(super) async fn observe(&self, history: &History) -> anyhow::Result<World> {
         let ids: Vec<_> = history.vouchers.iter().map(|(id, _)| *id).collect();
         let at_rest = sqlx::query_scalar(
-            "SELECT NOT EXISTS (SELECT FROM releases)
+            "SELECT NOT EXISTS (SELECT FROM gate_updates)
                  AND NOT EXISTS (SELECT FROM orders WHERE status = 'unpaid' AND pay_by IS NOT NULL)",
         );
         let orders = sqlx::query_as(

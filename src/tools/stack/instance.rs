@@ -9,13 +9,13 @@ use crate::token::Signer;
 /// Settings as an instance's environment takes them, without the `SECKILL_`.
 pub type Env = std::collections::BTreeMap<&'static str, String>;
 
-pub struct Instance {
+pub struct LocalInstance {
     pub process: Process,
     pub port: u16,
     pub url: String,
 }
 
-impl Instance {
+impl LocalInstance {
     pub fn lay_out(
         home: &Home,
         program: &Path,

@@ -23,7 +23,7 @@ use futures_util::future::{join_all, try_join_all};
 
 pub use self::catalogue::Created;
 pub use self::home::{Home, free_port};
-pub use self::instance::{Credentials, Env, Instance};
+pub use self::instance::{Credentials, Env, LocalInstance};
 pub use self::postgres::{Postgres, unprivileged};
 pub use self::process::Process;
 pub use self::rabbitmq::RabbitMq;
@@ -61,7 +61,7 @@ impl Plan {
 
 pub struct Stack {
     pub nginx: Process,
-    pub instances: Vec<Instance>,
+    pub instances: Vec<LocalInstance>,
     pub redis: RedisGroup,
     pub lock_nodes: Vec<RedisNode>,
     pub rabbitmq: RabbitMq,
@@ -109,7 +109,7 @@ impl Stack {
         }
 
         let instance = |(number, port): (u16, &u16)| {
-            Instance::lay_out(&home, &plan.program, number, *port, &env)
+            LocalInstance::lay_out(&home, &plan.program, number, *port, &env)
         };
         let instances = (1..).zip(&ports[1..]).map(instance).collect::<Result<_, _>>()?;
         let nginx = nginx::lay_out(&home, ports[0], &ports[1..], &plan.site)?;

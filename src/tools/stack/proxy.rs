@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Env, Instance, RedisGroup, RedisSetup};
+use super::{Env, LocalInstance, RedisGroup, RedisSetup};
 use crate::infra::hosts::MultiHostUrl;
 
 /// The start of the protocol's Execute message for the unnamed portal.
@@ -60,7 +60,7 @@ pub struct Links {
 
 impl Links {
     pub async fn insert(
-        instance: &mut Instance,
+        instance: &mut LocalInstance,
         env: &Env,
         redis: &RedisGroup,
     ) -> anyhow::Result<Self> {

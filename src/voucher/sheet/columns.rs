@@ -99,9 +99,9 @@ mod tests {
     fn every_term_has_a_column_under_each_of_the_consoles_labels() {
         assert!(Terms::COLUMNS.split(", ").all(|term| Column::named(term).is_some()));
         let chinese: serde_json::Value =
-            serde_json::from_str(include_str!("../../console/zh.json")).unwrap();
+            serde_json::from_str(include_str!("../../web/console/zh.json")).unwrap();
         let labels: Vec<_> =
-            include_str!("../../console/terms.js").split("label: t(\"").skip(1).collect();
+            include_str!("../../web/console/lib/terms.js").split("label: t(\"").skip(1).collect();
         assert!(labels.len() > 20);
         for label in labels.iter().map(|rest| rest.split('"').next().unwrap()) {
             let fields = [label, chinese[label].as_str().unwrap()]

@@ -5,12 +5,11 @@ use std::collections::HashMap;
 use chrono::SecondsFormat;
 use chrono_tz::Tz;
 use serde_json::{Value, json};
-use sqlx::PgPool;
 
 use super::cells::decimals_of;
 use super::columns::{COLUMNS, Column, Kind};
 use crate::domain::{CampaignId, Label, Paging, Time, VoucherId};
-use crate::infra::postgres::timely;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 use crate::voucher::Listing;
 
@@ -41,7 +40,7 @@ pub fn header(language: Option<Language>) -> String {
 
 /// The next rows, newest first.
 pub async fn rows(
-    db: &PgPool,
+    db: &Db,
     shop: Option<Label>,
     zone: Tz,
     starting_after: Option<VoucherId>,
@@ -51,10 +50,10 @@ pub async fn rows(
          FROM campaigns WHERE $1::text IS NULL OR shop_id = $1"
     ));
     let names: HashMap<CampaignId, String> =
-        timely(names.bind(&shop).fetch_all(db)).await?.into_iter().collect();
+        names.bind(&shop).fetch_all(db).await?.into_iter().collect();
     let vouchers =
         Listing::of_operator(shop, Paging { starting_after, limit: 500 }).rows(db).await?;
-    let row = |voucher: crate::voucher::Row| {
+    let row = |voucher: crate::sync::rows::VoucherRow| {
         let mut values = json!(voucher.terms);
         values["id"] = json!(voucher.id);
         values["campaign"] = json!(

@@ -1,32 +1,22 @@
 //! Creates and changes a sheet's vouchers in one transaction, or none of them.
-//!
-//! As for one voucher, cuts reach Redis before the commit and all else after it, and the background check
-//! finishes or undoes whatever a crash leaves.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::Duration;
 
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
-use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sqlx::PgConnection;
-use sqlx::types::Json;
 use utoipa::ToSchema;
 
 use super::rows::{KnownCampaign, Sheet};
 use super::table;
 use crate::domain::{FieldError, Label, Reason, Shard, Terms, Time, VoucherId};
-use crate::gate::{Leased, Stores};
-use crate::infra::postgres::{column, is_refused_by, timely};
-use crate::infra::{Fault, Server, sql};
-use crate::voucher::change::{self, Rejection};
-use crate::voucher::history::{self, Edit};
-use crate::voucher::{ROW, Row, TERMS, campaign};
-
-const CALLS_AT_ONCE: usize = 16;
+use crate::gate::Stores;
+use crate::infra::postgres::Db;
+use crate::infra::{Fault, sql};
+use crate::sync::rows::{VOUCHER_ROW, VoucherRow};
+use crate::voucher::campaign;
+use crate::voucher::edit::{self, Edit, Rejection, Saved};
 
 pub struct Import<'a> {
     pub encoding: &'static Encoding,
@@ -70,17 +60,15 @@ pub enum RowAction {
 
 struct Planned<'a> {
     row: &'a table::Row,
-    old: Option<&'a Row>,
+    old: Option<&'a VoucherRow>,
     terms: Terms,
 }
-
-type Refusable<T> = Result<Result<T, Vec<FieldError>>, Fault>;
 
 pub async fn import(
     stores: &Stores,
     file: impl AsRef<[u8]> + Send + 'static,
     how: &Import<'_>,
-) -> Refusable<Imported> {
+) -> Result<Result<Imported, Vec<FieldError>>, Fault> {
     let encoding = how.encoding;
     // A parser of other people's files that panics must not take more than this request with it.
     let table = tokio::task::spawn_blocking(move || table::read(file.as_ref(), encoding)).await;
@@ -92,144 +80,87 @@ pub async fn import(
     };
     let mut errors = Vec::new();
     let sheet = Sheet::new(table, how.zone, &mut errors);
-    let stored = Server::Postgres
-        .within(Duration::from_secs(120), Box::pin(store(stores, &sheet, how, errors)));
-    let (imported, new, changed) = match stored.await {
-        Ok(Ok(stored)) => stored,
-        Ok(Err(errors)) => return Ok(Err(errors)),
-        Err(fault) if is_refused_by(change::EXTERNAL_IDS, &fault) => {
-            return Ok(Err(vec![
-                Reason::Duplicate.because("is given to two vouchers of one shop").at("external_id"),
-            ]));
+    // Another import of the same sheet may get in first, and its vouchers are then found.
+    let mut is_duplicate = false;
+    for _ in 0..3 {
+        match Box::pin(attempt(stores, &sheet, how, errors.clone())).await? {
+            Ending::Over(outcome) => return Ok(outcome),
+            Ending::Clashed { on_external_id } => is_duplicate = on_external_id,
         }
-        Err(fault) => return Err(fault),
-    };
-
-    // It is imported whatever happens now, and the background check does what is left undone.
-    let (created, ids) = (new.len(), column(&new, |row| row.id));
-    let tell_redis = |(index, row): (usize, Row)| async move {
-        match index < created {
-            true => stores.gates.open(&row.filling()).await.map(|_| Leased(false)),
-            false => stores.gates.set_terms(row.id.into(), &row.gate_terms()).await,
-        }
-    };
-    let calls = stream::iter(new.into_iter().chain(changed).enumerate()).map(tell_redis);
-    let leased: Vec<_> =
-        calls.buffer_unordered(CALLS_AT_ONCE).try_collect().await.unwrap_or_default();
-    let done = sqlx::query(sql!("UPDATE vouchers SET opening_until = NULL WHERE id = ANY($1)"));
-    let _ = timely(done.bind(ids).execute(&stores.db)).await;
-    leased.into_iter().max().unwrap_or_default().wait_out().await;
-    Ok(Ok(imported))
+    }
+    let duplicate =
+        Reason::Duplicate.because("is given to two vouchers of one shop").at("external_id");
+    if is_duplicate { Ok(Err(vec![duplicate])) } else { Err(Fault::Locked) }
 }
 
-/// Also returns the vouchers that are new, and those that have changed.
-async fn store(
+enum Ending {
+    Over(Result<Imported, Vec<FieldError>>),
+    Clashed { on_external_id: bool },
+}
+
+async fn attempt(
     stores: &Stores,
     sheet: &Sheet,
     how: &Import<'_>,
     mut errors: Vec<FieldError>,
-) -> Refusable<(Imported, Vec<Row>, Vec<Row>)> {
+) -> Result<Ending, Fault> {
     let now = stores.gates.now(Shard::of(0)).await?;
-    let mut transaction = stores.db.begin().await?;
-    let patience = "SET LOCAL statement_timeout = '60s'; SET LOCAL idle_in_transaction_session_timeout = '30s'";
-    sqlx::raw_sql(patience).execute(&mut *transaction).await?;
-    let (existing, campaigns) = read_known(&mut transaction, sheet, how).await?;
+    let (existing, campaigns) = read_known(&stores.db, sheet, how).await?;
     let plan = plan(sheet, &existing, &campaigns, how.shop, now, &mut errors);
-
-    let updates: Vec<_> = plan
-        .iter()
-        .filter_map(|one| {
-            Some((one.row, one.old.filter(|old| old.terms != one.terms)?, &one.terms))
-        })
-        .collect();
-    if !how.is_dry_run {
-        lock_as_read(&mut transaction, &column(&updates, |(_, old, _)| *old)).await?;
-    }
-    for &(row, old, terms) in &updates {
-        let objection = change::objection_of_postgres(&mut transaction, old, terms).await?;
-        errors.extend(
-            objection.into_iter().flat_map(errors_of).map(|error| sheet.locate(row, error)),
-        );
-    }
-    if errors.is_empty() && !how.is_dry_run {
-        let mut asked: Vec<&(_, &Row, _)> = Vec::new();
-        for chunk in updates.chunks(CALLS_AT_ONCE) {
-            let objections = try_join_all(column(chunk, |(_, old, terms)| {
-                change::objection_of_redis(stores, old, terms)
-            }))
-            .await?;
-            asked.extend(chunk.iter().filter(|(_, old, terms)| {
-                terms.stock < old.terms.stock || old.terms.needs_unused(terms).is_some()
-            }));
-            for ((row, ..), objection) in chunk.iter().zip(objections) {
-                errors.extend(
-                    objection.into_iter().flat_map(errors_of).map(|error| sheet.locate(row, error)),
-                );
-            }
-            if !errors.is_empty() {
-                // Or buyers would meet its cuts and holds until the background check came round.
-                transaction.rollback().await?;
-                for &(_, old, _) in asked {
-                    change::reassert(stores, old.id, old.version).await?;
-                }
-                return Ok(Err(errors));
-            }
+    let rows_by_id: HashMap<_, _> =
+        plan.iter().filter_map(|one| Some((one.old?.id, one.row))).collect();
+    let refuse = |mut errors: Vec<FieldError>, rejections: Vec<(VoucherId, Rejection)>| {
+        for (row, rejection) in
+            rejections.into_iter().filter_map(|(id, why)| Some((rows_by_id.get(&id)?, why)))
+        {
+            errors.extend(errors_of(rejection).into_iter().map(|error| sheet.locate(row, error)));
         }
-    }
-    if !errors.is_empty() {
         errors.sort_by_key(|error| error.row);
-        return Ok(Err(errors));
+        Ok(Ending::Over(Err(errors)))
+    };
+
+    let (mut edits, mut rejections) = (Vec::new(), Vec::new());
+    for one in &plan {
+        let Some(old) = one.old.filter(|old| old.terms != one.terms) else { continue };
+        let edit = Edit::new(old.id, Some(old), Some(&one.terms));
+        rejections.extend(edit.objection(&stores.db).await?.map(|why| (old.id, why)));
+        edits.push(edit);
+    }
+    if !errors.is_empty() || !rejections.is_empty() {
+        return refuse(errors, rejections);
+    }
+    if how.is_dry_run {
+        return Ok(Ending::Over(Ok(report(plan, Vec::new(), true))));
     }
 
-    let (mut new, mut changed) = (Vec::new(), Vec::new());
-    if !how.is_dry_run {
-        changed = change::update(
-            &mut transaction,
-            how.actor,
-            &column(&updates, |(_, old, terms)| (*old, *terms)),
-        )
-        .await?;
-        let terms: Vec<_> =
-            plan.iter().filter(|one| one.old.is_none()).map(|one| &one.terms).collect();
-        new = insert(&mut transaction, how.actor, &terms).await?;
-    }
-    transaction.commit().await?;
-    Ok(Ok((report(plan, &new, how.is_dry_run), new, changed)))
-}
-
-/// Only those that change are locked, since a voucher's orders wait for its row.
-async fn lock_as_read(db: &mut PgConnection, rows: &[&Row]) -> Result<(), Fault> {
-    let lock = sqlx::query_as(sql!(
-        "SELECT id, version FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
-    ));
-    let versions: HashMap<VoucherId, i64> =
-        lock.bind(column(rows, |row| row.id)).fetch_all(db).await?.into_iter().collect();
-    if rows.iter().all(|row| versions.get(&row.id) == Some(&row.version)) {
-        Ok(())
-    } else {
-        Err(Fault::Locked)
+    let new: Vec<_> = plan.iter().filter(|one| one.old.is_none()).map(|one| &one.terms).collect();
+    let ids = edit::new_ids(&stores.db, &new).await?;
+    edits.extend(ids.iter().zip(new).map(|(id, terms)| Edit::new(*id, None, Some(terms))));
+    match edit::save(stores, how.actor, &edits).await? {
+        Saved::Done(_, updates) => {
+            // It is imported whatever happens now, and the worker applies what is left.
+            updates.finish(stores).await.unwrap_or_default().wait_out().await;
+            Ok(Ending::Over(Ok(report(plan, ids, false))))
+        }
+        Saved::Refused(rejections) => refuse(errors, rejections),
+        Saved::Duplicate => Ok(Ending::Clashed { on_external_id: true }),
+        Saved::Overtaken => Ok(Ending::Clashed { on_external_id: false }),
     }
 }
 
 /// The vouchers that the sheet may name, and the campaigns.
 async fn read_known(
-    db: &mut PgConnection,
+    db: &Db,
     sheet: &Sheet,
     how: &Import<'_>,
-) -> Result<(Vec<Row>, Vec<KnownCampaign>), Fault> {
+) -> Result<(Vec<VoucherRow>, Vec<KnownCampaign>), Fault> {
     let texts = |term| sheet.table.rows.iter().filter_map(move |row| sheet.text(row, term));
     let ids: Vec<VoucherId> = texts("id").filter_map(|id| id.parse().ok()).collect();
-    if !how.is_dry_run {
-        // Or two imports of one sheet would each find its vouchers missing.
-        sqlx::query(sql!("SELECT pg_advisory_xact_lock(hashtext('seckill import'))"))
-            .execute(&mut *db)
-            .await?;
-    }
     let query = sqlx::query_as(sql!(
-        "SELECT {ROW} FROM vouchers WHERE (id = ANY($1) OR external_id = ANY($2)) AND ($3::text IS NULL OR shop_id = $3)"
+        "SELECT {VOUCHER_ROW} FROM vouchers WHERE (id = ANY($1) OR external_id = ANY($2)) AND ($3::text IS NULL OR shop_id = $3)"
     ));
     let query = query.bind(ids).bind(Vec::from_iter(texts("external_id"))).bind(how.shop);
-    let vouchers = query.fetch_all(&mut *db).await?;
+    let vouchers = query.fetch_all(db).await?;
     let campaigns = sqlx::query_as(sql!(
         "SELECT id, name, shop_id FROM campaigns WHERE $1::text IS NULL OR shop_id = $1"
     ));
@@ -238,7 +169,7 @@ async fn read_known(
 
 fn plan<'a>(
     sheet: &'a Sheet,
-    existing: &'a [Row],
+    existing: &'a [VoucherRow],
     campaigns: &[KnownCampaign],
     own_shop: Option<&Label>,
     now: Time,
@@ -346,26 +277,8 @@ fn errors_of(rejection: Rejection) -> Vec<FieldError> {
     }
 }
 
-/// They come back in the same order.
-async fn insert(db: &mut PgConnection, actor: &str, terms: &[&Terms]) -> Result<Vec<Row>, Fault> {
-    let insert = sqlx::query_as(sql!(
-        "INSERT INTO vouchers (id, {TERMS}, opening_until) OVERRIDING SYSTEM VALUE
-         SELECT next_voucher_id(campaign_id), {TERMS}, now() + interval '30 seconds'
-         FROM jsonb_populate_recordset(NULL::vouchers, $1) RETURNING {ROW}"
-    ));
-    let mut rows: Vec<Row> = insert.bind(Json(terms)).fetch_all(&mut *db).await?;
-    rows.sort_by_key(|row| row.id);
-    history::note(
-        db,
-        actor,
-        &column(&rows, |row| Edit { id: row.id, before: None, after: Some(&row.terms) }),
-    )
-    .await?;
-    Ok(rows)
-}
-
-fn report(plan: Vec<Planned<'_>>, new: &[Row], dry_run: bool) -> Imported {
-    let mut new_ids = new.iter().map(|row| row.id);
+fn report(plan: Vec<Planned<'_>>, new_ids: Vec<VoucherId>, dry_run: bool) -> Imported {
+    let mut new_ids = new_ids.into_iter();
     let describe = |Planned { row, old, terms }: Planned<'_>| {
         let changes = old.map(|old| Terms::differences(Some(&old.terms), Some(&terms)));
         let action = match &changes {

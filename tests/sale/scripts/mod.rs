@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use seckill::domain::fields::Fields;
 use seckill::domain::{
-    CampaignId, CampaignRules, OrderId, OrderStatus, Shard, Terms, TermsChange, Tick, Time, UserId,
+    CampaignId, CampaignRules, OrderStatus, Shard, Terms, TermsChange, Tick, Time, UserId,
     VoucherId, Wish,
 };
 use seckill::gate::*;
@@ -78,7 +78,7 @@ struct Leasing {
     waited_out: Option<String>,
 }
 
-/// `NotYourTurn` becomes `not_your_turn`, and `TooDeep { taken: 2 }` becomes `too_deep taken 2`.
+/// `OffDuty` becomes `off_duty`, and `TooDeep { taken: 2 }` becomes `too_deep taken 2`.
 fn words(reply: impl std::fmt::Debug) -> String {
     let mut text = String::new();
     for letter in format!("{reply:?}").chars().filter(|letter| !"{}:,()".contains(*letter)) {
@@ -99,12 +99,11 @@ fn terms(version: i64, settings: &[&str]) -> GateTerms {
     let mut fields = Fields::new(given.as_object().unwrap().clone().into_iter().collect());
     let change = TermsChange::read(&mut fields);
     fields.finish().unwrap();
-    GateTerms::new(&Terms::new(change, Time::UNIX_EPOCH).unwrap(), version)
-        .with_salt(Some("salt".into()))
+    GateTerms::new(&Terms::new(change, Time::UNIX_EPOCH).unwrap(), version, Some("salt".into()))
 }
 
 /// `ann*2` wants two units, `ann@50` expects that price, and `ann!` is not eligible.
-fn buyer(word: &str) -> (UserId, Request) {
+fn buyer(word: &str) -> (UserId, Demand) {
     let (word, is_barred) = (word.trim_end_matches('!'), word.ends_with('!'));
     let (word, price) = word.split_once('@').unwrap_or((word, ""));
     let (user, quantity) = word.split_once('*').unwrap_or((word, "1"));
@@ -112,7 +111,7 @@ fn buyer(word: &str) -> (UserId, Request) {
         quantity: quantity.parse().unwrap(),
         expected_price: serde_json::from_str(price).ok(),
     };
-    (user.parse().unwrap(), Request { wish, is_barred })
+    (user.parse().unwrap(), Demand { wish, is_barred })
 }
 
 impl Caller {
@@ -129,41 +128,54 @@ impl Caller {
             ["buy", users @ ..] => self.reserve(users, users.len(), i64::MAX >> 12).await?,
             ["look", users @ ..] => self.reserve(users, 0, i64::MAX >> 12).await?,
             ["buy-late", users @ ..] => self.reserve(users, users.len(), 1).await?,
-            ["release", user, which, keeps @ ..] => {
+            ["give-back", user, which, keeps @ ..] => {
                 let user: UserId = user.parse()?;
                 let order = self
                     .won
                     .get(&(voucher, user.clone()))
                     .and_then(|won| won.get(number(which) as usize - 1));
-                let id = OrderId::new(order.map_or(Tick(1), |order| order.tick), shard);
-                self.unless_leasing(
-                    gates
-                        .release(
-                            Returning {
-                                voucher_id: voucher,
-                                campaign_id: Some(CAMPAIGN),
-                                archived: false,
-                            },
-                            &[DeadOrder {
-                                id,
-                                user: &user,
-                                status: OrderStatus::Expired,
-                                keeps: keeps.iter().copied().map(number).sum(),
-                            }],
-                        )
-                        .await?,
+                let (tick, keeps) = (
+                    order.map_or(Tick(1), |order| order.tick),
+                    keeps.iter().copied().map(number).sum(),
+                );
+                let orders = vec![ReturnedUnits {
+                    user,
+                    tick,
+                    status: OrderStatus::Expired,
+                    units: 1,
+                    keeps,
+                }];
+                match self.apply(voucher, News::GiveBack { orders }).await? {
+                    Applied::Leased if self.leasing.is_none() => "done".into(),
+                    applied => words(applied),
+                }
+            }
+            ["new", version, settings @ ..] => {
+                self.prepare(Intent::to_open(voucher)).await?;
+                words(
+                    self.apply(voucher, News::Terms(terms(number(version), settings)))
+                        .await
+                        .map(drop)?,
                 )
             }
             ["terms", version, settings @ ..] => {
-                let Leased(is_leased) =
-                    gates.set_terms(voucher.into(), &terms(number(version), settings)).await?;
-                if is_leased && self.leasing.is_some() { "leased" } else { "" }.into()
+                let applied =
+                    self.apply(voucher, News::Terms(terms(number(version), settings))).await?;
+                if applied == Applied::Leased && self.leasing.is_some() { "leased" } else { "" }
+                    .into()
             }
-            ["cut", stock, version, settings @ ..] => {
-                words(gates.cut(voucher, &terms(number(version), settings), number(stock)).await?)
+            [what @ ("cut" | "freeze"), figure, version, settings @ ..] => {
+                let (from, figure) = (Some(terms(number(version), settings)), Some(number(figure)));
+                let (stock, unused_at) =
+                    if *what == "cut" { (figure, None) } else { (None, figure) };
+                words(self.prepare(Intent { gate: voucher.into(), from, stock, unused_at }).await?)
             }
-            ["hold", version, settings @ ..] => {
-                words(gates.hold(voucher, &terms(number(version), settings)).await?)
+            ["erase", user, which] => {
+                let user: UserId = user.parse()?;
+                let ticks =
+                    vec![self.won[&(voucher, user.clone())][number(which) as usize - 1].tick];
+                let erasure = Erasure { user, alias: "nobody".into(), ticks, last_entry: Tick(0) };
+                words(self.apply(voucher, News::Erase(erasure)).await?)
             }
             [action @ ("enter" | "leave" | "entry"), buyers @ ..] => {
                 self.act(action, buyers).await?
@@ -200,7 +212,7 @@ impl Caller {
                 let filling = Filling {
                     gate: voucher.into(),
                     generation: number(generation),
-                    buyers: number(buyers.split('/').next().unwrap()),
+                    holders: number(buyers.split('/').next().unwrap()),
                     taken: number(buyers.rsplit('/').next().unwrap()),
                     highest_tick: self.last_tick,
                     line: LineCounts::default(),
@@ -209,13 +221,13 @@ impl Caller {
                 words(gates.open(&filling).await?)
             }
             ["drop", generation, seq] => {
-                words(gates.drop_gate(voucher.into(), position(generation, seq)).await?)
+                words(self.apply(voucher, News::Drop(position(generation, seq))).await.map(drop)?)
             }
             ["state"] => {
                 let Gate { state, position, taken, stock, .. } =
-                    gates.inspect(shard, &[voucher]).await?.gates[0];
+                    gates.inspect(shard, &[voucher.into()]).await?.gates[0];
                 match state {
-                    State::Open => {
+                    GateState::Open => {
                         format!("{}.{} {taken}/{stock}", position.generation, position.seq)
                     }
                     _ => words(state),
@@ -245,9 +257,9 @@ impl Caller {
                 words(gates.evidence(shard, "new", &gates.all().await?).await?.gates.len())
             }
             ["ended"] => {
-                let (orders, _) = gates.released_after(shard, EntryId::START).await?.unwrap();
+                let (orders, _) = gates.ended_after(shard, StreamId::START).await?.unwrap();
                 let describe =
-                    |order: &Released| format!("{}:{}", order.user.as_str(), order.status);
+                    |order: &EndedOrder| format!("{}:{}", order.user.as_str(), order.status);
                 orders.iter().map(describe).collect::<Vec<_>>().join(" ")
             }
             ["on", id] => {
@@ -260,8 +272,8 @@ impl Caller {
                     paused: paused == ["paused"],
                 };
                 let terms = GateTerms::of_campaign(rules, number(version));
-                gates.open(&Filling::empty(CAMPAIGN.into(), 1, terms.clone())).await?;
-                words(gates.set_terms(CAMPAIGN.into(), &terms).await.map(drop)?)
+                self.prepare(Intent::to_open(CAMPAIGN)).await?;
+                words(self.apply(CAMPAIGN, News::Terms(terms)).await.map(drop)?)
             }
             ["close-anyway"] => words(gates.close_anyway(voucher.into()).await?),
             ["close-campaign"] => words(gates.close_anyway(CAMPAIGN.into()).await?),
@@ -285,9 +297,12 @@ impl Caller {
                 String::new()
             }
             ["flush"] => words(gates.flush(shard, self.last_tick).await?),
-            ["resend"] => words(gates.resend(shard, b"\xff a line", Some(voucher)).await?),
-            ["layout"] => gates.inspect(shard, &[]).await?.layout.to_string(),
-            ["finish"] => words(gates.shut_out_older_releases(shard).await?),
+            ["resend", id] => {
+                let (hex, rebuild) =
+                    (hex::encode(b"\xff a record"), serde_json::from_value(json!(id))?);
+                words(self.apply(voucher, News::Resend { hex, rebuild }).await?)
+            }
+            ["upgrade"] => words(gates.upgrade(&[shard]).await?),
             ["seen", generation, seq] => {
                 self.seen = position(generation, seq);
                 String::new()
@@ -304,12 +319,13 @@ impl Caller {
         })
     }
 
-    fn unless_leasing(&self, release: Release) -> String {
-        words(if release == Release::Leased && self.leasing.is_none() {
-            Release::Released
-        } else {
-            release
-        })
+    async fn apply(&self, gate: impl Into<GateId>, news: News) -> anyhow::Result<Applied> {
+        let update = Update::of(gate, Some(CAMPAIGN), news);
+        Ok(self.gates.apply(update.shard, &[&update]).await?[0])
+    }
+
+    async fn prepare(&self, intent: Intent) -> anyhow::Result<Prepared> {
+        Ok(self.gates.prepare(intent.gate.shard(), &[&intent], Duration::ZERO).await?[0])
     }
 
     /// `None` if the call was void.
@@ -317,7 +333,7 @@ impl Caller {
         &self,
         buyers: &[&str],
         buying: usize,
-        action: Option<Action>,
+        action: Option<LineAction>,
         void_after: i64,
     ) -> anyhow::Result<Option<SaleAnswers>> {
         let (users, requests): (Vec<_>, Vec<_>) = buyers.iter().map(|word| buyer(word)).unzip();
@@ -402,9 +418,9 @@ impl Caller {
     /// Gives each entry's status, `+` if it is new, and `#` with its number if it is late.
     async fn act(&self, action: &str, buyers: &[&str]) -> anyhow::Result<String> {
         let action = match action {
-            "enter" => Action::Enter,
-            "leave" => Action::Leave,
-            _ => Action::Look,
+            "enter" => LineAction::Enter,
+            "leave" => LineAction::Leave,
+            _ => LineAction::Look,
         };
         let Some(SaleAnswers::Open(sale)) =
             self.ask(buyers, buyers.len(), Some(action), i64::MAX >> 12).await?
@@ -450,14 +466,14 @@ impl Caller {
             .redis
             .send::<()>(&key, redis::cmd("HSET").arg(&key).arg("moved").arg(moved))
             .await?;
-        let turn = Duration::from_secs(600);
+        let duty = Duration::from_secs(600);
         Ok(
             match self
                 .gates
-                .relay(shard, name.trim_end_matches(['+', '!']), turn, confirmed)
+                .relay(shard, name.trim_end_matches(['+', '!']), duty, confirmed)
                 .await?
             {
-                Turn::Send { span, message, .. } => {
+                Relaying::Send { span, message, .. } => {
                     self.handed_out.push(span);
                     let describe = |line: &[u8]| match serde_json::from_slice::<Value>(line) {
                         Ok(line) if line["wins"].is_object() => {

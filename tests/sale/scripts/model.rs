@@ -79,24 +79,24 @@ impl Model {
         }
     }
 
-    fn release(&mut self, user: &str, order: usize) -> &'static str {
+    fn give_back(&mut self, user: &str, order: usize) -> &'static str {
         if self.is_closed {
-            return "no_gate";
+            return "waits";
         }
         self.holders.retain(|holder, (held, _)| (*holder, *held) != (user, order));
-        "released"
+        "done"
     }
 
     fn cut(&mut self, stock: usize, from: Terms) -> String {
         if self.is_closed || self.terms.version > from.version {
-            return "not_now".into();
+            return if self.is_closed { "no_gate" } else { "moved_on" }.into();
         }
         if self.taken() > stock {
             return format!("too_deep taken {}", self.taken());
         }
         self.set(from);
         self.terms.stock = self.terms.stock.min(stock);
-        "made".into()
+        "ready".into()
     }
 
     fn set(&mut self, terms: Terms) {
@@ -108,7 +108,7 @@ impl Model {
     /// Some orders have died while the gate was closed.
     fn rebuild(&mut self, terms: Terms, random: &mut StdRng) -> Vec<Expected> {
         let dead: Vec<_> = self.holders.extract_if(.., |_, _| random.random_ratio(1, 4)).collect();
-        let release = |(user, (order, _))| (format!("release {user} {order}"), "released".into());
+        let give_back = |(user, (order, _))| (format!("give-back {user} {order}"), "done".into());
         (self.generation, self.seq, self.is_closed) = (self.generation + 1, 0, false);
         self.set(terms);
         let users: Vec<_> = self.holders.keys().copied().collect();
@@ -119,7 +119,7 @@ impl Model {
                 "opened".into(),
             ),
         ];
-        steps.into_iter().chain(dead.into_iter().map(release)).collect()
+        steps.into_iter().chain(dead.into_iter().map(give_back)).collect()
     }
 
     fn state(&self) -> String {
@@ -161,7 +161,7 @@ impl Model {
             5..=7 => {
                 let latest = self.orders_won.get(user).copied().unwrap_or_default();
                 let order = latest.saturating_sub(random.random_range(0..2)).max(1);
-                (format!("release {user} {order}"), self.release(user, order).into())
+                (format!("give-back {user} {order}"), self.give_back(user, order).into())
             }
             8 => {
                 self.set(terms);
@@ -206,7 +206,7 @@ async fn the_scripts_agree_with_their_model() {
         let [other, mut model] =
             [7, 23].map(|id| Model { id, terms, generation: 1, ..Model::default() });
         let mut campaign = Campaign { version: 1, limit: 4, paused: false, other };
-        let open = (format!("open 1 0 {terms}"), "opened".to_owned());
+        let open = (format!("new {terms}"), String::new());
         let [start, switch] =
             ["campaign 1 4", "on 23"].map(|step| (step.to_owned(), String::new()));
         let (mut steps, mut table) = (vec![start, open.clone(), switch, open], String::new());

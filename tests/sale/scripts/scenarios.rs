@@ -1,5 +1,6 @@
 //! Each line is a step, and after `=>` its outcome. A gate's state is `generation.seq taken/stock`.
-//! `open` takes the generation, the buyers loaded (and after `/` their units), and the terms with their version.
+//! `new` takes terms with their version. `open` takes first the generation and the buyers loaded (and after
+//! `/` their units). `cut` takes first the stock, and `freeze` how far the gate is stored.
 
 use super::Server;
 
@@ -25,11 +26,9 @@ async fn play(table: &str) {
 
 scenarios! {
     a_gate_that_has_granted_a_lease_sells_only_for_a_caller_who_has_waited_since: "
-        open 1 0 1              => opened
+        new 1
         want-leases
         buy ann bob             => won@100 sold_out
-        buy bob                 => sold_out
-        finish
         buy bob                 => sold_out lease(ann)
         buy bob ann             => sold_out holds#1 lease()
         terms 2 stock=2         => leased
@@ -42,15 +41,14 @@ scenarios! {
         buy bob                 => wait
         wait
         buy bob                 => won@100
-        release bob 1           => released
+        give-back bob 1         => done
         buy cy                  => won@100
         buy dee                 => sold_out lease(ann,cy)
-        release cy 1            => leased
+        give-back cy 1          => leased
         buy dee                 => wait"
 
     a_start_waits_for_no_lease_unless_it_is_moved_and_a_rebuild_waits_for_any: "
-        open 1 0 1 starts_at=2999-01-01T00:00:00Z => opened
-        finish
+        new 1 starts_at=2999-01-01T00:00:00Z
         want-leases
         buy ann                 => not_started lease()
         terms 2                 => leased
@@ -68,14 +66,14 @@ scenarios! {
         buy bob                 => line_only"
 
     a_batch_is_decided_in_order_and_a_repeat_takes_nothing: "
-        open 1 0 1 stock=2      => opened
+        new 1 stock=2
         look ann                => nothing
         buy ann ann bob cy bob  => won@100 holds#1 won@100 sold_out holds#1
         look ann cy             => holds#1 nothing
         state                   => 1.2 2/2"
 
     a_holder_is_answered_before_any_refusal_and_refusals_have_an_order: "
-        open 1 0 1              => opened
+        new 1
         buy ann bob             => won@100 sold_out
         terms 2 starts_at=9999-01-01T00:00:00Z
         buy ann bob             => holds#1 not_started
@@ -85,18 +83,18 @@ scenarios! {
         buy ann bob             => holds#1 ended"
 
     an_order_keeps_its_price_and_the_largest_price_keeps_its_digits: "
-        open 1 0 1 stock=3      => opened
+        new 1 stock=3
         buy ann                 => won@100
         terms 2 stock=3 price=9999999999999
         terms 2 stock=3 price=1
         buy ann bob bob         => holds#1 won@9999999999999 holds#1"
 
     an_order_is_all_or_nothing_and_a_smaller_one_behind_it_can_win: "
-        open 1 0 1 stock=5 max_quantity=3 => opened
+        new 1 stock=5 max_quantity=3
         buy ann*3 bob*3 cy*4 dee*2 ann*9 eve => won@100 not_enough_stock2 too_many3 won@100 holds#1 sold_out
         state                   => 1.2 5/5
-        release ann 1           => released
-        release ann 1           => released
+        give-back ann 1         => done
+        give-back ann 1         => done
         state                   => 1.2 2/5
         close 1                 => closed
         load 2 dee              => loaded
@@ -104,33 +102,33 @@ scenarios! {
         buy dee bob*3 cy        => holds#1 won@100 sold_out"
 
     a_holder_is_answered_before_eligibility_and_price_and_neither_takes_stock: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy ann@100 bob@99 cy!  => won@100 price_changed not_eligible
         buy ann@99!             => holds#1
         state                   => 1.1 1/5"
 
     a_campaign_counts_a_users_units_over_its_vouchers_and_frees_them_once: "
-        open 1 0 1 stock=9 max_quantity=3 campaign_id=\"7\" => opened
+        new 1 stock=9 max_quantity=3 campaign_id=\"7\"
         buy ann                 => no_gate
         campaign 1 4
         buy ann*3               => won@100
         on 23
-        open 1 0 1 stock=9 max_quantity=3 campaign_id=\"7\" => opened
+        new 1 stock=9 max_quantity=3 campaign_id=\"7\"
         buy ann*2 ann bob*3     => campaign_limit1 won@100 won@100
         campaign 2 2
         buy ann bob             => holds#1 holds#1
         on 7
-        release ann 1           => released
-        release ann 1           => released
+        give-back ann 1         => done
+        give-back ann 1         => done
         buy ann*2 bob ann       => campaign_limit1 campaign_limit0 won@100
         campaign 3 - paused
         buy ann bob             => holds#2 paused
         close-campaign          => closed
-        release ann 2           => no_gate
+        give-back ann 2         => waits
         buy bob                 => no_gate"
 
-    a_queued_order_keeps_its_edition_and_an_older_releases_edit_is_not_trusted: "
-        open 1 0 1 stock=5      => opened
+    a_queued_order_keeps_its_edition: "
+        new 1 stock=5
         buy ann                 => won@100
         terms 2 stock=5 title=Cake
         buy bob                 => won@100
@@ -138,12 +136,10 @@ scenarios! {
         title ann               => Tea
         title bob               => Cake
         buy cy                  => won@100
-        title cy                => Pie
-        redis HSET gate:7 version 4
-        title cy                => unknown"
+        title cy                => Pie"
 
     a_line_takes_each_user_once_until_it_is_full_and_numbers_the_late: r#"
-        open 1 0 1 starts_at=2999-01-01T00:00:00Z line={"max_entries":2} => opened
+        new 1 starts_at=2999-01-01T00:00:00Z line={"max_entries":2}
         buy ann                 => line_only
         enter ann ann bob! bob*2 bob@1 bob cy => +waiting waiting not_eligible too_many1 price_changed +waiting line_full
         leave bob bob cy        => withdrawn withdrawn nothing
@@ -160,7 +156,7 @@ scenarios! {
         entry bob               => no_gate"#
 
     a_line_is_served_in_order_once_and_only_while_units_last: r#"
-        open 1 0 1 stock=3 max_quantity=2 starts_at=2999-01-01T00:00:00Z line={} => opened
+        new 1 stock=3 max_quantity=2 starts_at=2999-01-01T00:00:00Z line={}
         enter ann*2 bob@100 cy dee*2 eve => +waiting +waiting +waiting +waiting +waiting
         leave cy                => withdrawn
         terms 2 stock=3 max_quantity=2 price=7 paused=true line={}
@@ -174,30 +170,31 @@ scenarios! {
         enter ann bob           => served +waiting#1
         state                   => 1.7 3/3"#
 
-    a_hold_is_only_for_an_unused_gate_and_lasts_until_newer_terms: "
-        open 1 0 1              => opened
+    only_an_unused_gate_is_frozen_and_only_until_newer_terms: "
+        new 1
         enter ann               => no_line
-        hold 2                  => held
+        freeze 1 2              => moved_on
+        freeze 0 2              => ready
         terms 2
         buy ann                 => no_gate
         terms 3
         buy ann                 => won@100
-        release ann 1           => released
-        hold 3                  => in_use"
+        give-back ann 1         => done
+        freeze 1 3              => in_use"
 
     spent_units_stay_taken_from_the_stock_and_the_campaign: r#"
         campaign 1 3
-        open 1 0 1 stock=9 max_quantity=3 campaign_id="7" => opened
+        new 1 stock=9 max_quantity=3 campaign_id="7"
         buy ann*3               => won@100
-        release ann 1 1         => released
-        release ann 1 1         => released
+        give-back ann 1 1       => done
+        give-back ann 1 1       => done
         state                   => 1.1 1/9
         on 23
-        open 1 0 1 stock=9 max_quantity=3 campaign_id="7" => opened
+        new 1 stock=9 max_quantity=3 campaign_id="7"
         buy ann*3 ann*2         => campaign_limit2 won@100"#
 
     a_late_call_and_a_gate_that_is_behind_sell_nothing: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy-late ann            => void
         seen 1 1
         buy ann                 => behind
@@ -206,7 +203,7 @@ scenarios! {
         state                   => 1.0 0/5"
 
     a_backlog_stops_new_buyers_until_it_is_stored: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         limit 2
         buy ann bob cy ann      => won@100 won@100 backlog holds#1
         arrive
@@ -215,43 +212,43 @@ scenarios! {
 
     keys_that_are_missing_or_at_odds_are_no_gate: "
         buy ann                 => no_gate
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy ann                 => won@100
         redis DEL buyers:7
         buy ann bob             => no_gate
-        release ann 1           => no_gate
-        cut 1 1                 => not_now
-        open 1 0 1              => superseded
+        give-back ann 1         => done
+        cut 1 1                 => no_gate
+        new 1
         state                   => missing"
 
     an_entry_that_cannot_be_read_fails_only_its_own_buyer: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy ann                 => won@100
         redis HSET buyers:7 ann rubbish
         buy ann bob             => holds? won@100"
 
     a_unit_returns_once_and_only_for_its_own_order: "
-        open 1 0 1              => opened
+        new 1
         buy ann                 => won@100
-        release ann 1           => released
+        give-back ann 1         => done
         buy ann                 => won@100
-        release ann 1           => released
+        give-back ann 1         => done
         buy ann bob             => holds#2 sold_out
         ended                   => ann:expired"
 
     a_cut_spares_what_is_taken_and_never_raises: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy ann bob             => won@100 won@100
         cut 1 1 stock=5         => too_deep taken 2
-        cut 2 1 stock=5         => made
-        cut 4 1 stock=5         => made
+        cut 2 1 stock=5         => ready
+        cut 4 1 stock=5         => ready
         state                   => 1.2 2/2
         terms 2 stock=9
-        cut 3 1 stock=5         => not_now
+        cut 3 1 stock=5         => moved_on
         state                   => 1.2 2/9"
 
     only_the_latest_complete_rebuild_opens_a_gate: "
-        open 1 0 1 stock=2      => opened
+        new 1 stock=2
         buy ann bob             => won@100 won@100
         load 2 ann              => superseded
         close 9                 => rebuilt_since
@@ -266,37 +263,39 @@ scenarios! {
         open 3 1 1 stock=2      => opened
         buy ann bob cy          => holds#1 won@100 sold_out"
 
-    a_resent_line_goes_ahead_of_a_new_marker_and_ends_a_running_rebuild: "
-        resend                  => queued
-        open 1 0 1              => opened
+    a_resent_record_goes_ahead_of_a_new_marker_and_ends_a_running_rebuild: "
+        resend a                => done
+        new 1
         close 1                 => closed
         load 2                  => loaded
-        resend                  => queued_and_closed
+        resend b                => done
+        resend b                => done
         open 2 0 1              => superseded
         relay a                 => bytes marker bytes marker"
 
     a_gate_is_dropped_only_once_all_its_orders_are_stored: "
-        open 1 0 1              => opened
+        new 1
         buy ann                 => won@100
-        drop 1 0                => kept
-        drop 2 1                => kept
-        drop 1 1                => dropped
+        drop 1 0
+        drop 2 1
+        state                   => 1.1 1/1
+        drop 1 1
         state                   => missing"
 
-    relays_take_turns_and_an_entry_is_handed_out_until_it_is_confirmed: "
-        open 1 0 1 stock=5      => opened
+    one_relay_is_on_duty_and_an_item_is_handed_out_until_it_is_confirmed: "
+        new 1 stock=5
         relay a                 => empty
         buy ann bob             => won@100 won@100
         relay a                 => [ann,bob]
         buy cy                  => won@100
-        relay b                 => not_your_turn
+        relay b                 => off_duty
         relay a                 => [ann,bob] [cy]
         relay a+                => empty
         buy dee                 => won@100
         relay b                 => [dee]"
 
     a_message_that_overtakes_a_lost_one_has_both_sent_again_once: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy ann                 => won@100
         relay a                 => [ann]
         buy bob                 => won@100
@@ -315,7 +314,7 @@ scenarios! {
         relay a!                => empty"
 
     a_loss_with_nothing_behind_it_is_found_by_sending_the_newest_again: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy ann                 => won@100
         buy bob                 => won@100
         relay a                 => [ann] [bob]
@@ -325,7 +324,7 @@ scenarios! {
         relay a+                => [ann] [bob]"
 
     a_message_that_redis_has_lost_is_never_early_and_stands_for_no_other: "
-        open 1 0 1 stock=5      => opened
+        new 1 stock=5
         buy ann                 => won@100
         relay a                 => [ann]
         redis XTRIM outbox MAXLEN 0
@@ -335,7 +334,7 @@ scenarios! {
         relay a                 => [bob]"
 
     what_was_stored_before_postgres_was_checked_stays_in_the_outbox: "
-        open 1 0 1              => opened
+        new 1
         buy ann                 => won@100
         relay a                 => [ann]
         arrive 1
@@ -348,7 +347,7 @@ scenarios! {
         relay a!                => empty"
 
     a_flush_goes_behind_the_orders_once: "
-        open 1 0 1              => opened
+        new 1
         buy ann                 => won@100
         flush                   => not_yet
         relay a                 => [ann]
@@ -361,15 +360,42 @@ scenarios! {
         stored                  => announced
         flush                   => through"
 
-    selling_never_changes_the_layout_and_a_newer_one_is_refused: "
-        open 1 0 1 stock=5      => opened
+    a_gate_opens_empty_only_once: "
+        new 1
         buy ann                 => won@100
-        layout                  => 1
-        finish
-        buy bob                 => won@100
-        layout                  => 2
-        redis HSET ledger format 3
+        terms 1
+        buy ann bob             => holds#1 sold_out
+        redis DEL gate:7
+        redis DEL buyers:7
+        terms 1
+        state                   => missing"
+
+    an_erasure_waits_for_a_rebuild_and_leaves_a_later_win_alone: "
+        new 1 stock=5
+        buy ann bob             => won@100 won@100
+        close 1                 => closed
+        erase ann 1             => waits
+        load 2 ann bob          => loaded
+        open 2 2 1              => opened
+        erase ann 1             => leased
+        buy ann nobody          => won@100 holds?
+        erase ann 1             => done
+        buy ann                 => holds#2
+        state                   => 2.1 3/5"
+
+    any_other_format_is_refused_and_an_older_one_is_converted: "
+        new 1 stock=5 max_quantity=2
+        buy ann*2               => won@100
+        redis HSET ledger format 4
+        upgrade
         buy cy                  => error written by a newer release
-        release ann 1           => error written by a newer release
-        finish                  => error written by a newer release"
+        give-back ann 1         => error written by a newer release
+        redis HSET ledger format 2
+        redis HDEL gate:7 holders units_sold
+        redis HSET gate:7 extra_held 1 extra_sold 1 edition_of 1
+        buy cy                  => error has yet to be upgraded
+        upgrade
+        upgrade
+        buy ann cy              => holds#1 won@100
+        state                   => 1.2 3/5"
 }

@@ -8,10 +8,10 @@ use seckill::gate::{Gates, Keys, Stores};
 use seckill::infra::broker::{Broker, Queue};
 use seckill::infra::postgres;
 use seckill::infra::redis::Redis;
-use seckill::service::audit::audit_all;
+use seckill::service::audit::{Verdict, audit_all};
 use seckill::tools::stack::proxy::{Links, Proxy};
 use seckill::tools::stack::{
-    self, Credentials, Env, Home, Instance, Postgres, Process, RedisGroup, RedisSetup,
+    self, Credentials, Env, Home, LocalInstance, Postgres, Process, RedisGroup, RedisSetup,
 };
 use tempfile::TempDir;
 
@@ -31,7 +31,7 @@ pub struct Builder {
 
 /// Instances with a Redis, a database and queues to themselves. It must be ended by `finish`.
 pub struct TestApp {
-    pub instances: Vec<Instance>,
+    pub instances: Vec<LocalInstance>,
     pub nginx: Option<Process>,
     pub redis: RedisGroup,
     pub postgres: Option<Postgres>,
@@ -117,7 +117,7 @@ impl Builder {
         for number in 1..=self.instances {
             let port = stack::free_port().unwrap();
             let mut instance =
-                Instance::lay_out(&home, SECKILL.as_ref(), number, port, &env).unwrap();
+                LocalInstance::lay_out(&home, SECKILL.as_ref(), number, port, &env).unwrap();
             if self.proxied {
                 links.push(Links::insert(&mut instance, &env, &redis).await.unwrap());
             }
@@ -225,7 +225,7 @@ impl TestApp {
 
     /// A connection without the pool's timeouts.
     pub async fn connect(&self) -> sqlx::PgConnection {
-        sqlx::ConnectOptions::connect(&*self.stores.db.connect_options()).await.unwrap()
+        sqlx::ConnectOptions::connect(&*self.stores.db.0.connect_options()).await.unwrap()
     }
 
     pub async fn count(&self, query: &'static str) -> i64 {
@@ -271,7 +271,8 @@ impl TestApp {
     }
 
     pub fn logs(&self) -> String {
-        let read = |instance: &Instance| std::fs::read_to_string(instance.process.log()).unwrap();
+        let read =
+            |instance: &LocalInstance| std::fs::read_to_string(instance.process.log()).unwrap();
         self.instances.iter().map(read).collect()
     }
 
@@ -283,8 +284,8 @@ impl TestApp {
         .await;
     }
 
-    /// Waits until nothing is left undone, and the promises hold.
-    pub async fn settle(&self) {
+    /// Waits until nothing is left undone or to be rebuilt, and the promises hold.
+    pub async fn until_sound(&self) {
         until(async || {
             let audit = audit_all(&self.stores, Duration::ZERO).await?;
             ensure!(audit.ok, "{audit:#?}");
@@ -293,20 +294,32 @@ impl TestApp {
         .await;
     }
 
-    /// Ends a test in which Redis lost nothing, so that healing may not have hidden a fault.
+    /// Ends a test in which nothing was lost, so that nothing may have been rebuilt or parked.
     pub async fn finish(self) {
-        self.settle().await;
-        assert_eq!(
-            self.count("SELECT count(*) FROM vouchers WHERE generation > 1").await,
-            0,
-            "rebuilt"
-        );
+        self.until_at_rest().await;
+        let rebuilt = "SELECT count(*) FROM vouchers WHERE generation > 1";
+        assert_eq!(self.count(rebuilt).await, 0, "rebuilt");
         assert_eq!(self.count("SELECT count(*) FROM parked_messages").await, 0, "parked");
-        self.finish_healed().await;
+        self.finish_after_losses().await;
     }
 
-    pub async fn finish_healed(mut self) {
-        self.settle().await;
+    /// Waits only for what is on its way. A rebuild that a test has not waited for would hide a fault.
+    async fn until_at_rest(&self) {
+        let generations = "SELECT (SELECT coalesce(sum(generation), 0) FROM vouchers)::bigint
+            + (SELECT coalesce(sum(generation), 0) FROM campaigns)::bigint";
+        let before = self.count(generations).await;
+        until(async || {
+            let audit = audit_all(&self.stores, Duration::ZERO).await?;
+            assert_ne!(audit.verdict, Verdict::Broken, "{audit:#?}");
+            ensure!(audit.ok, "{audit:#?}");
+            Ok(())
+        })
+        .await;
+        assert_eq!(self.count(generations).await, before, "a gate was rebuilt after the test");
+    }
+
+    pub async fn finish_after_losses(mut self) {
+        self.until_at_rest().await;
         let logs = self.logs();
         assert!(!logs.contains("panicked"));
         let memory = std::fs::read(self.home.path().join("stack.json")).unwrap();
@@ -316,7 +329,7 @@ impl TestApp {
         }
         self.kill_instances();
         self.links.clear();
-        self.stores.db.close().await;
+        self.stores.db.0.close().await;
         shared().await.give_back(self.stores.gates.keys.namespace().to_owned());
         self.finished = true;
     }

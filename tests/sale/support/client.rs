@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use seckill::domain::VoucherId;
+use seckill::domain::step::{Outcome, Request};
+use seckill::infra::postgres::Tx;
+use seckill::order::store::{Command, IfLocked, take_steps};
 
 use super::{TestApp, Value, ensure, json, until};
 
@@ -264,12 +268,28 @@ impl TestApp {
         self.send(self.as_operator(1, "POST /admin/redemptions").json(&body)).await
     }
 
+    /// Takes a step as an instance would, in a transaction that is left open. Only the worker tells Redis.
+    pub async fn begin_step(&self, order: &str, request: Request) -> Tx {
+        let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0";
+        let mut tx = self.stores.db.begin_with(begin, Duration::from_secs(600)).await.unwrap();
+        let command = Command::new(order.parse().unwrap(), request);
+        let taken = take_steps(&mut tx, &[command], IfLocked::Wait).await.unwrap();
+        assert!(matches!(taken.outcomes[..], [Some(Outcome::Made(_))]), "{:?}", taken.outcomes);
+        tx
+    }
+
+    /// As if the instance had died right after its commit.
+    pub async fn step_unknown_to_redis(&self, order: &str, request: Request) {
+        self.begin_step(order, request).await.commit().await.unwrap();
+    }
+
     /// Returns once the order has expired, and Redis has its units back.
     pub async fn expire(&self, order: &str) {
         self.miss_deadline(order).await;
-        let is_releasing = "SELECT EXISTS (SELECT FROM releases WHERE order_id = $1::bigint)";
+        let is_returning = "SELECT EXISTS (SELECT FROM gate_updates WHERE kind = 'give_back'
+            AND voucher_id = (SELECT voucher_id FROM orders WHERE id = $1::bigint))";
         until(async || {
-            let query = sqlx::query_scalar::<_, bool>(is_releasing).bind(order);
+            let query = sqlx::query_scalar::<_, bool>(is_returning).bind(order);
             ensure!(!query.fetch_one(&self.stores.db).await?, "its units are not back");
             Ok(())
         })
@@ -302,7 +322,7 @@ impl TestApp {
 
     /// The orders in Postgres are exactly those in these answers. Returns how many.
     pub async fn assert_stored(&self, voucher: VoucherId, answers: &[Answer]) -> usize {
-        self.settle().await;
+        self.until_sound().await;
         let given: BTreeSet<_> =
             answers.iter().filter(|answer| answer.has_order()).map(Answer::id).collect();
         let stored = self.stored_ids(voucher).await;
@@ -380,7 +400,7 @@ impl TestApp {
                     if answer.is_final() {
                         return answer;
                     }
-                    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                    tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 panic!("{user} never got an answer");
             }

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 pub use anyhow::ensure;
 use nix::unistd::Pid;
+pub use seckill::domain::OrderStatus;
+pub use seckill::domain::step::Request;
 pub use seckill::tools::stack::proxy::{Link, Links};
 pub use serde_json::{Value, json};
 

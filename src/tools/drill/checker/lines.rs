@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use aws_lc_rs::digest::{SHA256, digest};
 
 use super::super::history::{History, LineHistory, LineWorld, Told};
-use super::{Kind, Violation};
+use super::{Breach, Violation};
 use crate::domain::Time;
 
 fn h(text: &str) -> String {
@@ -31,7 +31,7 @@ pub fn check(history: &History, line: &LineHistory, world: &LineWorld) -> Vec<Vi
         });
     };
     if h(&world.randomness) != world.commitment {
-        find(Kind::Redrawn, Time::MAX_UTC, "no randomness, or not the one that was committed to");
+        find(Breach::Redrawn, Time::MAX_UTC, "no randomness, or not the one that was committed to");
         return found;
     }
     let ranks = ranks(world);
@@ -61,14 +61,14 @@ pub fn check(history: &History, line: &LineHistory, world: &LineWorld) -> Vec<Vi
         }
         if is_lost {
             find(
-                if was_at_risk { Kind::LostWithRedis } else { Kind::Lost },
+                if was_at_risk { Breach::LostWithRedis } else { Breach::Lost },
                 at,
                 &format!("the entry of {}", told.user),
             );
         } else if told.rank.is_some_and(|rank| ranks.get(receipt) != Some(&rank))
             && (told.is_in_draw || !was_at_risk)
         {
-            find(Kind::Redrawn, at, &format!("{} was told another rank", told.user));
+            find(Breach::Redrawn, at, &format!("{} was told another rank", told.user));
         }
     }
 
@@ -80,25 +80,25 @@ pub fn check(history: &History, line: &LineHistory, world: &LineWorld) -> Vec<Vi
     queue.sort_by_key(|entry| ranks.get(entry.receipt.as_str()));
     let served: Vec<_> = queue.iter().map_while(|entry| entry.order_id).collect();
     if !served.is_sorted() || world.orders.iter().any(|order| !served.contains(order)) {
-        find(Kind::Overtaken, Time::MAX_UTC, "an order out of turn");
+        find(Breach::Overtaken, Time::MAX_UTC, "an order out of turn");
     }
     let units: i64 = queue.iter().map(|entry| entry.live_units).sum();
     if units > line.stock {
-        find(Kind::Oversold, Time::MAX_UTC, &format!("{units} live units"));
+        find(Breach::Oversold, Time::MAX_UTC, &format!("{units} live units"));
     } else if units < line.stock && queue.iter().any(|entry| entry.status == "waiting") {
-        find(Kind::Stranded, Time::MAX_UTC, "a free unit, while somebody waits");
+        find(Breach::Stranded, Time::MAX_UTC, "a free unit, while somebody waits");
     }
     found
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::super::history::StoredEntry;
+    use super::super::super::history::SeenEntry;
     use super::*;
     use crate::domain::{OrderId, VoucherId};
 
     /// Two units, which the first two of three have.
-    fn kinds_after(damage: impl FnOnce(&mut LineHistory, &mut LineWorld)) -> Vec<Kind> {
+    fn kinds_after(damage: impl FnOnce(&mut LineHistory, &mut LineWorld)) -> Vec<Breach> {
         let (list, orders) = ("a\nb\nc\n".to_owned(), vec![OrderId(1), OrderId(2)]);
         let mut world = LineWorld {
             commitment: h("luck"),
@@ -120,7 +120,7 @@ mod tests {
                 rank: Some(rank),
                 ..Told::default()
             });
-            world.entries.push(StoredEntry {
+            world.entries.push(SeenEntry {
                 receipt,
                 late: 0,
                 status: status.into(),
@@ -138,16 +138,16 @@ mod tests {
     #[test]
     fn it_passes_a_fair_line_and_finds_each_kind_of_damage() {
         assert_eq!(kinds_after(|_, _| {}), []);
-        assert_eq!(kinds_after(|_, world| world.randomness = "other".into()), [Kind::Redrawn]);
-        assert_eq!(kinds_after(|line, _| line.told[0].rank = Some(2)), [Kind::Redrawn]);
-        assert_eq!(kinds_after(|_, world| drop(world.entries.pop())), [Kind::Lost]);
-        assert_eq!(kinds_after(|_, world| world.orders.push(OrderId(3))), [Kind::Overtaken]);
+        assert_eq!(kinds_after(|_, world| world.randomness = "other".into()), [Breach::Redrawn]);
+        assert_eq!(kinds_after(|line, _| line.told[0].rank = Some(2)), [Breach::Redrawn]);
+        assert_eq!(kinds_after(|_, world| drop(world.entries.pop())), [Breach::Lost]);
+        assert_eq!(kinds_after(|_, world| world.orders.push(OrderId(3))), [Breach::Overtaken]);
         let swap = |_: &mut _, world: &mut LineWorld| {
             (world.entries[0].order_id, world.entries[1].order_id) =
                 (Some(OrderId(2)), Some(OrderId(1)));
         };
-        assert_eq!(kinds_after(swap), [Kind::Overtaken]);
-        assert_eq!(kinds_after(|line, _| line.stock = 1), [Kind::Oversold]);
-        assert_eq!(kinds_after(|line, _| line.stock = 3), [Kind::Stranded]);
+        assert_eq!(kinds_after(swap), [Breach::Overtaken]);
+        assert_eq!(kinds_after(|line, _| line.stock = 1), [Breach::Oversold]);
+        assert_eq!(kinds_after(|line, _| line.stock = 3), [Breach::Stranded]);
     }
 }

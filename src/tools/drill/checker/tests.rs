@@ -9,8 +9,8 @@ fn at(second: i64) -> Time {
     Time::from_timestamp(second, 0).unwrap()
 }
 
-fn attempt(second: i64, user: &str, action: Action, outcome: Outcome) -> Attempt {
-    Attempt {
+fn attempt(second: i64, user: &str, action: Action, outcome: Response) -> Try {
+    Try {
         voucher: VOUCHER,
         user: user.into(),
         quantity: 1,
@@ -22,12 +22,12 @@ fn attempt(second: i64, user: &str, action: Action, outcome: Outcome) -> Attempt
     }
 }
 
-fn win(second: i64, user: &str, order: i64, stored: bool) -> Attempt {
-    attempt(second, user, Action::Buy, Outcome::Won { order: OrderId(order), stored })
+fn win(second: i64, user: &str, order: i64, stored: bool) -> Try {
+    attempt(second, user, Action::Buy, Response::Won { order: OrderId(order), stored })
 }
 
-fn refusal(second: i64, user: &str) -> Attempt {
-    attempt(second, user, Action::Buy, Outcome::Refused("sold_out".into()))
+fn refusal(second: i64, user: &str) -> Try {
+    attempt(second, user, Action::Buy, Response::Refused("sold_out".into()))
 }
 
 fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
@@ -49,12 +49,12 @@ fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
 }
 
 /// Two units. Ann wins and cancels, Bob and Cy win, and Dee is too late.
-fn kinds_after(damage: impl FnOnce(&mut History, &mut World)) -> Vec<Kind> {
+fn kinds_after(damage: impl FnOnce(&mut History, &mut World)) -> Vec<Breach> {
     let cancel = attempt(
         30,
         "ann",
         Action::Cancel(OrderId(1)),
-        Outcome::Won { order: OrderId(1), stored: true },
+        Response::Won { order: OrderId(1), stored: true },
     );
     let attempts = vec![
         win(10, "ann", 1, true),
@@ -95,9 +95,9 @@ fn a_sound_history_passes() {
 
 #[test]
 fn it_finds_a_lost_order_or_move() {
-    assert_eq!(kinds_after(|_, world| drop(world.orders.remove(1))), [Kind::Lost]);
-    assert_eq!(kinds_after(|_, world| world.orders[1].status = "rejected".into()), [Kind::Lost]);
-    assert_eq!(kinds_after(|_, world| world.orders[0].status = "expired".into()), [Kind::Lost]);
+    assert_eq!(kinds_after(|_, world| drop(world.orders.remove(1))), [Breach::Lost]);
+    assert_eq!(kinds_after(|_, world| world.orders[1].status = "rejected".into()), [Breach::Lost]);
+    assert_eq!(kinds_after(|_, world| world.orders[0].status = "expired".into()), [Breach::Lost]);
 }
 
 #[test]
@@ -108,10 +108,10 @@ fn only_a_queued_order_that_redis_alone_had_is_excused() {
             world.orders.remove(index);
         })
     };
-    assert_eq!(lose(1, 22), [Kind::LostWithRedis]);
-    assert_eq!(lose(1, 5), [Kind::Lost], "accepted after the healing");
-    assert_eq!(lose(1, 45), [Kind::Lost], "a later order was already stored");
-    assert_eq!(lose(2, 41), [Kind::Lost], "it had been answered with 201");
+    assert_eq!(lose(1, 22), [Breach::LostWithRedis]);
+    assert_eq!(lose(1, 5), [Breach::Lost], "accepted after the healing");
+    assert_eq!(lose(1, 45), [Breach::Lost], "a later order was already stored");
+    assert_eq!(lose(2, 41), [Breach::Lost], "it had been answered with 201");
 }
 
 #[test]
@@ -125,13 +125,19 @@ fn it_finds_a_broken_rule_and_a_refusal_by_a_rule_that_did_not_apply() {
     };
     assert_eq!(
         (bob_has(4, 5), bob_has(4, 4), bob_has(5, 9)),
-        (vec![], vec![Kind::Oversold], vec![Kind::Oversold])
+        (vec![], vec![Breach::Oversold], vec![Breach::Oversold])
     );
-    assert_eq!(kinds_after(|history, _| history.attempts[1].is_eligible = false), [Kind::Phantom]);
-    assert_eq!(kinds_after(|history, _| history.attempts[1].quantity = 2), [Kind::Phantom]);
+    assert_eq!(
+        kinds_after(|history, _| history.attempts[1].is_eligible = false),
+        [Breach::Phantom]
+    );
+    assert_eq!(kinds_after(|history, _| history.attempts[1].quantity = 2), [Breach::Phantom]);
     for code in ["not_enough_stock", "campaign_limit", "not_eligible", "price_changed"] {
-        let refused = Outcome::Refused(code.into());
-        assert_eq!(kinds_after(|history, _| history.attempts[4].outcome = refused), [Kind::Denied]);
+        let refused = Response::Refused(code.into());
+        assert_eq!(
+            kinds_after(|history, _| history.attempts[4].outcome = refused),
+            [Breach::Denied]
+        );
     }
 }
 
@@ -139,7 +145,7 @@ fn it_finds_a_broken_rule_and_a_refusal_by_a_rule_that_did_not_apply() {
 fn it_finds_a_redemption_or_an_undo_that_counted_never_or_twice() {
     let after = |actions: &'static [Action], spent| {
         kinds_after(move |history, world| {
-            let made = Outcome::Won { order: OrderId(3), stored: true };
+            let made = Response::Won { order: OrderId(3), stored: true };
             history
                 .attempts
                 .extend(actions.iter().map(|action| attempt(60, "cy", *action, made.clone())));
@@ -153,7 +159,7 @@ fn it_finds_a_redemption_or_an_undo_that_counted_never_or_twice() {
     assert_eq!((after(once, 1), after(undone, 0)), (vec![], vec![]));
     assert_eq!(
         (after(once, 0), after(once, 2), after(undone, 1)),
-        (vec![Kind::Lost], vec![Kind::Duplicated], vec![Kind::Duplicated])
+        (vec![Breach::Lost], vec![Breach::Duplicated], vec![Breach::Duplicated])
     );
 }
 
@@ -167,7 +173,7 @@ fn it_finds_sold_out_while_a_unit_was_back_unless_a_fault_may_have_held_that_up(
     };
     assert_eq!(
         (refused_at(31, false), refused_at(35, true), refused_at(35, false)),
-        (vec![], vec![], vec![Kind::Denied])
+        (vec![], vec![], vec![Breach::Denied])
     );
 }
 
@@ -175,13 +181,13 @@ fn it_finds_sold_out_while_a_unit_was_back_unless_a_fault_may_have_held_that_up(
 fn it_finds_a_duplicate() {
     let second_order = kinds_after(|history, world| {
         history.vouchers[0].1 = 3;
-        history.attempts.push(attempt(44, "bob", Action::Buy, Outcome::Unknown));
+        history.attempts.push(attempt(44, "bob", Action::Buy, Response::Unknown));
         world.orders.push(row(4, "bob", "unpaid", 45));
     });
-    assert_eq!(second_order, [Kind::Duplicated]);
+    assert_eq!(second_order, [Breach::Duplicated]);
     assert_eq!(
         kinds_after(|history, _| history.attempts.push(win(60, "eve", 3, true))),
-        [Kind::Duplicated]
+        [Breach::Duplicated]
     );
 }
 
@@ -193,16 +199,19 @@ fn it_finds_an_oversell_even_one_that_has_passed() {
             world.orders.push(row(4, "eve", status, 48));
         })
     };
-    assert_eq!(third_order("unpaid"), [Kind::Oversold]);
-    assert_eq!(third_order("expired"), [Kind::Oversold]);
+    assert_eq!(third_order("unpaid"), [Breach::Oversold]);
+    assert_eq!(third_order("expired"), [Breach::Oversold]);
 }
 
 #[test]
 fn it_finds_a_denied_retry_a_phantom_and_a_stranded_unit() {
-    assert_eq!(kinds_after(|history, _| history.attempts.push(refusal(60, "bob"))), [Kind::Denied]);
+    assert_eq!(
+        kinds_after(|history, _| history.attempts.push(refusal(60, "bob"))),
+        [Breach::Denied]
+    );
     assert_eq!(
         kinds_after(|_, world| world.orders.push(row(4, "dee", "expired", 60))),
-        [Kind::Phantom]
+        [Breach::Phantom]
     );
     let stranded = kinds_after(|history, world| {
         history.vouchers[0].1 = 3;
@@ -215,13 +224,13 @@ fn it_finds_a_denied_retry_a_phantom_and_a_stranded_unit() {
             },
         );
     });
-    assert_eq!(stranded, [Kind::Stranded]);
+    assert_eq!(stranded, [Breach::Stranded]);
 }
 
 #[test]
 fn it_finds_a_dead_order_that_comes_back_to_life() {
     let given_again = kinds_after(|history, _| history.attempts.push(win(60, "ann", 1, true)));
-    assert_eq!(given_again, [Kind::Revived]);
+    assert_eq!(given_again, [Breach::Revived]);
 
     let with_events = |index: usize, statuses: &[&str]| {
         kinds_after(|_, world| {
@@ -229,11 +238,11 @@ fn it_finds_a_dead_order_that_comes_back_to_life() {
         })
     };
     assert_eq!(with_events(0, &["unpaid", "cancelled"]), []);
-    assert_eq!(with_events(1, &["unpaid", "expired"]), [Kind::Revived], "it is live now");
-    assert_eq!(with_events(0, &["unpaid", "expired", "unpaid", "cancelled"]), [Kind::Revived]);
+    assert_eq!(with_events(1, &["unpaid", "expired"]), [Breach::Revived], "it is live now");
+    assert_eq!(with_events(0, &["unpaid", "expired", "unpaid", "cancelled"]), [Breach::Revived]);
 
     let under_a_new_id = kinds_after(|_, world| world.orders.push(row(4, "ann", "expired", 60)));
-    assert_eq!(under_a_new_id, [Kind::Phantom]);
+    assert_eq!(under_a_new_id, [Breach::Phantom]);
 }
 
 #[test]
@@ -247,9 +256,9 @@ fn a_dead_order_may_be_shown_as_queued_only_if_redis_and_then_postgres_failed() 
         })
     };
     assert_eq!(retry(false, 29, 58), []);
-    assert_eq!(retry(true, 29, 58), [Kind::Revived]);
-    assert_eq!(retry(false, 40, 58), [Kind::Revived]);
-    assert_eq!(retry(false, 29, 40), [Kind::Revived]);
+    assert_eq!(retry(true, 29, 58), [Breach::Revived]);
+    assert_eq!(retry(false, 40, 58), [Breach::Revived]);
+    assert_eq!(retry(false, 29, 40), [Breach::Revived]);
 }
 
 #[test]
@@ -259,20 +268,23 @@ fn it_finds_an_oversell_that_no_buyer_saw_stored() {
         world.orders[1].stored_at = Some(at(21));
         world.orders.push(StoredOrder { stored_at: Some(at(43)), ..row(4, "eve", "expired", 48) });
     });
-    assert_eq!(kinds, [Kind::Oversold]);
+    assert_eq!(kinds, [Breach::Oversold]);
 }
 
 #[test]
 fn it_finds_a_false_refusal_a_needless_rebuild_and_a_stuck_timer() {
     // It could never have sold out, and so a unit was free just then too.
-    assert_eq!(kinds_after(|history, _| history.vouchers[0].1 = 100), [Kind::Denied; 2]);
+    assert_eq!(kinds_after(|history, _| history.vouchers[0].1 = 100), [Breach::Denied; 2]);
     let unknown =
-        attempt(60, "bob", Action::Pay(OrderId(2)), Outcome::Refused("order_not_found".into()));
-    assert_eq!(kinds_after(|history, _| history.attempts.push(unknown)), [Kind::Denied]);
+        attempt(60, "bob", Action::Pay(OrderId(2)), Response::Refused("order_not_found".into()));
+    assert_eq!(kinds_after(|history, _| history.attempts.push(unknown)), [Breach::Denied]);
     let buyers = ["bob".into(), "cy".into()].into();
     let rebuilt = GateContents { remaining: 0, was_rebuilt: true, buyers };
-    assert_eq!(kinds_after(|_, world| drop(world.gates.insert(VOUCHER, rebuilt))), [Kind::Rebuilt]);
-    assert_eq!(kinds_after(|_, world| world.is_at_rest = false), [Kind::Stranded]);
+    assert_eq!(
+        kinds_after(|_, world| drop(world.gates.insert(VOUCHER, rebuilt))),
+        [Breach::Rebuilt]
+    );
+    assert_eq!(kinds_after(|_, world| world.is_at_rest = false), [Breach::Stranded]);
 }
 
 #[test]
@@ -283,19 +295,19 @@ fn a_rollback_excuses_a_lost_payment_but_no_lost_order_and_no_lost_cancellation(
             damage(history, world);
         })
     };
-    fn pay(second: i64) -> Attempt {
+    fn pay(second: i64) -> Try {
         attempt(
             second,
             "bob",
             Action::Pay(OrderId(2)),
-            Outcome::Won { order: OrderId(2), stored: true },
+            Response::Won { order: OrderId(2), stored: true },
         )
     }
     assert_eq!(after_rollback(|history, _| history.attempts.push(pay(45))), []);
-    assert_eq!(after_rollback(|history, _| history.attempts.push(pay(49))), [Kind::Lost]);
-    assert!(after_rollback(|_, world| world.orders.truncate(2)).contains(&Kind::Lost));
+    assert_eq!(after_rollback(|history, _| history.attempts.push(pay(49))), [Breach::Lost]);
+    assert!(after_rollback(|_, world| world.orders.truncate(2)).contains(&Breach::Lost));
     assert!(
         after_rollback(|_, world| world.orders[0].status = "unpaid".into())
-            .contains(&Kind::Revived)
+            .contains(&Breach::Revived)
     );
 }

@@ -48,8 +48,8 @@ pub enum InjectedFault {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Target {
-    Instance,
+pub(super) enum Victim {
+    LocalInstance,
     Redis,
     RabbitMq,
     /// The one of three that an instance last connected to.
@@ -67,13 +67,13 @@ pub(super) enum Means {
 }
 
 impl InjectedFault {
-    pub(super) fn anatomy(self) -> (Target, Means) {
-        use {InjectedFault::*, Means::*, Target::*};
+    pub(super) fn anatomy(self) -> (Victim, Means) {
+        use {InjectedFault::*, Means::*, Victim::*};
         const DELAY: Link = Link::Delay(Duration::from_millis(250));
         match self {
-            InstanceKill => (Instance, Kill),
-            InstanceFreeze => (Instance, Freeze),
-            InstanceClock => (Instance, Special),
+            InstanceKill => (LocalInstance, Kill),
+            InstanceFreeze => (LocalInstance, Freeze),
+            InstanceClock => (LocalInstance, Special),
             RollingRestart | KillEverything => (Everything, Special),
             RedisKill => (Redis, Kill),
             RedisFreeze => (Redis, Freeze),
@@ -109,13 +109,13 @@ impl InjectedFault {
     /// With replicas, Redis's fault is the failover: instances find its nodes by themselves, so
     /// no link can be put in between.
     pub fn applies_to(self, topology: RedisSetup) -> bool {
-        self.anatomy().0 != Target::Redis
+        self.anatomy().0 != Victim::Redis
             || (self == Self::RedisFailover) != (topology == RedisSetup::Standalone)
     }
 
     /// The other nodes must take over, so sales have to go on before it is lifted.
     pub fn hits_one_of_three(self) -> bool {
-        self.anatomy().0 == Target::RabbitMqNode
+        self.anatomy().0 == Victim::RabbitMqNode
     }
 
     pub fn destroys_redis_data(self) -> bool {
@@ -146,34 +146,34 @@ impl InjectedFault {
             )
     }
 
-    fn targets(self) -> &'static [Target] {
-        use {InjectedFault::*, Target::*};
+    fn targets(self) -> &'static [Victim] {
+        use {InjectedFault::*, Victim::*};
         match (self, self.anatomy().0) {
             // The first reads from Postgres, and the others keep messages from reaching it.
             (RabbitmqDuplicates | RabbitmqWipe | RabbitmqDroppingPolicy, _) => {
                 &[RabbitMq, Postgres]
             }
-            (InstanceClock, _) => &[Instance, Postgres],
+            (InstanceClock, _) => &[LocalInstance, Postgres],
             // A cancellation is lost if neither store has it.
             (PostgresRollback, _) => &[Postgres, Redis],
-            (_, Instance) => &[Instance],
+            (_, LocalInstance) => &[LocalInstance],
             (_, Redis) => &[Redis],
             (_, RabbitMq | RabbitMqNode) => &[RabbitMq],
             (_, Postgres) => &[Postgres],
-            (_, Everything) => &[Instance, Redis, RabbitMq, Postgres],
+            (_, Everything) => &[LocalInstance, Redis, RabbitMq, Postgres],
         }
     }
 
     /// Flushed scripts are loaded again within the call that misses them.
     pub fn makes_redis_fail(self) -> bool {
         self == Self::KillEverything
-            || (self.anatomy().0 == Target::Redis && self != Self::RedisScriptsFlushed)
+            || (self.anatomy().0 == Victim::Redis && self != Self::RedisScriptsFlushed)
     }
 
     pub fn makes_postgres_fail(self) -> bool {
         use InjectedFault::*;
         matches!(self, KillEverything | RabbitmqWipe | RabbitmqDroppingPolicy)
-            || self.anatomy().0 == Target::Postgres
+            || self.anatomy().0 == Victim::Postgres
     }
 
     /// Two faults on one target would hide each other.

@@ -1,0 +1,662 @@
+-- The schema as the migrations leave it, which a test checks. Nothing runs this file.
+--
+-- The program writes orders, history, events and updates. Constraints and triggers guard the promises a
+-- second time, so that they hold even if Redis and the lock are both wrong.
+
+-------- Vouchers and campaigns
+
+CREATE TABLE campaigns (
+    id                 bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name               text NOT NULL,
+    shop_id            text,
+    max_units_per_user bigint CHECK (max_units_per_user > 0),
+    paused             boolean NOT NULL DEFAULT false,
+    -- As for a voucher: of the rules above, and of its gate.
+    version            bigint NOT NULL DEFAULT 1,
+    generation         bigint NOT NULL DEFAULT 1
+);
+
+-- Every limit that a campaign has had. An order may arrive after the one that it was won under is gone.
+CREATE TABLE campaign_limits (
+    campaign_id bigint REFERENCES campaigns,
+    version     bigint,
+    max_units   bigint,
+    PRIMARY KEY (campaign_id, version)
+);
+
+CREATE FUNCTION keep_limit() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO campaign_limits VALUES (NEW.id, NEW.version, NEW.max_units_per_user)
+    ON CONFLICT (campaign_id, version) DO UPDATE SET max_units = excluded.max_units;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER keep_limit AFTER INSERT OR UPDATE OF max_units_per_user, version ON campaigns
+    FOR EACH ROW EXECUTE FUNCTION keep_limit();
+
+-- The most that a user may hold with an order that was won under this version.
+CREATE FUNCTION allowance(campaign bigint, won_under bigint) RETURNS bigint LANGUAGE sql STABLE
+    RETURN (
+        SELECT max(coalesce(max_units, 9223372036854775807)) FROM campaign_limits
+        WHERE campaign_id = campaign
+            AND version >= least(won_under, (SELECT version FROM campaigns WHERE id = campaign))
+    );
+
+CREATE TABLE vouchers (
+    id                 bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+
+    -- Its terms, as in src/domain/terms.rs.
+    title              text NOT NULL,
+    description        text,
+    shop_id            text,
+    price              bigint NOT NULL CHECK (price >= 0),
+    face_value         bigint,
+    currency           text,
+    stock              bigint NOT NULL,
+    starts_at          timestamptz(3) NOT NULL,
+    ends_at            timestamptz(3),
+    pay_within_seconds bigint,
+    paused             boolean NOT NULL,
+    max_quantity       bigint NOT NULL DEFAULT 1,
+    campaign_id        bigint REFERENCES campaigns,
+    requires           jsonb,
+    line               jsonb,
+    valid_from         timestamptz(3),
+    valid_until        timestamptz(3),
+    valid_for_days     bigint,
+    refund_unused      boolean NOT NULL DEFAULT false,
+    draft              boolean NOT NULL DEFAULT false,
+    unlisted           boolean NOT NULL DEFAULT false,
+    image_url          text,
+    metadata           jsonb,
+    external_id        text,
+    -- Rises with each change of them, so that Redis can tell old terms from new.
+    version            bigint NOT NULL DEFAULT 1,
+    edition            bigint NOT NULL DEFAULT 0,
+
+    -- The units of live orders. Triggers keep it, so no writer can go round the constraint.
+    taken              bigint NOT NULL DEFAULT 0,
+    CONSTRAINT never_oversold CHECK (taken BETWEEN 0 AND stock),
+
+    -- Each filling of its gate is a generation, which numbers what it accepts from 1. `stored_seq` is the
+    -- highest number that has arrived, and `units_sold` what those have sold.
+    generation         bigint NOT NULL DEFAULT 1,
+    stored_seq         bigint NOT NULL DEFAULT 0,
+    units_sold         bigint NOT NULL DEFAULT 0,
+    needs_rebuild      boolean NOT NULL DEFAULT false,
+    archived           boolean NOT NULL DEFAULT false,
+
+    idempotency_key    text UNIQUE,
+    request            jsonb,
+    created_at         timestamptz(3) NOT NULL DEFAULT now(),
+    CONSTRAINT in_its_campaigns_shard CHECK ((id - campaign_id) % 16 = 0)
+) WITH (fillfactor = 50); -- every batch of orders rewrites its voucher's row
+
+CREATE INDEX vouchers_by_shop ON vouchers (shop_id, id) WHERE shop_id IS NOT NULL;
+CREATE INDEX vouchers_in_redis ON vouchers (id) WHERE NOT archived;
+CREATE INDEX vouchers_by_campaign ON vouchers (campaign_id, id) WHERE campaign_id IS NOT NULL;
+CREATE INDEX vouchers_with_lines ON vouchers (starts_at) WHERE line IS NOT NULL AND NOT archived;
+CREATE INDEX vouchers_by_start ON vouchers (starts_at, id);
+CREATE UNIQUE INDEX one_voucher_for_each_external_id ON vouchers (external_id, coalesce(shop_id, ''))
+    WHERE external_id IS NOT NULL;
+
+-- A campaign's vouchers share its shard, so that one script call can decide its limit.
+CREATE FUNCTION next_voucher_id(campaign bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    id bigint;
+BEGIN
+    LOOP
+        id := nextval('vouchers_id_seq');
+        IF campaign IS NULL OR (id - campaign) % 16 = 0 THEN
+            RETURN id;
+        END IF;
+    END LOOP;
+END $$;
+
+-- The terms that an order keeps. An edition's number is the voucher's version when it began, or 0.
+CREATE TABLE editions (
+    voucher_id     bigint REFERENCES vouchers ON DELETE CASCADE,
+    edition        bigint,
+    since          timestamptz(3) NOT NULL,
+    title          text NOT NULL,
+    shop_id        text,
+    face_value     bigint,
+    campaign_id    bigint,
+    max_quantity   bigint NOT NULL,
+    valid_from     timestamptz(3),
+    valid_until    timestamptz(3),
+    valid_for_days bigint,
+    refund_unused  boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (voucher_id, edition)
+);
+
+CREATE INDEX editions_by_shop ON editions (shop_id) WHERE shop_id IS NOT NULL;
+
+-- Columns are matched by name, so a term that orders keep needs only a column in `editions`.
+CREATE FUNCTION edition_of(voucher vouchers) RETURNS editions LANGUAGE sql STABLE
+    RETURN jsonb_populate_record(
+        NULL::editions, to_jsonb(voucher) || jsonb_build_object('voucher_id', voucher.id, 'since', now())
+    );
+
+CREATE FUNCTION keep_edition() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'UPDATE' THEN
+        IF edition_of(NEW) IS NOT DISTINCT FROM edition_of(OLD) THEN
+            RETURN NEW;
+        END IF;
+        NEW.edition := greatest(NEW.version, OLD.edition + 1);
+    END IF;
+    INSERT INTO editions SELECT * FROM edition_of(NEW);
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER keep_first_edition AFTER INSERT ON vouchers
+    FOR EACH ROW EXECUTE FUNCTION keep_edition();
+
+CREATE TRIGGER keep_edition BEFORE UPDATE OF version ON vouchers
+    FOR EACH ROW EXECUTE FUNCTION keep_edition();
+
+-- It has no foreign key, since it outlives a voucher that is deleted.
+CREATE TABLE voucher_history (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    voucher_id bigint NOT NULL,
+    at         timestamptz(3) NOT NULL DEFAULT now(),
+    what       text NOT NULL,
+    actor      text,
+    shop_id    text,
+    changes    jsonb NOT NULL
+);
+
+CREATE INDEX history_by_voucher ON voucher_history (voucher_id, id);
+
+-------- Orders and payments
+
+CREATE FUNCTION is_live(status text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    RETURN status IN ('unpaid', 'paid', 'redeemed');
+
+-- `voucher_id` has no foreign key, which would cost a query per row: `add_to_taken` checks it
+-- once per statement.
+CREATE TABLE orders (
+    id               bigint PRIMARY KEY,
+    voucher_id       bigint NOT NULL,
+    user_id          text COLLATE "C" NOT NULL,
+    price            bigint NOT NULL,
+    quantity         bigint NOT NULL DEFAULT 1 CONSTRAINT some_units CHECK (quantity > 0),
+    currency         text,
+    created_at       timestamptz(3) NOT NULL,
+    -- What it was won under, and its place in its gate's sequence.
+    edition          bigint NOT NULL,
+    campaign_version bigint,
+    generation       bigint NOT NULL,
+    seq              bigint NOT NULL,
+
+    status           text NOT NULL CHECK (
+        status IN ('unpaid', 'paid', 'redeemed', 'cancelled', 'expired', 'refunded', 'rejected')
+    ),
+    version          integer NOT NULL DEFAULT 1,
+    updated_at       timestamptz(3) NOT NULL,
+    pay_by           timestamptz(3),
+    payment_id       text,
+    paid_at          timestamptz(3),
+    redemption_code  text COLLATE "C",
+    redeemed_at      timestamptz(3),
+    redeemed_by      text,
+    -- When what is unspent becomes a refund due.
+    refund_at        timestamptz(3),
+    -- Units that were redeemed, and that were refunded.
+    spent            bigint NOT NULL DEFAULT 0,
+    returned         bigint NOT NULL DEFAULT 0,
+    CONSTRAINT each_unit_goes_one_way CHECK (spent >= 0 AND returned >= 0 AND spent + returned <= quantity)
+);
+
+CREATE UNIQUE INDEX one_live_order_each ON orders (user_id, voucher_id) WHERE is_live(status);
+CREATE INDEX orders_by_voucher ON orders (voucher_id, id);
+CREATE INDEX orders_by_user ON orders (user_id, id);
+CREATE INDEX orders_by_deadline ON orders (pay_by) WHERE status = 'unpaid' AND pay_by IS NOT NULL;
+CREATE UNIQUE INDEX orders_by_code ON orders (redemption_code) WHERE redemption_code IS NOT NULL;
+CREATE INDEX orders_to_refund ON orders (refund_at) WHERE status = 'paid' AND refund_at IS NOT NULL;
+CREATE INDEX orders_by_time_of_change ON orders (updated_at);
+-- Only the operators' list names this collation, so no other query can be planned into a scan of every unpaid order.
+CREATE INDEX orders_by_status ON orders (status COLLATE "C", id);
+
+-- For a writer who does not know under which terms an order was won: a repair, or a record of format 1.
+CREATE FUNCTION find_edition() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT edition, (SELECT version FROM campaigns WHERE id = campaign_id)
+    INTO NEW.edition, NEW.campaign_version
+    FROM editions WHERE voucher_id = NEW.voucher_id
+    ORDER BY max_quantity >= NEW.quantity DESC, since <= NEW.created_at OR edition = 0 DESC, edition DESC
+    LIMIT 1;
+    IF NOT FOUND THEN
+        RAISE foreign_key_violation USING MESSAGE = format('there is no voucher %s', NEW.voucher_id);
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER find_edition BEFORE INSERT ON orders
+    FOR EACH ROW WHEN (NEW.edition IS NULL) EXECUTE FUNCTION find_edition();
+
+-- Callers go through the vouchers in order of id, so that they cannot deadlock. Planning the
+-- update anew for each would cost more than running it.
+CREATE FUNCTION add_to_taken(voucher bigint, units bigint) RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    UPDATE vouchers SET taken = taken + units WHERE id = voucher;
+    IF NOT FOUND THEN
+        RAISE foreign_key_violation USING MESSAGE = format('there is no voucher %s', voucher);
+    END IF;
+END $$;
+
+CREATE FUNCTION count_new_orders() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM add_to_taken(voucher_id, units)
+    FROM (
+        SELECT voucher_id, sum(is_live(status)::int * quantity)::bigint AS units
+        FROM new_rows GROUP BY voucher_id ORDER BY voucher_id
+    ) AS per_voucher;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER count_new_orders AFTER INSERT ON orders
+    REFERENCING NEW TABLE AS new_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION count_new_orders();
+
+CREATE FUNCTION count_changed_orders() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM add_to_taken(voucher_id, units)
+    FROM (
+        SELECT voucher_id, sum(units)::bigint AS units
+        FROM (
+            SELECT voucher_id, quantity - returned AS units FROM new_rows WHERE is_live(status)
+            UNION ALL
+            SELECT voucher_id, returned - quantity FROM old_rows WHERE is_live(status)
+        ) AS live
+        GROUP BY voucher_id HAVING sum(units) <> 0 ORDER BY voucher_id
+    ) AS per_voucher;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER count_changed_orders AFTER UPDATE ON orders
+    REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION count_changed_orders();
+
+CREATE FUNCTION enforce_rules() RETURNS trigger LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    campaign bigint;
+    members  bigint[];
+BEGIN
+    -- What a repair puts back was within the rules once, which may have been lost with it.
+    IF NOT EXISTS (SELECT FROM new_rows WHERE quantity > 1 OR campaign_version IS NOT NULL)
+        OR (SELECT was_rolled_back FROM rollback_check) THEN
+        RETURN NULL;
+    END IF;
+    IF EXISTS (
+        SELECT FROM (
+            SELECT voucher_id, edition, max(quantity) AS most FROM new_rows WHERE is_live(status) GROUP BY 1, 2
+        ) AS won JOIN editions USING (voucher_id, edition)
+        WHERE most > max_quantity
+    ) THEN
+        RAISE check_violation USING MESSAGE = 'an order is for more than its max_quantity',
+            CONSTRAINT = 'within_the_rules';
+    END IF;
+
+    -- With the campaign's row, no other writer can add to what is counted.
+    FOR campaign IN
+        SELECT id FROM campaigns
+        WHERE id IN (SELECT campaign_id FROM vouchers WHERE id = ANY(ARRAY(SELECT DISTINCT voucher_id FROM new_rows)))
+        ORDER BY id FOR NO KEY UPDATE
+    LOOP
+        members := ARRAY(SELECT id FROM vouchers WHERE campaign_id = campaign);
+        IF EXISTS (
+            SELECT FROM (
+                SELECT array_agg(user_id) AS users, allowance(campaign, campaign_version) AS allowed
+                FROM new_rows WHERE voucher_id = ANY(members) AND is_live(status) GROUP BY campaign_version
+            ) AS won, unnest(users) AS buyer
+            WHERE allowed < (
+                SELECT sum(quantity - returned) FILTER (WHERE voucher_id = ANY(members))
+                FROM orders WHERE user_id = buyer AND is_live(status)
+            )
+        ) THEN
+            RAISE check_violation USING MESSAGE = 'a user would hold more than the campaign allows',
+                CONSTRAINT = 'within_the_rules';
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER enforce_rules AFTER INSERT ON orders
+    REFERENCING NEW TABLE AS new_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION enforce_rules();
+
+-- The state machine of src/domain/step.
+CREATE FUNCTION refuse_move() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF (OLD.status, NEW.status) = ('redeemed', 'paid') AND OLD.returned = 0
+        OR (OLD.status, NEW.status) = ('unpaid', 'refunded') AND (SELECT was_rolled_back FROM rollback_check) THEN
+        RETURN NEW;
+    END IF;
+    RAISE check_violation USING MESSAGE = format('an order cannot go from %s to %s', OLD.status, NEW.status);
+END $$;
+
+CREATE TRIGGER refuse_move BEFORE UPDATE ON orders FOR EACH ROW
+    WHEN (OLD.status <> NEW.status AND (OLD.status, NEW.status) NOT IN (
+        ('unpaid', 'paid'), ('unpaid', 'cancelled'), ('unpaid', 'expired'),
+        ('paid', 'redeemed'), ('paid', 'refunded')
+    ))
+    EXECUTE FUNCTION refuse_move();
+
+-- A code follows from its order and this secret, so that a payment that was lost and is reported
+-- again gives the code that the buyer already has.
+CREATE TABLE code_key (key bytea NOT NULL);
+
+-- 80 bits of the hash, in Crockford's base 32: two of base 64's letters fall on each.
+CREATE FUNCTION redemption_code(key bytea, order_id bigint) RETURNS text
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+    RETURN translate(
+        left(encode(sha256(key || int8send(order_id)), 'base64'), 16),
+        'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/',
+        '0123456789ABCDEFGHJKMNPQRSTVWXYZ0123456789ABCDEFGHJKMNPQRSTVWXYZ'
+    );
+
+-- When the code of an order stops working.
+CREATE FUNCTION expiry(valid_from timestamptz, valid_until timestamptz, days bigint, paid_at timestamptz)
+    RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE
+    RETURN least(valid_until, greatest(paid_at, valid_from) + days * interval '24 hours');
+
+-- All that happens to an order after its win. Rows are only ever added, and settlements are their sums.
+CREATE TABLE order_history (
+    id        bigint GENERATED ALWAYS AS IDENTITY,
+    order_id  bigint NOT NULL,
+    at        timestamptz(3) NOT NULL DEFAULT now(),
+    units     bigint NOT NULL,
+    amount    bigint NOT NULL,
+    -- The order afterwards.
+    spent     bigint NOT NULL,
+    version   integer NOT NULL,
+    status    text NOT NULL,
+    what      text NOT NULL,
+    shop_id   text,
+    currency  text,
+    -- The key's name, and the payment's or redemption's id.
+    actor     text,
+    reference text,
+    undoes    bigint
+);
+
+CREATE INDEX history_by_order ON order_history (order_id, version);
+CREATE INDEX history_by_time ON order_history (at);
+CREATE UNIQUE INDEX history_of_tills ON order_history (id) WHERE what IN ('redeemed', 'undone');
+CREATE UNIQUE INDEX undone_once ON order_history (undoes) WHERE undoes IS NOT NULL;
+
+CREATE TABLE payments (
+    id           text PRIMARY KEY,
+    serial       bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
+    order_id     bigint NOT NULL REFERENCES orders,
+    -- The expired order that it was reported for, if it paid for a new one instead.
+    reported_for bigint,
+    shop_id      text,
+    amount       bigint NOT NULL,
+    currency     text,
+    status       text NOT NULL CHECK (status IN ('applied', 'refund_due', 'refunded')),
+    reason       text,
+    -- Set when it stops being `applied`. The refund of part of one is a row of its own.
+    was_applied  boolean NOT NULL DEFAULT false,
+    refund_of    text,
+    created_at   timestamptz(3) NOT NULL DEFAULT now(),
+    updated_at   timestamptz(3) NOT NULL DEFAULT now()
+);
+
+CREATE UNIQUE INDEX one_applied_payment_each ON payments (order_id) WHERE status = 'applied';
+CREATE INDEX payments_by_status ON payments (status, serial);
+CREATE INDEX refunds_due_by_order ON payments (order_id) WHERE status = 'refund_due';
+CREATE INDEX payments_by_shop ON payments (shop_id, serial) WHERE shop_id IS NOT NULL;
+
+-------- Between Redis and Postgres
+
+-- A row for each shard: the highest fencing token that has written to it, and the tick of its latest
+-- change of a line, by which a rollback that loses one shows.
+CREATE TABLE fences (
+    shard      smallint PRIMARY KEY,
+    token      bigint NOT NULL DEFAULT 0,
+    last_entry bigint NOT NULL DEFAULT 0
+) WITH (fillfactor = 10);
+
+-- Records from the queue that could not be stored, kept for an operator.
+CREATE TABLE parked_messages (
+    id        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    shard     smallint NOT NULL,
+    body      bytea NOT NULL,
+    digest    bytea NOT NULL GENERATED ALWAYS AS (sha256(body)) STORED,
+    reason    text NOT NULL,
+    parked_at timestamptz(3) NOT NULL DEFAULT now(),
+    UNIQUE (shard, digest)
+);
+
+-- What Redis has yet to learn. `body` is the update, and the other columns are for finding it.
+CREATE TABLE gate_updates (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    kind       text NOT NULL,
+    voucher_id bigint,
+    -- That go back on sale.
+    units      bigint NOT NULL,
+    body       jsonb NOT NULL
+);
+
+CREATE INDEX updates_by_voucher ON gate_updates (voucher_id) WHERE voucher_id IS NOT NULL;
+
+-- Differs after a restart, on a promoted standby, and in a restored dump: whenever committed work
+-- may have gone missing.
+CREATE FUNCTION postgres_life() RETURNS text LANGUAGE sql STABLE
+    RETURN concat_ws(
+        ' ', extract(epoch FROM pg_postmaster_start_time()),
+        (SELECT oid FROM pg_database WHERE datname = current_database()), 'orders'::regclass::oid
+    );
+
+-- Instances use the database only in a life in which one of them has compared it with Redis.
+CREATE TABLE rollback_check (
+    compared_life   text,
+    -- Kept until the check is over, since repairing removes the evidence.
+    was_rolled_back boolean NOT NULL DEFAULT false,
+    checker         text,
+    checker_until   timestamptz(3) NOT NULL DEFAULT '-infinity'
+);
+
+-- What was put back after a rollback, for an operator to look at.
+CREATE TABLE repairs (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    kind        text NOT NULL CHECK (
+        kind IN ('ended_order', 'restored_order', 'unpaid_order', 'restored_voucher')
+    ),
+    voucher_id  bigint NOT NULL,
+    order_id    bigint,
+    made_at     timestamptz(3) NOT NULL DEFAULT now(),
+    resolved_at timestamptz(3)
+);
+
+CREATE INDEX repairs_unresolved ON repairs (id) WHERE resolved_at IS NULL;
+
+-------- Lines
+
+-- A line's secrets follow from one key, so no rollback can make a second draw.
+CREATE FUNCTION line_secret(purpose text, voucher bigint) RETURNS text LANGUAGE sql STABLE
+    RETURN (SELECT encode(sha256(key || convert_to(purpose, 'UTF8') || int8send(voucher)), 'hex') FROM code_key);
+
+-- It outlives the term `line`, so that removing that and adding it again draws nothing again.
+-- Whoever changes it holds the voucher's row, but for `drawer_until`.
+CREATE TABLE lines (
+    voucher_id     bigint PRIMARY KEY REFERENCES vouchers ON DELETE CASCADE,
+    is_sealed      boolean NOT NULL DEFAULT false,
+    last_late      bigint NOT NULL DEFAULT 0,
+    -- Nobody up to this rank is still waiting.
+    served_through bigint NOT NULL DEFAULT 0,
+    -- Spares other instances the work while one draws.
+    drawer_until   timestamptz(3) NOT NULL DEFAULT '-infinity'
+) WITH (fillfactor = 50);
+
+CREATE FUNCTION begin_line() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO lines VALUES (NEW.id) ON CONFLICT DO NOTHING;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER begin_line AFTER INSERT OR UPDATE OF line ON vouchers
+    FOR EACH ROW WHEN (NEW.line IS NOT NULL) EXECUTE FUNCTION begin_line();
+
+-- The sealed list is the entries that are neither late nor withdrawn. After the seal, no entry moves
+-- into or out of it. Late ones are numbered from 1, and rank behind it in that order.
+CREATE TABLE entries (
+    voucher_id     bigint NOT NULL,
+    -- Ticks: of its latest change, and for a late entry of its first, which its receipt is made from.
+    changed        bigint NOT NULL,
+    nonce          bigint NOT NULL,
+    late           bigint NOT NULL,
+    quantity       bigint NOT NULL,
+    expected_price bigint,
+    order_id       bigint,
+    receipt        bytea NOT NULL,
+    user_id        text COLLATE "C" NOT NULL,
+    status         text NOT NULL CHECK (
+        status IN ('waiting', 'withdrawn', 'left', 'served', 'campaign_limit', 'price_changed')
+    ),
+    PRIMARY KEY (voucher_id, receipt)
+);
+
+CREATE INDEX entries_by_user ON entries (user_id, voucher_id);
+CREATE UNIQUE INDEX late_entries ON entries (voucher_id, late) WHERE late > 0;
+CREATE INDEX entries_that_left ON entries (voucher_id) WHERE status = 'left';
+
+-- `ranking` is the receipts in order of rank, 16 bytes each. Giving a million rows a rank would take
+-- many times as long.
+CREATE TABLE draws (
+    voucher_id bigint PRIMARY KEY REFERENCES lines ON DELETE CASCADE,
+    size       bigint NOT NULL,
+    list_hash  text NOT NULL,
+    drawn_at   timestamptz(3) NOT NULL DEFAULT now(),
+    ranking    bytea NOT NULL
+);
+
+ALTER TABLE draws ALTER ranking SET STORAGE EXTERNAL;
+
+-------- Events and webhooks
+
+-- A row holds all the events of one type and one shop that one transaction caused, so that a batch of
+-- orders costs one more row.
+--
+-- Events get their ids only after they are committed, from `number_events`. Ids taken by the
+-- writers would become visible out of order, and a reader would skip some.
+CREATE TABLE event_batches (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    type        text NOT NULL,
+    shop_id     text,
+    subjects    bigint[] NOT NULL,
+    happened_at timestamptz(3) NOT NULL DEFAULT now(),
+    first_event bigint,
+    last_event  bigint UNIQUE
+);
+
+CREATE INDEX event_batches_to_number ON event_batches (id) WHERE last_event IS NULL;
+
+CREATE TABLE event_log (
+    last_event  bigint NOT NULL,
+    last_pruned bigint NOT NULL
+);
+
+-- Returns how many batches it numbered.
+CREATE FUNCTION number_events() RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    head    bigint;
+    batches bigint;
+BEGIN
+    IF NOT EXISTS (SELECT FROM event_batches WHERE last_event IS NULL) THEN
+        RETURN 0;
+    END IF;
+    SELECT last_event INTO head FROM event_log FOR UPDATE;
+    WITH waiting AS (
+        SELECT id, cardinality(subjects) AS size FROM event_batches
+        WHERE last_event IS NULL ORDER BY id LIMIT 5000
+    ), numbered AS (
+        UPDATE event_batches SET first_event = upto - size + 1, last_event = upto
+        FROM (SELECT id, size, head + sum(size) OVER (ORDER BY id) AS upto FROM waiting) AS counted
+        WHERE event_batches.id = counted.id
+        RETURNING last_event
+    )
+    SELECT coalesce(max(last_event), head), count(*) INTO head, batches FROM numbered;
+    UPDATE event_log SET last_event = head;
+    RETURN batches;
+END $$;
+
+-- Event ids that were skipped, because a history that was lost may have used them.
+CREATE TABLE event_gaps (
+    after   bigint NOT NULL,
+    through bigint PRIMARY KEY
+);
+
+-- A reader has missed something only if it was of a family and a shop that they ask for.
+CREATE TABLE pruned_events (
+    family     text,
+    shop_id    text,
+    last_event bigint NOT NULL,
+    PRIMARY KEY (family, shop_id)
+);
+
+CREATE FUNCTION note_pruned_events() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO pruned_events
+    SELECT split_part(type, '.', 1), coalesce(shop_id, ''), coalesce(max(last_event), 0) FROM old_rows GROUP BY 1, 2 ORDER BY 1, 2
+    ON CONFLICT (family, shop_id) DO UPDATE SET last_event = greatest(pruned_events.last_event, excluded.last_event);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER note_pruned_events AFTER DELETE ON event_batches
+    REFERENCING OLD TABLE AS old_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION note_pruned_events();
+
+-- How far each endpoint's deliveries have been made out. It stops when it answers 410, and waits when
+-- it answers with Retry-After.
+CREATE TABLE webhook_cursors (
+    endpoint    text PRIMARY KEY,
+    last_event  bigint NOT NULL,
+    seen_at     timestamptz(3) NOT NULL DEFAULT now(),
+    stopped_at  timestamptz(3),
+    waits_until timestamptz(3)
+);
+
+CREATE TABLE deliveries (
+    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    endpoint        text NOT NULL,
+    event_id        bigint NOT NULL,
+    event_type      text NOT NULL,
+    body            text NOT NULL,
+    status          text NOT NULL DEFAULT 'pending' CHECK (status IN ('pending', 'delivered', 'failed')),
+    attempts        integer NOT NULL DEFAULT 0,
+    next_attempt_at timestamptz(3) DEFAULT now(),
+    last_error      text,
+    updated_at      timestamptz(3) NOT NULL DEFAULT now()
+);
+
+CREATE INDEX deliveries_due ON deliveries (endpoint, next_attempt_at) WHERE status = 'pending';
+CREATE INDEX deliveries_by_status ON deliveries (status, id);
+CREATE INDEX deliveries_finished ON deliveries (updated_at) WHERE status <> 'pending';
+
+-------- The service
+
+CREATE TABLE api_keys (
+    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name         text NOT NULL,
+    scopes       text[] NOT NULL,
+    shop_id      text,
+    digest       bytea NOT NULL UNIQUE,
+    created_at   timestamptz(3) NOT NULL DEFAULT now(),
+    last_used_at timestamptz(3),
+    revoked_at   timestamptz(3)
+);
+
+-- Console sign-ins that were ended early, until they would have run out.
+CREATE TABLE sign_outs (
+    digest bytea PRIMARY KEY,
+    until  timestamptz(3) NOT NULL
+);
+
+-- A migration that older releases cannot work with raises this number, and they refuse to start.
+CREATE TABLE schema_format (version integer NOT NULL);

@@ -1,0 +1,114 @@
+//! Ends an order, or refunds what is unspent of it. Either can happen once, so nobody is refunded twice.
+
+use super::{Case, Change, Outcome, Ruling};
+use crate::domain::{
+    Order, OrderStatus, Payment, PaymentStatus, RedemptionCode, StoredPayment, What, draw,
+};
+
+fn end_unpaid(case: &Case<'_>, status: OrderStatus, what: What) -> Ruling {
+    match case.order.status {
+        OrderStatus::Unpaid => Ok(case.step(Order { status, ..case.order.clone() }, what, 0, None)),
+        same if same == status => Err(case.unchanged()),
+        other => Err(Outcome::Impossible(other)),
+    }
+}
+
+pub(super) fn cancel(case: &Case<'_>) -> Ruling {
+    end_unpaid(case, OrderStatus::Cancelled, What::Cancelled)
+}
+
+pub(super) fn expire(case: &Case<'_>) -> Ruling {
+    if case.order.pay_by.is_none_or(|deadline| case.now < deadline) {
+        return Err(Outcome::Impossible(case.order.status));
+    }
+    end_unpaid(case, OrderStatus::Expired, What::Expired)
+}
+
+/// An order that is paid can only have been refunded. That voids its code, and leaves its payment
+/// applied until somebody says what became of the money.
+pub(super) fn end_as(case: &Case<'_>, ending: OrderStatus) -> Ruling {
+    let order = case.order;
+    match (order.status, ending) {
+        (OrderStatus::Paid, _) | (OrderStatus::Unpaid, OrderStatus::Refunded) => {
+            let (status, units) =
+                (OrderStatus::Refunded, order.paid_at.map_or(0, |_| order.unspent()));
+            let refunded = Order {
+                status,
+                redeemed_quantity: 0,
+                refunded_quantity: order.quantity,
+                ..order.clone()
+            };
+            Ok(case.step(refunded, What::Refunded, units, None))
+        }
+        (OrderStatus::Unpaid, OrderStatus::Expired) => end_unpaid(case, ending, What::Expired),
+        (OrderStatus::Unpaid, _) => cancel(case),
+        (status, _) => Err(Outcome::Impossible(status)),
+    }
+}
+
+pub(super) fn lapse(case: &Case<'_>) -> Ruling {
+    if case.order.expires_at.is_none_or(|end| case.now < end) {
+        return Err(case.unchanged());
+    }
+    refund(case, true, "unused")
+}
+
+pub(super) fn refund(case: &Case<'_>, is_due: bool, reason: &str) -> Ruling {
+    let (order, units) = (case.order, case.order.unspent());
+    let money = if is_due { PaymentStatus::RefundDue } else { PaymentStatus::Refunded };
+    let is_applied = |known: &&StoredPayment| {
+        (known.payment.order_id, known.payment.status) == (order.id, PaymentStatus::Applied)
+    };
+    let given_back = case.payments.iter().find(is_applied).map(|applied| StoredPayment {
+        payment: Payment { status: money, reason: Some(reason.into()), ..applied.payment.clone() },
+        was_applied: true,
+        ..*applied
+    });
+
+    // A repeat may know more of the money. A refund that was due and has now gone back must leave the
+    // list, or it would be paid again.
+    if order.status == OrderStatus::Refunded && given_back.is_some() {
+        return Ok(Change { changed_payment: given_back, ..Change::default() });
+    }
+    if order.refunded_quantity > 0 {
+        return refund_made(case, |due| {
+            !is_due && (due.was_applied || due.payment.refund_of.is_some())
+        });
+    }
+    if order.status != OrderStatus::Paid {
+        return Err(Outcome::Impossible(order.status));
+    }
+
+    let is_whole = units == order.quantity;
+    let status = if is_whole { OrderStatus::Refunded } else { OrderStatus::Redeemed };
+    let refunded = Order { status, refunded_quantity: units, ..order.clone() };
+    // Clients give back a due payment's whole `amount`, so a part of one needs a record of its own.
+    let part = given_back.as_ref().filter(|_| !is_whole).and_then(|_| {
+        let id = part_id(order).parse().ok()?;
+        let mut part = case.new_payment(id, order.worth(units), money, Some(reason.into()));
+        part.payment.refund_of = order.payment_id.clone();
+        Some(part)
+    });
+    let reference =
+        part.as_ref().map(|part| part.payment.id.as_str()).or(order.payment_id.as_deref());
+    let change = case.step(refunded, What::Refunded, units, reference);
+    Ok(Change { new_payment: part, changed_payment: given_back.filter(|_| is_whole), ..change })
+}
+
+/// An order is refunded once. Whoever lacks its code cannot guess this id, and so cannot take it first.
+fn part_id(order: &Order) -> String {
+    let code = order.redemption_code.as_ref().map_or("", RedemptionCode::as_str);
+    format!("refund_{}", &draw::hash(&format!("{}:{code}", order.id))[..32])
+}
+
+pub(super) fn refund_made(case: &Case<'_>, is_meant: impl Fn(&StoredPayment) -> bool) -> Ruling {
+    let is_due = |known: &&StoredPayment| {
+        (known.payment.order_id, known.payment.status) == (case.order.id, PaymentStatus::RefundDue)
+    };
+    let due = case.payments.iter().filter(is_due).find(|due| is_meant(due));
+    let mut made = due.ok_or_else(|| case.unchanged())?.clone();
+    made.payment.status = PaymentStatus::Refunded;
+    let Payment { id, amount, .. } = &made.payment;
+    let steps = vec![case.note(case.order, What::RefundMade, 0, *amount, Some(id.as_str()))];
+    Ok(Change { steps, changed_payment: Some(made), ..Change::default() })
+}

@@ -1,0 +1,180 @@
+//! Decides what happens to a stored order. This is the whole state machine, and it does no I/O.
+//!
+//! ```text
+//! unpaid ─→ paid ⇄ redeemed
+//!   │         └──→ refunded
+//!   └─→ cancelled, expired
+//! ```
+//!
+//! Each decision looks for a repeat first, which changes nothing and gets the order as it is.
+
+mod end;
+mod pay;
+mod till;
+
+use std::time::Duration;
+
+pub use self::pay::{Late, Report};
+use super::{
+    Amount, Label, Order, OrderId, OrderStatus, OrderStep, Payment, PaymentStatus, StepId,
+    StoredPayment, Time, What,
+};
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    Pay(Report, Late),
+    Cancel,
+    /// If its deadline has passed.
+    Expire,
+    /// What is unspent. The money has gone back, or `is_due`.
+    Refund {
+        is_due: bool,
+    },
+    /// Refunds what is unspent, if the code no longer works.
+    Lapse,
+    /// This refund, which was due, has been made.
+    RefundMade(Label),
+    /// Whether the code can be used now.
+    Check,
+    /// With no quantity, all that is left.
+    Redeem {
+        id: Label,
+        quantity: Option<i64>,
+    },
+    /// `of_any_till` lets it be another key's, if only one has that id.
+    Undo {
+        id: Label,
+        within: Duration,
+        of_any_till: bool,
+    },
+    /// A repair: the order ended so in a history that Postgres has lost.
+    EndAs(OrderStatus),
+    /// A repair: takes an unpaid order's deadline away, or gives it one of so many seconds from now.
+    PayWithin(Option<i64>),
+}
+
+/// All that a request is decided by.
+pub struct Case<'a> {
+    pub order: &'a Order,
+    /// Needed only at the till.
+    pub history: &'a [OrderStep],
+    /// At least the one that the request names, and for a refund those of the order.
+    pub payments: &'a [StoredPayment],
+    pub actor: Option<&'a str>,
+    pub now: Time,
+}
+
+/// What a request changes.
+#[derive(Debug, Default)]
+pub struct Change {
+    pub order: Option<Order>,
+    pub steps: Vec<OrderStep>,
+    pub new_payment: Option<StoredPayment>,
+    pub changed_payment: Option<StoredPayment>,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// By this request or an earlier one.
+    Made(Box<Order>),
+    Impossible(OrderStatus),
+    NoSuchOrder,
+
+    /// The payment has paid for this order, which was won instead of the expired one.
+    PaidInstead(OrderId),
+    RefundDue(Box<Payment>),
+    /// The payment's id belongs to another order.
+    IdReused,
+    /// The payment is new and its order cannot take it, and nothing has been recorded.
+    Undecided,
+
+    NotYetValid(Box<Order>),
+    NoLongerValid(Box<Order>),
+    TooFewLeft(i64),
+    Undone,
+    NoSuchRedemption,
+    TooLateToUndo,
+}
+
+/// A request that changes nothing has its outcome at once.
+pub type Ruling = Result<Change, Outcome>;
+
+pub fn decide(case: &Case<'_>, request: &Request) -> Ruling {
+    match request {
+        Request::Pay(report, late) => pay::pay(case, report, *late),
+        Request::Cancel => end::cancel(case),
+        Request::Expire => end::expire(case),
+        Request::Refund { is_due } => end::refund(case, *is_due, "refund"),
+        Request::Lapse => end::lapse(case),
+        Request::RefundMade(id) => end::refund_made(case, |due| due.payment.id == *id),
+        Request::Check => till::check(case).and_then(|()| Err(case.unchanged())),
+        Request::Redeem { id, quantity } => till::redeem(case, id, *quantity),
+        Request::Undo { id, within, of_any_till } => till::undo(case, id, *within, *of_any_till),
+        Request::EndAs(status) => end::end_as(case, *status),
+        Request::PayWithin(seconds) => pay::pay_within(case, *seconds),
+    }
+}
+
+impl Case<'_> {
+    fn unchanged(&self) -> Outcome {
+        Outcome::Made(self.order.clone().into())
+    }
+
+    fn next_version(&self, after: Order) -> Order {
+        Order { version: self.order.version + 1, updated_at: self.now, ..after }
+    }
+
+    /// Makes the order what it is `after`, by a step for this many of its units.
+    fn step(&self, after: Order, what: What, units: i64, reference: Option<&str>) -> Change {
+        let after = self.next_version(after);
+        let steps = vec![self.note(&after, what, units, after.worth(units), reference)];
+        Change { order: Some(after), steps, ..Change::default() }
+    }
+
+    fn note(
+        &self,
+        after: &Order,
+        what: What,
+        units: i64,
+        amount: Amount,
+        reference: Option<&str>,
+    ) -> OrderStep {
+        OrderStep {
+            id: StepId::default(),
+            order_id: after.id,
+            at: self.now,
+            what,
+            actor: self.actor.map(Into::into),
+            reference: reference.map(Into::into),
+            units,
+            amount,
+            currency: after.currency.clone(),
+            shop_id: after.edition.shop_id.clone(),
+            status: after.status,
+            version: after.version,
+            spent: after.redeemed_quantity,
+            undoes: None,
+        }
+    }
+
+    fn new_payment(
+        &self,
+        id: Label,
+        amount: Amount,
+        status: PaymentStatus,
+        reason: Option<String>,
+    ) -> StoredPayment {
+        let payment = Payment {
+            id,
+            order_id: self.order.id,
+            amount,
+            currency: self.order.currency.clone(),
+            status,
+            reason,
+            refund_of: None,
+            created_at: self.now,
+            updated_at: self.now,
+        };
+        StoredPayment { payment, was_applied: false, reported_for: None }
+    }
+}

@@ -1,0 +1,89 @@
+//! Checks a code, redeems it, or undoes that.
+//!
+//! A redemption is known by its code, its key's name and the till's own id for it. So a retry differs
+//! from a second use, also when two tills number their receipts alike.
+
+use std::time::Duration;
+
+use super::{Case, Outcome, Ruling};
+use crate::domain::{Label, Order, OrderStatus, OrderStep, What};
+
+impl Case<'_> {
+    fn redemptions(&self, id: &Label) -> impl Iterator<Item = &OrderStep> {
+        let is_it = |step: &&OrderStep| {
+            step.what == What::Redeemed && step.reference.as_deref() == Some(id.as_str())
+        };
+        self.history.iter().filter(is_it)
+    }
+
+    /// One from before keys had names has none, and matches any.
+    fn own_redemption(&self, id: &Label) -> Option<&OrderStep> {
+        self.redemptions(id)
+            .find(|step| step.actor.is_none() || step.actor.as_deref() == self.actor)
+    }
+
+    fn is_undone(&self, redemption: &OrderStep) -> bool {
+        self.history.iter().any(|step| step.undoes == Some(redemption.id))
+    }
+}
+
+/// Why the code cannot be used now, if it cannot.
+pub(super) fn check(Case { order, now, .. }: &Case<'_>) -> Result<(), Outcome> {
+    if order.redeemed_quantity < order.quantity && order.expires_at.is_some_and(|end| *now >= end) {
+        Err(Outcome::NoLongerValid((*order).clone().into()))
+    } else if order.status != OrderStatus::Paid {
+        Err(Outcome::Impossible(order.status))
+    } else if order.edition.valid_from.is_some_and(|start| *now < start) {
+        Err(Outcome::NotYetValid((*order).clone().into()))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn redeem(case: &Case<'_>, id: &Label, quantity: Option<i64>) -> Ruling {
+    if let Some(earlier) = case.own_redemption(id) {
+        return Err(if case.is_undone(earlier) { Outcome::Undone } else { case.unchanged() });
+    }
+    check(case)?;
+    let (order, left) = (case.order, case.order.unspent());
+    let units = quantity.unwrap_or(left);
+    if units > left {
+        return Err(Outcome::TooFewLeft(left));
+    }
+    let redeemed = Order {
+        status: if units == left { OrderStatus::Redeemed } else { OrderStatus::Paid },
+        redeemed_quantity: order.redeemed_quantity + units,
+        redeemed_at: Some(case.now),
+        redeemed_by: case.actor.map(Into::into),
+        ..order.clone()
+    };
+    Ok(case.step(redeemed, What::Redeemed, units, Some(id.as_str())))
+}
+
+pub(super) fn undo(case: &Case<'_>, id: &Label, within: Duration, of_any_till: bool) -> Ruling {
+    let only_one =
+        || case.redemptions(id).next().filter(|_| of_any_till && case.redemptions(id).count() == 1);
+    let redemption = case.own_redemption(id).or_else(only_one).ok_or(Outcome::NoSuchRedemption)?;
+    if case.is_undone(redemption) {
+        return Err(case.unchanged());
+    }
+    if case.order.refunded_quantity > 0 {
+        return Err(Outcome::Impossible(OrderStatus::Refunded));
+    }
+    if (case.now - redemption.at).to_std().is_ok_and(|age| age > within) {
+        return Err(Outcome::TooLateToUndo);
+    }
+    let latest = OrderStep::standing_redemptions(case.history)
+        .filter(|step| step.id != redemption.id)
+        .last();
+    let undone = Order {
+        status: OrderStatus::Paid,
+        redeemed_quantity: case.order.redeemed_quantity - redemption.units,
+        redeemed_at: latest.map(|step| step.at),
+        redeemed_by: latest.and_then(|step| step.actor.clone()),
+        ..case.order.clone()
+    };
+    let mut change = case.step(undone, What::Undone, redemption.units, Some(id.as_str()));
+    change.steps.iter_mut().for_each(|step| step.undoes = Some(redemption.id));
+    Ok(change)
+}

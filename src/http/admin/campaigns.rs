@@ -1,0 +1,106 @@
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::response::IntoResponse;
+use utoipa::ToSchema;
+
+use crate::domain::{Campaign, CampaignChange, CampaignId, CampaignRules, Page, Paging, fields};
+use crate::http::State;
+use crate::http::auth::access::{ShopAdmin, ShopReader};
+use crate::http::support::problem::{Problem, no_such_campaign};
+use crate::http::support::request::{Body, PageParameters};
+use crate::voucher::campaign;
+
+/// Describes what [`create_campaign`] reads.
+#[derive(ToSchema, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+struct NewCampaign {
+    #[schema(min_length = 1, max_length = 255)]
+    name: String,
+    /// The most live units that a user may hold over all of its vouchers. By default, no limit.
+    #[schema(minimum = 1, maximum = 1_000_000_000)]
+    max_units_per_user: Option<i64>,
+    #[schema(nullable = false)]
+    paused: Option<bool>,
+    /// Lets only this shop's vouchers join.
+    #[schema(max_length = 255)]
+    shop_id: Option<String>,
+}
+
+/// Create a campaign
+///
+/// A voucher joins it with `campaign_id`, when the voucher is created.
+#[utoipa::path(
+    post, path = "/api/v1/admin/campaigns", tag = "operators", security(("key" = ["admin"])),
+    request_body(content = NewCampaign, example = json!({"name": "New year", "max_units_per_user": 4})),
+    responses((status = 201, description = "The campaign", body = Campaign)),
+)]
+pub async fn create_campaign(
+    app: State,
+    key: ShopAdmin,
+    Body(mut body): Body,
+) -> Result<impl IntoResponse, Problem> {
+    let name = body.required("name", fields::text);
+    let shop = body.optional("shop_id", fields::text_or_blank).flatten();
+    let given = CampaignChange::read(&mut body);
+    let name = body.finish_with(name)?;
+    let shop = key.shop_for(shop)?;
+    let rules = CampaignRules {
+        max_units_per_user: given.max_units_per_user.flatten(),
+        paused: given.paused.unwrap_or_default(),
+    };
+    let campaign = campaign::create(&app.stores, name, shop, rules).await?;
+    let location = format!("/api/v1/admin/campaigns/{}", campaign.id);
+    Ok((StatusCode::CREATED, [(LOCATION, location)], Json(campaign)))
+}
+
+/// List campaigns
+#[utoipa::path(
+    get, path = "/api/v1/admin/campaigns", tag = "operators", security(("key" = ["read"])),
+    params(PageParameters),
+    responses((status = 200, description = "Newest first", body = Page<Campaign>)),
+)]
+pub async fn list_campaigns(
+    app: State,
+    key: ShopReader,
+    paging: Paging<CampaignId>,
+) -> Result<Json<Page<Campaign>>, Problem> {
+    Ok(Json(campaign::list(&app.stores.db, key.shop.as_ref(), &paging).await?))
+}
+
+/// Read a campaign and its totals
+#[utoipa::path(
+    get, path = "/api/v1/admin/campaigns/{campaign}", tag = "operators", security(("key" = ["read"])),
+    params(("campaign" = CampaignId, Path)),
+    responses((status = 200, description = "The campaign", body = Campaign)),
+)]
+pub async fn get_campaign(
+    app: State,
+    _: ShopReader,
+    id: CampaignId,
+) -> Result<Json<Campaign>, Problem> {
+    campaign::find(&app.stores.db, id).await?.map(Json).ok_or_else(no_such_campaign)
+}
+
+/// Change a campaign
+///
+/// A pause holds for all of its vouchers as soon as this answers.
+#[utoipa::path(
+    patch, path = "/api/v1/admin/campaigns/{campaign}", tag = "operators", security(("key" = ["admin"])),
+    params(("campaign" = CampaignId, Path)),
+    request_body(content = CampaignChange, example = json!({"paused": true})),
+    responses((status = 200, description = "The campaign", body = Campaign)),
+)]
+pub async fn change_campaign(
+    app: State,
+    _: ShopAdmin,
+    id: CampaignId,
+    Body(mut body): Body,
+) -> Result<Json<Campaign>, Problem> {
+    let change = CampaignChange::read(&mut body);
+    body.finish()?;
+    tracing::info!(campaign = %id, change = %serde_json::json!(change), "changing a campaign");
+    let changed = campaign::change(&app.stores, id, &change).await?;
+    app.catalog.forget();
+    changed.map(Json).ok_or_else(no_such_campaign)
+}

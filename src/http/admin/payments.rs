@@ -1,0 +1,213 @@
+//! What becomes of an order after the win.
+
+use axum::Json;
+use utoipa::ToSchema;
+
+use crate::domain::step::{Outcome, Report, Request};
+use crate::domain::{
+    Amount, Label, Order, OrderId, Page, Payment, PaymentStatus, VoucherId, fields,
+};
+use crate::http::auth::access::{Buyer, Cashier, CashierOrReader, Refunder};
+use crate::http::support::path::PaymentId;
+use crate::http::support::problem::{Code, Problem, no_such_order, no_such_payment};
+use crate::http::support::request::{Body, NoBody, PageParameters, Query};
+use crate::http::{App, State};
+use crate::infra::METRICS;
+use crate::order::payments;
+use crate::order::store::Command;
+
+async fn end(
+    app: &App,
+    key: Option<&Refunder>,
+    id: OrderId,
+    request: Request,
+) -> Result<Json<Order>, Problem> {
+    let (actor, shop) = (key.map(|key| key.name.clone()), key.and_then(|key| key.shop.clone()));
+    let order =
+        made(app.checkout.step(Command { actor, shop, ..Command::new(id, request) }).await?)?;
+    Ok(Json(key.into_iter().fold(order, |order, key| key.show(order))))
+}
+
+/// Cancel your unpaid order
+///
+/// Its unit goes back on sale, and you may buy again.
+#[utoipa::path(
+    post, path = "/api/v1/vouchers/{id}/orders/{order}/cancel", tag = "buyers", security(("buyer" = [])),
+    params(("id" = VoucherId, Path), ("order" = OrderId, Path)),
+    responses((status = 200, description = "The order", body = Order)),
+    extensions(("x-problems" = json!(["order_paid", "order_redeemed", "order_expired", "order_refunded", "order_rejected"]))),
+)]
+pub async fn cancel_my_order(
+    app: State,
+    Buyer(user): Buyer,
+    voucher: VoucherId,
+    id: OrderId,
+    _: NoBody,
+) -> Result<Json<Order>, Problem> {
+    app.checkout.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
+    end(&app, None, id, Request::Cancel).await
+}
+
+/// Cancel an unpaid order
+#[utoipa::path(
+    post, path = "/api/v1/admin/orders/{order}/cancel", tag = "payments", security(("key" = ["payments", "support"])),
+    params(("order" = OrderId, Path)),
+    responses((status = 200, description = "The order", body = Order)),
+    extensions(("x-problems" = json!(["order_paid", "order_redeemed", "order_expired", "order_refunded", "order_rejected"]))),
+)]
+pub async fn cancel_order(
+    app: State,
+    key: Refunder,
+    id: OrderId,
+    _: NoBody,
+) -> Result<Json<Order>, Problem> {
+    end(&app, Some(&key), id, Request::Cancel).await
+}
+
+#[derive(ToSchema, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+struct Refund {
+    /// The money has yet to go back. By default, the caller has returned it.
+    #[schema(required = false, default = false)]
+    refund_due: bool,
+}
+
+/// Refund what is unspent of a paid order
+///
+/// Those units go back on sale. Returning the money is up to the shop.
+#[utoipa::path(
+    post, path = "/api/v1/admin/orders/{order}/refund", tag = "payments", security(("key" = ["payments", "support"])),
+    params(("order" = OrderId, Path)), request_body = Option<Refund>,
+    responses((status = 200, description = "The order", body = Order)),
+    extensions(("x-problems" = json!(["order_unpaid", "order_redeemed", "order_cancelled", "order_expired", "order_rejected"]))),
+)]
+pub async fn refund_order(
+    app: State,
+    key: Refunder,
+    id: OrderId,
+    Body(mut body): Body,
+) -> Result<Json<Order>, Problem> {
+    let refund_due = body.optional("refund_due", fields::boolean).unwrap_or_default();
+    let Refund { refund_due } = body.finish_with(Some(Refund { refund_due }))?;
+    end(&app, Some(&key), id, Request::Refund { is_due: refund_due }).await
+}
+
+#[derive(ToSchema, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+struct NewPayment {
+    /// The payment provider's id for it. It belongs to one order.
+    #[schema(value_type = String, min_length = 1, max_length = 255)]
+    payment_id: Label,
+    /// The order's `total`.
+    amount: Amount,
+    /// If the order has expired, win its user a new one at the same total, and pay that.
+    #[schema(required = false, default = false)]
+    rebuy: bool,
+}
+
+/// Report a payment
+///
+/// An applied payment always repeats as `200`. One that cannot be applied, because the order is
+/// dead or paid by another or the amount is wrong, is recorded and always answers `refund_due`.
+#[utoipa::path(
+    post, path = "/api/v1/admin/orders/{order}/pay", tag = "payments", security(("key" = ["payments"])),
+    params(("order" = OrderId, Path)), request_body = NewPayment,
+    responses((status = 200, description = "The order", body = Order)),
+    extensions(("x-problems" = json!(["refund_due", "payment_id_reused"]))),
+)]
+pub async fn pay_order(
+    app: State,
+    key: Cashier,
+    id: OrderId,
+    Body(mut body): Body,
+) -> Result<Json<Order>, Problem> {
+    let given =
+        body.required("payment_id", fields::text).zip(body.required("amount", fields::amount));
+    let rebuy = body.optional("rebuy", fields::boolean).unwrap_or_default();
+    let NewPayment { payment_id, amount, rebuy } = body
+        .finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount, rebuy }))?;
+    let outcome =
+        app.checkout.pay(&Report { order: id, payment_id, amount }, rebuy, &key.name).await;
+    METRICS.payment(match outcome {
+        Ok(Outcome::Made(_)) => "applied",
+        Ok(Outcome::RefundDue(_)) => "refund_due",
+        Ok(Outcome::Undecided) | Err(_) => "unavailable",
+        Ok(_) => "refused",
+    });
+    made(outcome?).map(Json)
+}
+
+/// List payments
+#[utoipa::path(
+    get, path = "/api/v1/admin/payments", tag = "payments", security(("key" = ["payments", "read"])),
+    params(("status" = Option<PaymentStatus>, Query), PageParameters),
+    responses((status = 200, description = "Newest first", body = Page<Payment>)),
+)]
+pub async fn list_payments(
+    app: State,
+    key: CashierOrReader,
+    Query(mut query): Query,
+) -> Result<Json<Page<Payment>>, Problem> {
+    let (status, paging) = (query.optional("status", fields::choice), query.paging());
+    query.finish()?;
+    Ok(Json(payments::list(&app.stores.db, status, key.shop.as_ref(), &paging).await?))
+}
+
+/// Note that a refund due has been made
+#[utoipa::path(
+    post, path = "/api/v1/admin/payments/{payment}/refund", tag = "payments", security(("key" = ["payments"])),
+    params(("payment" = String, Path)),
+    responses((status = 200, description = "The payment", body = Payment)),
+    extensions(("x-problems" = json!(["payment_applied"]))),
+)]
+pub async fn refund_payment(
+    app: State,
+    key: Cashier,
+    PaymentId(id): PaymentId,
+    _: NoBody,
+) -> Result<Json<Payment>, Problem> {
+    let find = async || payments::by_id(&app.stores.db, &id).await?.ok_or_else(no_such_payment);
+    let command = Command::new(find().await?.order_id, Request::RefundMade(id.clone()));
+    made(app.checkout.step(command.by(&key.name)).await?)?;
+    let payment = find().await?;
+    if payment.status == PaymentStatus::Applied {
+        return Err(Code::PaymentApplied
+            .because("this payment paid for its order; refund the order instead"));
+    }
+    Ok(Json(payment))
+}
+
+/// The order, if the move is made, and else the problem.
+pub fn made(outcome: Outcome) -> Result<Order, Problem> {
+    Err(match outcome {
+        Outcome::Made(order) => return Ok(*order),
+        Outcome::Impossible(status) => {
+            Code::of_order(status).because(format!("the order is {status}"))
+        }
+        Outcome::NoSuchOrder => no_such_order(),
+        Outcome::RefundDue(payment) => Code::RefundDue.because(format!(
+            "the payment was not applied ({}), and is recorded as a refund due",
+            payment.reason.unwrap_or_default()
+        )),
+        Outcome::IdReused => Code::PaymentIdReused.because("this payment belongs to another order"),
+        Outcome::PaidInstead(_) | Outcome::Undecided => {
+            Code::Unavailable.because("the payment is not decided; ask again")
+        }
+        Outcome::NotYetValid(order) => {
+            Code::CodeNotYetValid.because("this code does not work yet").with_validity(&order)
+        }
+        Outcome::NoLongerValid(order) => {
+            Code::CodeExpired.because("this code no longer works").with_validity(&order)
+        }
+        Outcome::TooFewLeft(units) => Code::NotEnoughUnits
+            .because(format!("too few of the order's units are left: {units}"))
+            .with_remaining(units),
+        Outcome::Undone => {
+            Code::RedemptionUndone.because("this redemption was undone; use a new redemption_id")
+        }
+        Outcome::NoSuchRedemption => {
+            Code::RedemptionNotFound.because("this key has made no such redemption of this code")
+        }
+        Outcome::TooLateToUndo => Code::TooLateToUndo.because("this redemption is too old to undo"),
+    })
+}

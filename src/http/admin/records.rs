@@ -1,0 +1,159 @@
+//! Stored orders, for operators.
+
+use axum::Json;
+use axum::response::IntoResponse;
+use futures_util::TryStreamExt;
+
+use crate::domain::fields::{self, Fields};
+use crate::domain::{Order, OrderId, OrderStatus, OrderStep, Page, Paging, StepId, VoucherId};
+use crate::http::State;
+use crate::http::auth::access::OrderReader;
+use crate::http::support::csv::{self, Audience, CsvCell, plain, text, time};
+use crate::http::support::problem::{Problem, no_such_order};
+use crate::http::support::request::{PageParameters, Query};
+use crate::order::history;
+use crate::order::read::list::{self, Filter};
+
+const EXPORT_PAGE: u16 = 2000;
+
+/// Describes what [`filter`] reads.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code)]
+struct FilterParameters {
+    voucher_id: Option<VoucherId>,
+    user_id: Option<String>,
+    status: Option<OrderStatus>,
+    #[param(format = DateTime)]
+    updated_since: Option<String>,
+    /// The shop that it was sold by.
+    shop_id: Option<String>,
+    /// Its redemption code.
+    code: Option<String>,
+    payment_id: Option<String>,
+}
+
+fn filter(key: &OrderReader, query: &mut Fields) -> Result<Filter, Problem> {
+    Ok(Filter {
+        shop: key.shop_for(query.optional("shop_id", fields::text))?,
+        code: query.optional("code", fields::text),
+        payment: query.optional("payment_id", fields::text),
+        voucher: query.optional("voucher_id", fields::text),
+        user: query.optional("user_id", fields::user),
+        status: query.optional("status", fields::choice),
+        updated_since: query.optional("updated_since", fields::time_in_query),
+    })
+}
+
+/// List stored orders
+#[utoipa::path(
+    get, path = "/api/v1/admin/orders", tag = "operators", security(("key" = ["read", "support"])),
+    params(FilterParameters, PageParameters),
+    responses((status = 200, description = "Newest first", body = Page<Order>)),
+)]
+pub async fn list_orders(
+    app: State,
+    key: OrderReader,
+    Query(mut query): Query,
+) -> Result<Json<Page<Order>>, Problem> {
+    let (filter, paging) = (filter(&key, &mut query)?, query.paging());
+    query.finish()?;
+    let Page { data, has_more } = list::list(&app.stores.db, &filter, &paging).await?;
+    Ok(Json(Page { data: data.into_iter().map(|order| key.show(order)).collect(), has_more }))
+}
+
+/// Read a stored order
+#[utoipa::path(
+    get, path = "/api/v1/admin/orders/{order}", tag = "operators", security(("key" = ["read", "support"])),
+    params(("order" = OrderId, Path)),
+    responses((status = 200, description = "The order", body = Order)),
+)]
+pub async fn read_order(app: State, key: OrderReader, id: OrderId) -> Result<Json<Order>, Problem> {
+    app.checkout
+        .await_stored(id)
+        .await?
+        .map(|order| Json(key.show(order)))
+        .ok_or_else(no_such_order)
+}
+
+/// Read an order's history
+///
+/// It is kept for as long as the order is.
+#[utoipa::path(
+    get, path = "/api/v1/admin/orders/{order}/history", tag = "shops", security(("key" = ["read", "support"])),
+    params(("order" = OrderId, Path), PageParameters),
+    responses((status = 200, description = "Oldest first", body = Page<OrderStep>)),
+)]
+pub async fn order_history(
+    app: State,
+    _: OrderReader,
+    id: OrderId,
+    paging: Paging<StepId>,
+) -> Result<Json<Page<OrderStep>>, Problem> {
+    let order = app.checkout.await_stored(id).await?.ok_or_else(no_such_order)?;
+    Ok(Json(history::of_order(&app.stores.db, &order, &paging).await?))
+}
+
+/// Export stored orders as CSV
+///
+/// Streamed, newest first. If it fails half way the connection is broken off, so a file that arrives
+/// whole is whole. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+#[utoipa::path(
+    get, path = "/api/v1/admin/orders.csv", tag = "operators", security(("key" = ["read", "support"])),
+    params(FilterParameters, ("for" = Option<Audience>, Query, description = "`excel` keeps long ids and non-Latin text intact there")),
+    responses((status = 200, description = "The orders", content_type = "text/csv", body = String)),
+)]
+pub async fn export_orders(
+    app: State,
+    key: OrderReader,
+    Query(mut query): Query,
+) -> Result<impl IntoResponse, Problem> {
+    let (filter, audience) = (filter(&key, &mut query)?, query.optional("for", fields::choice));
+    query.finish()?;
+
+    let db = app.stores.db.clone();
+    let page_after = move |starting_after| {
+        let (db, filter) = (db.clone(), filter.clone());
+        async move {
+            Ok::<_, crate::infra::Fault>(
+                list::list(&db, &filter, &Paging { starting_after, limit: EXPORT_PAGE })
+                    .await?
+                    .data,
+            )
+        }
+    };
+    let pages = csv::pages(page_after(None).await?, move |last: &Order| page_after(Some(last.id)));
+    let rows =
+        pages.map_ok(move |orders| orders.into_iter().map(|order| row(key.show(order))).collect());
+    Ok(csv::download("orders", HEADER, audience, rows))
+}
+
+const HEADER: &str = "id,voucher_id,user_id,status,version,price,currency,created_at,updated_at,pay_by,payment_id,\
+    paid_at,redemption_code,redeemed_at,shop_id,title,quantity,total,till,face_value,redeemed_quantity,refunded_quantity";
+
+fn row(order: Order) -> [CsvCell; 22] {
+    [
+        text(Some(order.id)),
+        plain(Some(order.voucher_id)),
+        text(Some(order.user_id.as_str())),
+        plain(Some(order.status)),
+        plain(Some(order.version)),
+        plain(Some(order.price)),
+        plain(order.currency),
+        time(Some(order.created_at)),
+        time(Some(order.updated_at)),
+        time(order.pay_by),
+        text(order.payment_id),
+        time(order.paid_at),
+        text(order.redemption_code.as_ref().map(|code| code.as_str())),
+        time(order.redeemed_at),
+        text(order.edition.shop_id),
+        text(Some(order.edition.title)),
+        plain(Some(order.quantity)),
+        plain(Some(order.total)),
+        text(order.redeemed_by),
+        plain(order.edition.face_value),
+        plain(Some(order.redeemed_quantity)),
+        plain(Some(order.refunded_quantity)),
+    ]
+}

@@ -1,0 +1,132 @@
+//! The catalogue as a spreadsheet.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::Request;
+use axum::response::IntoResponse;
+use chrono_tz::Tz;
+use encoding_rs::{Encoding, UTF_8};
+use futures_util::{TryStreamExt, stream};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::domain::{Invalid, Reason, fields};
+use crate::http::State;
+use crate::http::auth::access::{ShopAdmin, ShopReader};
+use crate::http::support::csv::{self, Audience, CsvCell};
+use crate::http::support::problem::{Code, Problem};
+use crate::http::support::request::{self, Query};
+use crate::voucher::sheet::export::{self, ExportedRow};
+use crate::voucher::sheet::{self, Import, Imported, MAX_FILE_BYTES};
+
+/// Each holds a whole sheet in memory.
+static IMPORTS: Semaphore = Semaphore::const_new(2);
+
+fn encoding(value: &Value) -> Result<&'static Encoding, Invalid> {
+    let known = Encoding::for_label_no_replacement(fields::string(value)?.as_bytes());
+    known.ok_or_else(|| {
+        Reason::InvalidFormat
+            .because("must name an encoding, such as utf-8, gb18030 or windows-1252")
+    })
+}
+
+fn flag(value: &Value) -> Result<bool, Invalid> {
+    match fields::string(value)?.trim().to_lowercase().as_str() {
+        "true" | "1" | "" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err(Reason::WrongType.because("must be true or false")),
+    }
+}
+
+/// CSV or xlsx.
+#[derive(utoipa::ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code)]
+struct File(Vec<u8>);
+
+/// Import vouchers from CSV or xlsx
+///
+/// All rows or none, with every error and its `row` and `column`. A row with a known `external_id` or `id`
+/// changes that voucher, so a sheet with those is safe to repeat. Up to 8 MiB and 10,000 rows.
+#[utoipa::path(
+    post, path = "/api/v1/admin/vouchers/import", tag = "operators", security(("key" = ["admin"])),
+    params(
+        ("time_zone" = Option<String>, Query, description = "For times without an offset", example = "Asia/Shanghai"),
+        ("encoding" = Option<String>, Query, description = "Of a CSV file; by default UTF-8", example = "gb18030"),
+        ("dry_run" = Option<bool>, Query),
+    ),
+    request_body(content = inline(File), content_type = "application/octet-stream"),
+    responses((status = 200, description = "What was done with each row, or would be", body = Imported)),
+)]
+pub async fn import_vouchers(
+    app: State,
+    key: ShopAdmin,
+    Query(mut query): Query,
+    request: Request,
+) -> Result<Json<Imported>, Problem> {
+    let how = Import {
+        encoding: query.optional("encoding", encoding).unwrap_or(UTF_8),
+        zone: query.optional("time_zone", fields::time_zone),
+        is_dry_run: query.optional("dry_run", flag).unwrap_or_default(),
+        actor: &key.name,
+        shop: key.shop.as_ref(),
+    };
+    query.finish()?;
+    let turn = tokio::time::timeout(Duration::from_secs(20), IMPORTS.acquire()).await;
+    let _turn =
+        turn.map_err(|_| Code::Unavailable.because("other imports are under way; ask again"))?;
+    let file = request::bytes(request, MAX_FILE_BYTES, Duration::from_secs(60)).await?;
+    let imported = sheet::import(&app.stores, file, &how).await?;
+    app.catalog.forget();
+    imported.map(Json).map_err(Problem::of_sheet)
+}
+
+/// Export vouchers as CSV that an import takes back
+#[utoipa::path(
+    get, path = "/api/v1/admin/vouchers.csv", tag = "operators", security(("key" = ["read"])),
+    params(
+        ("time_zone" = Option<String>, Query, description = "By default UTC", example = "Asia/Shanghai"),
+        ("language" = Option<String>, Query, description = "For the console's labels rather than the API's names", pattern = "^(en|zh)$"),
+        ("template" = Option<bool>, Query, description = "Only the header"),
+    ),
+    responses((status = 200, description = "Newest first", content_type = "text/csv", body = String)),
+)]
+pub async fn export_vouchers(
+    app: State,
+    key: ShopReader,
+    Query(mut query): Query,
+) -> Result<impl IntoResponse, Problem> {
+    let zone = query.optional("time_zone", fields::time_zone).unwrap_or(Tz::UTC);
+    let (header, is_template) = (
+        export::header(query.optional("language", fields::choice)),
+        query.optional("template", flag),
+    );
+    query.finish()?;
+    if is_template == Some(true) {
+        return Ok(csv::download::<[CsvCell; 0]>(
+            "template",
+            &header,
+            Some(Audience::Excel),
+            stream::empty(),
+        ));
+    }
+    let db = app.stores.db.clone();
+    let page_after = move |id| {
+        let (db, shop) = (db.clone(), key.shop.clone());
+        async move { export::rows(&db, shop, zone, id).await }
+    };
+    let cells = |row: ExportedRow| {
+        row.cells
+            .into_iter()
+            .map(|(text, is_text)| if is_text { CsvCell::Text(text) } else { CsvCell::Plain(text) })
+    };
+    let pages =
+        csv::pages(page_after(None).await?, move |last: &ExportedRow| page_after(Some(last.id)));
+    Ok(csv::download(
+        "vouchers",
+        &header,
+        Some(Audience::Excel),
+        pages.map_ok(move |rows| rows.into_iter().map(cells).collect()),
+    ))
+}

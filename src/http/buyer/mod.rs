@@ -1,0 +1,5 @@
+//! The routes that a storefront and its buyers use.
+
+pub mod line;
+pub mod orders;
+pub mod vouchers;

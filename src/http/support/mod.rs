@@ -1,0 +1,9 @@
+//! What all routes share: reading requests, limits, caching, problems and the OpenAPI document.
+
+pub mod cached;
+pub mod csv;
+pub mod limits;
+pub mod openapi;
+pub mod path;
+pub mod problem;
+pub mod request;

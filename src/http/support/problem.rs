@@ -1,0 +1,331 @@
+//! Every refusal, as `application/problem+json` (RFC 9457).
+
+use std::borrow::Cow;
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::domain::{Amount, FieldError, Order, OrderStatus, Reason, Refusal, Time};
+use crate::infra::Fault;
+
+pub const PROBLEM_JSON: &str = "application/problem+json";
+
+crate::domain::words! {
+    /// What went wrong, for programs. Later releases may add codes.
+    #[expect(clippy::enum_variant_names, reason = "two are about a redemption code")]
+    pub enum Code {
+        BadRequest,
+        InvalidJson,
+        Unauthorized,
+        TokenExpired,
+        Forbidden,
+        NotEligible,
+        NotFound,
+        VoucherNotFound,
+        CampaignNotFound,
+        EntryNotFound,
+        OrderNotFound,
+        PaymentNotFound,
+        RedemptionNotFound,
+        KeyNotFound,
+        DeliveryNotFound,
+        MessageNotFound,
+        RepairNotFound,
+        WebhookNotFound,
+        MethodNotAllowed,
+        RequestTimeout,
+        SoldOut,
+        NotStarted,
+        Ended,
+        Paused,
+        NotEnoughStock,
+        CampaignLimit,
+        PriceChanged,
+        LineOnly,
+        NoLine,
+        LineFull,
+        LineClosed,
+        NotDrawn,
+        AlreadyServed,
+        StockBelowTaken,
+        ExternalIdTaken,
+        VoucherInUse,
+        PreconditionFailed,
+        RefundDue,
+        PaymentIdReused,
+        PaymentApplied,
+        AlreadyRedeemed,
+        CodeNotYetValid,
+        CodeExpired,
+        NotEnoughUnits,
+        RedemptionUndone,
+        TooLateToUndo,
+        UserInUse,
+        OrderUnpaid,
+        OrderPaid,
+        OrderRedeemed,
+        OrderCancelled,
+        OrderExpired,
+        OrderRefunded,
+        OrderRejected,
+        CursorPruned,
+        CursorLost,
+        TooLarge,
+        InvalidInput,
+        IdempotencyKeyReused,
+        RateLimited,
+        Unavailable,
+    }
+}
+
+impl Code {
+    pub fn status(self) -> StatusCode {
+        use Code::*;
+        match self {
+            BadRequest | InvalidJson => StatusCode::BAD_REQUEST,
+            Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
+            Forbidden | NotEligible => StatusCode::FORBIDDEN,
+            NotFound | VoucherNotFound | CampaignNotFound | EntryNotFound | OrderNotFound
+            | PaymentNotFound | RedemptionNotFound | KeyNotFound | DeliveryNotFound
+            | MessageNotFound | RepairNotFound | WebhookNotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+            SoldOut | NotStarted | Ended | Paused | NotEnoughStock | CampaignLimit
+            | PriceChanged | LineOnly | NoLine | LineFull | LineClosed | NotDrawn
+            | AlreadyServed | StockBelowTaken | ExternalIdTaken | VoucherInUse | RefundDue
+            | PaymentIdReused | PaymentApplied | AlreadyRedeemed | CodeNotYetValid
+            | CodeExpired | NotEnoughUnits | RedemptionUndone | TooLateToUndo | UserInUse
+            | OrderUnpaid | OrderPaid | OrderRedeemed | OrderCancelled | OrderExpired
+            | OrderRefunded | OrderRejected => StatusCode::CONFLICT,
+            CursorPruned | CursorLost => StatusCode::GONE,
+            PreconditionFailed => StatusCode::PRECONDITION_FAILED,
+            TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            InvalidInput | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    /// For a move that an order in this status cannot make.
+    pub fn of_order(status: OrderStatus) -> Self {
+        match status {
+            OrderStatus::Queued => Self::Unavailable,
+            OrderStatus::Unpaid => Self::OrderUnpaid,
+            OrderStatus::Paid => Self::OrderPaid,
+            OrderStatus::Redeemed => Self::OrderRedeemed,
+            OrderStatus::Cancelled => Self::OrderCancelled,
+            OrderStatus::Expired => Self::OrderExpired,
+            OrderStatus::Refunded => Self::OrderRefunded,
+            OrderStatus::Rejected => Self::OrderRejected,
+        }
+    }
+
+    pub fn because(self, detail: impl Into<Cow<'static, str>>) -> Problem {
+        Problem {
+            title: self.status().canonical_reason().unwrap_or_default(),
+            status: self.status().as_u16(),
+            code: self,
+            detail: detail.into(),
+            errors: Vec::new(),
+            remaining: None,
+            price: None,
+            claim: None,
+            valid_from: None,
+            valid_until: None,
+            retry_after_seconds: (self == Self::Unavailable).then_some(1),
+            cause: None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Problem {
+    title: &'static str,
+    status: u16,
+    code: Code,
+    /// For people. Its wording may change.
+    detail: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    errors: Vec<FieldError>,
+    /// With `not_enough_stock` and `not_enough_units`, the units that are left. With `campaign_limit`, how many more this user may have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remaining: Option<i64>,
+    /// With `price_changed`, the price of one unit now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    price: Option<Amount>,
+    /// With `not_eligible`, the claim that the token does not meet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claim: Option<String>,
+    /// This and `valid_until` come with `code_not_yet_valid` and `code_expired`, if the order has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    valid_from: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    valid_until: Option<Time>,
+    #[serde(skip)]
+    retry_after_seconds: Option<u32>,
+    #[serde(skip)]
+    cause: Option<Box<Fault>>,
+}
+
+impl Problem {
+    /// With all of its errors, as far as anyone would read them.
+    pub fn of_sheet(mut errors: Vec<FieldError>) -> Self {
+        let detail = format!("nothing was imported; errors in the sheet: {}", errors.len());
+        errors.truncate(20_000);
+        Self { errors, ..Code::InvalidInput.because(detail) }
+    }
+
+    pub fn with_remaining(self, units: i64) -> Self {
+        Self { remaining: Some(units), ..self }
+    }
+
+    pub fn with_validity(self, order: &Order) -> Self {
+        let (valid_from, valid_until) = (order.edition.valid_from, order.expires_at);
+        let [from, until] = [(" from", valid_from), (" until", valid_until)].map(|(word, time)| {
+            time.map(|time| format!("{word} {}", time.to_rfc3339())).unwrap_or_default()
+        });
+        Self {
+            detail: format!("{}: it is valid{from}{until}", self.detail).into(),
+            valid_from,
+            valid_until,
+            ..self
+        }
+    }
+
+    pub fn retry_after_ms(self, ms: u64) -> Self {
+        let seconds = ms.div_ceil(1000).max(1).try_into().unwrap_or(u32::MAX);
+        Self { retry_after_seconds: Some(seconds), ..self }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let body = serde_json::to_vec(&self).unwrap_or_default();
+        let mut response = Response::new(body.into());
+        *response.status_mut() = self.code.status();
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+        if let Some(seconds) = self.retry_after_seconds {
+            headers.insert(RETRY_AFTER, seconds.into());
+        }
+        if self.code.status() == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if let Some(cause) = self.cause {
+            response.extensions_mut().insert(*cause);
+        }
+        response
+    }
+}
+
+/// A server's own words go to the log, not to the client.
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        let detail = match fault.server() {
+            Some(server) => format!("{server} is unavailable; ask again to learn the outcome"),
+            None => format!("{fault}; ask again"),
+        };
+        Self { cause: Some(fault.into()), ..Code::Unavailable.because(detail) }
+    }
+}
+
+impl From<Vec<FieldError>> for Problem {
+    fn from(mut errors: Vec<FieldError>) -> Self {
+        errors.truncate(20);
+        let each: Vec<_> =
+            errors.iter().map(|error| format!("`{}` {}", error.field, error.detail)).collect();
+        Self { errors, ..Code::InvalidInput.because(each.join("; ")) }
+    }
+}
+
+impl From<FieldError> for Problem {
+    fn from(error: FieldError) -> Self {
+        vec![error].into()
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::SoldOut => Code::SoldOut.because("every unit is taken"),
+            Refusal::Ended => Code::Ended.because("the sale has ended"),
+            Refusal::Paused => Code::Paused.because("the sale is paused"),
+            Refusal::NotStarted { starts_in_ms } => {
+                Code::NotStarted.because("the sale has not started").retry_after_ms(starts_in_ms)
+            }
+            Refusal::LineOnly => {
+                Code::LineOnly.because("this voucher sells only through its line; enter that")
+            }
+            Refusal::NoLine => Code::NoLine.because("this voucher has no line"),
+            Refusal::LineFull => Code::LineFull.because("the line is full"),
+            Refusal::LineClosed => {
+                Code::LineClosed.because("the line has been sealed, and takes no late entries")
+            }
+            Refusal::NotEligible { claim } => {
+                let detail = format!("this voucher requires another `{claim}` than the token has");
+                Self { claim: Some(claim), ..Code::NotEligible.because(detail) }
+            }
+            Refusal::TooMany { max_quantity } => {
+                let detail = format!("must be at most {max_quantity}, the voucher's max_quantity");
+                Reason::OutOfRange.because(detail).at("quantity").into()
+            }
+            Refusal::PriceChanged { price } => Self {
+                price: Some(price),
+                ..Code::PriceChanged.because("the price is not the expected one")
+            },
+            Refusal::NotEnoughStock { remaining } => {
+                let detail = format!("too few units are left: {remaining}");
+                Self { remaining: Some(remaining), ..Code::NotEnoughStock.because(detail) }
+            }
+            Refusal::CampaignLimit { allowed } => {
+                let detail = format!("the campaign's limit leaves this user {allowed} more");
+                Self { remaining: Some(allowed), ..Code::CampaignLimit.because(detail) }
+            }
+        }
+    }
+}
+
+pub fn no_such_route() -> Problem {
+    Code::NotFound.because("there is no such route")
+}
+
+pub fn no_such_voucher() -> Problem {
+    Code::VoucherNotFound.because("there is no such voucher")
+}
+
+pub fn no_such_campaign() -> Problem {
+    Code::CampaignNotFound.because("there is no such campaign")
+}
+
+pub fn no_such_order() -> Problem {
+    Code::OrderNotFound.because("there is no such order")
+}
+
+pub fn no_such_payment() -> Problem {
+    Code::PaymentNotFound.because("there is no such payment")
+}
+
+pub fn no_such_key() -> Problem {
+    Code::KeyNotFound.because("there is no such key")
+}
+
+pub fn no_such_delivery() -> Problem {
+    Code::DeliveryNotFound.because("there is no such delivery")
+}
+
+pub fn no_such_message() -> Problem {
+    Code::MessageNotFound.because("there is no such parked message")
+}
+
+pub fn no_such_repair() -> Problem {
+    Code::RepairNotFound.because("there is no such repair")
+}
+
+pub fn no_such_webhook() -> Problem {
+    Code::WebhookNotFound.because("there is no such webhook endpoint")
+}

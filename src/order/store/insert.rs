@@ -1,0 +1,107 @@
+//! Stores new orders, with their events, and for a free one its payment's step.
+
+use std::collections::{HashMap, HashSet};
+
+use super::write::write_history;
+use crate::domain::{
+    Amount, Currency, Family, Label, OrderId, OrderStatus, OrderStep, StepId, Time, UserId,
+    VoucherId, What,
+};
+use crate::gate::{Holding, Position};
+use crate::infra::postgres::{NewEvents, Tx};
+use crate::infra::{Fault, rows};
+
+pub struct NewOrder<'a> {
+    pub voucher: VoucherId,
+    pub user: &'a UserId,
+    pub holding: Holding,
+    pub currency: Option<&'a Currency>,
+    pub status: OrderStatus,
+    /// In its gate's sequence. A `seq` of 0 is not known.
+    pub position: Position,
+    pub pay_within: Option<i64>,
+    /// What it was won under. With none, Postgres goes by its time.
+    pub edition: Option<i64>,
+    pub campaign_version: Option<i64>,
+}
+
+impl NewOrder<'_> {
+    pub fn id(&self) -> OrderId {
+        OrderId::new(self.holding.tick, self.voucher.shard())
+    }
+}
+
+#[derive(sqlx::FromRow)]
+struct Inserted {
+    status: OrderStatus,
+    shop_id: Option<Label>,
+    ids: Vec<OrderId>,
+}
+
+/// Leaves out a buyer's second live order for a voucher, and returns the ids of the others. The payment
+/// period starts now, on Postgres's clock, so that an outage does not use it up.
+pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<HashSet<OrderId>, Fault> {
+    let insert = rows!(
+        sqlx::query_as,
+        "WITH new AS (
+             INSERT INTO orders (id, voucher_id, user_id, status, price, quantity, currency, created_at, generation, seq,
+                 edition, campaign_version, pay_by, updated_at, paid_at, redemption_code, returned)
+             SELECT id, voucher_id, user_id, status, price, quantity, currency, created_at, generation, seq,
+                 edition, campaign_version, CASE status WHEN 'unpaid' THEN now() + pay_within * interval '1 second' END, now(),
+                 CASE status WHEN 'paid' THEN now() END,
+                 CASE status WHEN 'paid' THEN redemption_code((SELECT key FROM code_key), id) END,
+                 CASE status WHEN 'refunded' THEN quantity ELSE 0 END
+             FROM {ROWS} ON CONFLICT (user_id, voucher_id) WHERE is_live(status) DO NOTHING
+             RETURNING id, status, voucher_id, edition
+         )
+         SELECT status, ids, (SELECT shop_id FROM editions WHERE (voucher_id, edition) = (sold.voucher_id, sold.edition))
+         FROM (SELECT status, voucher_id, edition, array_agg(id) AS ids FROM new GROUP BY 1, 2, 3) AS sold ORDER BY ids",
+        order in orders => {
+            id: bigint = order.id(),
+            voucher_id: bigint = order.voucher,
+            user_id: text = order.user.as_str(),
+            status: text = <&str>::from(order.status),
+            price: bigint = order.holding.price,
+            quantity: bigint = order.holding.units,
+            currency: text = order.currency,
+            created_at: timestamptz = order.holding.tick.time(),
+            generation: bigint = order.position.generation,
+            seq: bigint = order.position.seq,
+            pay_within: bigint = order.pay_within,
+            edition: bigint = order.edition,
+            campaign_version: bigint = order.campaign_version,
+        }
+    );
+    let inserted: Vec<Inserted> = insert.fetch_all(&mut *tx).await?;
+
+    let (mut events, mut shops) = (NewEvents::default(), HashMap::new());
+    for Inserted { status, shop_id, ids } in &inserted {
+        for id in ids {
+            events.add(Family::Order, status.into(), shop_id.as_ref(), id.0);
+            shops.insert(*id, shop_id);
+        }
+    }
+    let free = orders.iter().filter(|order| order.status == OrderStatus::Paid);
+    let paid = |order: &NewOrder<'_>| {
+        Some(OrderStep {
+            id: StepId::default(),
+            order_id: order.id(),
+            at: Time::default(),
+            what: What::Paid,
+            actor: None,
+            reference: None,
+            units: order.holding.units,
+            amount: Amount::default(),
+            currency: order.currency.cloned(),
+            shop_id: (*shops.get(&order.id())?).clone(),
+            status: order.status,
+            version: 1,
+            spent: 0,
+            undoes: None,
+        })
+    };
+    let steps: Vec<_> = free.filter_map(paid).collect();
+    write_history(tx, &Vec::from_iter(&steps), &mut events).await?;
+    events.write(tx).await?;
+    Ok(shops.into_keys().collect())
+}

@@ -1,0 +1,52 @@
+//! Expires unpaid orders, and refunds what is unspent of those whose codes have run out.
+//!
+//! Deadlines are rows rather than timers, so a restart forgets none. An order that a payment or
+//! another instance has locked is skipped, and judged afresh in the next round.
+
+use std::time::Duration;
+
+use super::{Command, IfLocked, batch};
+use crate::domain::step::Request;
+use crate::gate::Stores;
+use crate::infra::worker::{Progress, Worker};
+use crate::infra::{Fault, sql};
+
+/// A round holds its vouchers' rows, which recording also needs, only as it ends.
+const BATCH: usize = 2000;
+
+pub struct Timer(pub Stores);
+
+impl Timer {
+    /// Tells whether there may be more.
+    async fn ask_of(&self, due: &'static str, request: Request) -> Result<bool, Fault> {
+        let mut tx = self.0.db.begin().await?;
+        let due = sqlx::query_scalar(due).fetch_all(&mut tx).await?;
+        let commands: Vec<_> =
+            due.into_iter().map(|id| Command::new(id, request.clone())).collect();
+        if commands.is_empty() {
+            return Ok(false);
+        }
+        Ok(batch::commit(&self.0, tx, &commands, IfLocked::Skip).await?.len() == BATCH)
+    }
+}
+
+impl Worker for Timer {
+    const STEP: &str = "expiry";
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        const OLDEST: &str = const_format::formatcp!("LIMIT {BATCH} FOR NO KEY UPDATE SKIP LOCKED");
+        let unpaid = sql!(
+            "SELECT id FROM orders WHERE status = 'unpaid' AND pay_by <= now() ORDER BY pay_by {OLDEST}"
+        );
+        let unused = sql!(
+            "SELECT id FROM orders WHERE status = 'paid' AND refund_at <= now() ORDER BY refund_at {OLDEST}"
+        );
+        let expired = self.ask_of(unpaid, Request::Expire).await;
+        let has_more = self.ask_of(unused, Request::Lapse).await? | expired?;
+        Ok(if has_more { Progress::Busy } else { Progress::Idle })
+    }
+
+    async fn rest(&mut self) {
+        tokio::time::sleep(Duration::from_millis(400)).await;
+    }
+}

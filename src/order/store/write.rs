@@ -1,0 +1,179 @@
+//! Writes what has been decided, with one statement for each table.
+
+use crate::domain::step::Change;
+use crate::domain::{Family, Label, Order, OrderStep, PaymentStatus, StoredPayment, What};
+use crate::gate::{News, Update};
+use crate::infra::postgres::{Db, NewEvents, Tx};
+use crate::infra::{Fault, rows};
+use crate::order::{ORDER, ORDERS, history};
+use crate::sync::{self, Pending};
+
+/// Each change comes with its order as it was. Returns the orders that have changed.
+pub(super) async fn write(
+    tx: &mut Tx,
+    changes: &[(&Order, Change)],
+) -> Result<(Vec<Order>, Pending), Fault> {
+    let mut events = NewEvents::default();
+    let steps: Vec<_> = changes.iter().flat_map(|(_, change)| &change.steps).collect();
+    write_history(tx, &steps, &mut events).await?;
+    write_payments(tx, changes, &mut events).await?;
+
+    let changed: Vec<_> = changes
+        .iter()
+        .filter_map(|(before, change)| Some((*before, change.order.as_ref()?)))
+        .collect();
+    let orders = write_orders(tx, &Vec::from_iter(changed.iter().map(|(_, after)| *after))).await?;
+    for (_, after) in changed.iter().filter(|(before, after)| before.status != after.status) {
+        events.add(Family::Order, after.status.into(), after.edition.shop_id.as_ref(), after.id.0);
+    }
+    events.write(tx).await?;
+
+    let freed = changed.iter().filter(|(before, after)| after.held() < before.held());
+    let mut updates = sync::giving_back(freed.map(|(_, after)| *after));
+    // A transaction is lost whole or not at all, so one of its payments stands for the others.
+    updates.extend(steps.iter().find(|step| step.what == What::Paid).map(|step| {
+        let news = News::Paid { order: step.order_id, at: step.at.timestamp_millis() };
+        Update { shard: step.order_id.shard(), gate: None, campaign: None, news }
+    }));
+    Ok((orders, sync::write(tx, updates).await?))
+}
+
+/// A step has the time of its transaction.
+pub(super) async fn write_history(
+    tx: &mut Tx,
+    steps: &[&OrderStep],
+    events: &mut NewEvents,
+) -> Result<(), Fault> {
+    if steps.is_empty() {
+        return Ok(());
+    }
+    let insert = rows!(
+        sqlx::query_as,
+        "WITH added AS (INSERT INTO order_history ({COLUMNS}) SELECT * FROM {ROWS} RETURNING id, what, shop_id)
+         SELECT id, what = 'undone', shop_id FROM added WHERE what IN ('redeemed', 'undone')",
+        step in steps => {
+            order_id: bigint = step.order_id,
+            what: text = <&str>::from(step.what),
+            actor: text = step.actor.as_deref(),
+            reference: text = step.reference.as_deref(),
+            units: bigint = step.units,
+            amount: bigint = step.amount,
+            currency: text = step.currency.as_ref(),
+            shop_id: text = step.shop_id.as_ref().map(Label::as_str),
+            status: text = <&str>::from(step.status),
+            version: integer = step.version,
+            spent: bigint = step.spent,
+            undoes: bigint = step.undoes,
+        }
+    );
+    let at_tills: Vec<(i64, bool, Option<Label>)> = insert.fetch_all(tx).await?;
+    for (id, is_undone, shop) in at_tills {
+        events.add(
+            Family::Redemption,
+            if is_undone { "undone" } else { "made" },
+            shop.as_ref(),
+            id,
+        );
+    }
+    Ok(())
+}
+
+/// An order's own row tells of its win, but not of a key that bought it.
+pub async fn note_buyer(db: &Db, order: &Order, actor: &str) -> Result<(), Fault> {
+    let (mut tx, win) = (db.begin().await?, history::win(order, Some(actor.into())));
+    write_history(&mut tx, &[&win], &mut NewEvents::default()).await?;
+    tx.commit().await
+}
+
+async fn write_payments(
+    tx: &mut Tx,
+    changes: &[(&Order, Change)],
+    events: &mut NewEvents,
+) -> Result<(), Fault> {
+    let new: Vec<(&Order, &StoredPayment)> = changes
+        .iter()
+        .filter_map(|(order, change)| Some((*order, change.new_payment.as_ref()?)))
+        .collect();
+    let changed: Vec<_> =
+        changes.iter().filter_map(|(_, change)| change.changed_payment.as_ref()).collect();
+    let mut written: Vec<(i64, PaymentStatus, Option<Label>)> = Vec::new();
+    if !new.is_empty() {
+        let insert = rows!(
+            sqlx::query_as,
+            "INSERT INTO payments ({COLUMNS}) SELECT * FROM {ROWS} RETURNING serial, status, shop_id",
+            (order, new) in new => {
+                id: text = new.payment.id.as_str(),
+                order_id: bigint = order.id,
+                shop_id: text = order.edition.shop_id.as_ref().map(Label::as_str),
+                amount: bigint = new.payment.amount,
+                currency: text = new.payment.currency.as_ref(),
+                status: text = <&str>::from(new.payment.status),
+                reason: text = new.payment.reason.as_deref(),
+                refund_of: text = new.payment.refund_of.as_deref(),
+                was_applied: boolean = new.was_applied,
+                reported_for: bigint = new.reported_for,
+            }
+        );
+        written.extend(insert.fetch_all(&mut *tx).await?);
+    }
+    if !changed.is_empty() {
+        let update = rows!(
+            sqlx::query_as,
+            "UPDATE payments SET ({COLUMNS}) = ROW(given.*), updated_at = now() FROM {ROWS}
+             WHERE payments.id = ANY($1) AND payments.id = given.id RETURNING serial, payments.status, shop_id",
+            changed in changed => {
+                id: text = changed.payment.id.as_str(),
+                status: text = <&str>::from(changed.payment.status),
+                reason: text = changed.payment.reason.as_deref(),
+                was_applied: boolean = changed.was_applied,
+            }
+        );
+        written.extend(update.fetch_all(tx).await?);
+    }
+    for (serial, _, shop) in
+        written.iter().filter(|(_, status, _)| *status == PaymentStatus::RefundDue)
+    {
+        events.add(Family::Payment, "refund_due", shop.as_ref(), *serial);
+    }
+    Ok(())
+}
+
+/// Postgres has the key that codes are made with, so the orders are read back.
+async fn write_orders(tx: &mut Tx, orders: &[&Order]) -> Result<Vec<Order>, Fault> {
+    if orders.is_empty() {
+        return Ok(Vec::new());
+    }
+    let update = rows!(
+        sqlx::query_as,
+        "WITH orders AS (
+             UPDATE orders SET (status, version, updated_at, pay_by, payment_id, paid_at, spent, returned, redeemed_at, redeemed_by) =
+                     (given.status, given.version, given.updated_at, given.pay_by, given.payment_id, given.paid_at,
+                      given.spent, given.returned, given.redeemed_at, given.redeemed_by),
+                 redemption_code = coalesce(
+                     redemption_code, CASE WHEN given.paid_at IS NOT NULL THEN redemption_code((SELECT key FROM code_key), orders.id) END
+                 ),
+                 refund_at = CASE WHEN refunds_unused THEN (
+                     SELECT expiry(valid_from, valid_until, valid_for_days, given.paid_at)
+                     FROM editions WHERE (voucher_id, edition) = (orders.voucher_id, orders.edition)
+                 ) END
+             FROM {ROWS} WHERE orders.id = ANY($1) AND orders.id = given.id
+             RETURNING orders.*
+         )
+         SELECT {ORDER} FROM {ORDERS}",
+        order in orders => {
+            id: bigint = order.id,
+            status: text = <&str>::from(order.status),
+            version: integer = order.version,
+            updated_at: timestamptz = order.updated_at,
+            pay_by: timestamptz = order.pay_by,
+            payment_id: text = order.payment_id.as_deref(),
+            paid_at: timestamptz = order.paid_at,
+            spent: bigint = order.redeemed_quantity,
+            returned: bigint = order.refunded_quantity,
+            redeemed_at: timestamptz = order.redeemed_at,
+            redeemed_by: text = order.redeemed_by.as_deref(),
+            refunds_unused: boolean = order.edition.refund_unused && order.payment_id.is_some(),
+        }
+    );
+    Ok(update.fetch_all(tx).await?)
+}

@@ -1,0 +1,201 @@
+//! The one writer of vouchers: it creates, changes and deletes them, one or ten thousand at a time.
+//!
+//! Redis must never offer more than Postgres allows, and only Redis knows the queued orders. So a gate
+//! first agrees to whatever narrows its sale. Then one transaction writes the vouchers, their history and
+//! their updates, unless a voucher has changed since it was read. If the instance dies in between, the
+//! background check has the old terms sent again.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use sqlx::types::Json;
+
+use super::{campaign, history};
+use crate::domain::{FieldError, Reason, Shard, Terms, TermsChange, VoucherId};
+use crate::gate::{Intent, News, Prepared, Stores, Update};
+use crate::infra::postgres::{DEADLINE, Db, column, is_refused_by};
+use crate::infra::{Fault, rows, sql};
+use crate::sync::rows::{TERMS, VOUCHER_ROW, VoucherRow};
+use crate::sync::{self, Pending};
+
+/// Keeps each script to a few milliseconds.
+const INTENTS_A_CALL: usize = 100;
+
+pub enum Rejection {
+    Invalid(Vec<FieldError>),
+    StockBelowTaken {
+        taken: i64,
+    },
+    ExternalIdTaken,
+    /// The idempotency key belongs to another request.
+    KeyReused,
+    /// It has had an order or an entry, so it cannot be deleted.
+    InUse,
+    /// Its terms are not of any of the versions that the request was made for.
+    Changed,
+    NoSuchVoucher,
+}
+
+/// A voucher is created with nothing before, and deleted with nothing after.
+#[derive(Clone, Copy)]
+pub(super) struct Edit<'a> {
+    pub id: VoucherId,
+    pub before: Option<&'a VoucherRow>,
+    pub after: Option<&'a Terms>,
+    /// For a new one: an idempotency key, and the request that came with it.
+    pub repeatable: Option<(&'a str, &'a TermsChange)>,
+}
+
+pub(super) enum Saved {
+    /// With the vouchers that are new or changed, and what Redis has yet to learn.
+    Done(Vec<VoucherRow>, Pending),
+    Refused(Vec<(VoucherId, Rejection)>),
+    /// Another voucher has one of the external ids, or the idempotency key.
+    Duplicate,
+    /// A voucher is no longer as it was read.
+    Overtaken,
+}
+
+impl<'a> Edit<'a> {
+    pub fn new(id: VoucherId, before: Option<&'a VoucherRow>, after: Option<&'a Terms>) -> Self {
+        Self { id, before, after, repeatable: None }
+    }
+
+    /// Why not, for an edit that only a voucher with no order and no entry can take.
+    fn if_in_use(&self) -> Option<Rejection> {
+        let Some(after) = self.after else { return Some(Rejection::InUse) };
+        let detail = "can be changed in this way only before the first order or entry";
+        let term = self.before?.terms.needs_unused(after)?;
+        Some(Rejection::Invalid(vec![Reason::Immutable.because(detail).at(term)]))
+    }
+
+    fn intent(&self) -> Option<Intent> {
+        let Some(old) = self.before else { return Some(Intent::to_open(self.id)) };
+        let stock = self.after.map(|terms| terms.stock).filter(|stock| *stock < old.terms.stock);
+        let unused_at = self.if_in_use().map(|_| old.position.seq);
+        (!old.archived && stock.or(unused_at).is_some()).then(|| Intent {
+            gate: self.id.into(),
+            from: Some(old.gate_terms()),
+            stock,
+            unused_at,
+        })
+    }
+
+    /// What Postgres has against changing a voucher so.
+    pub async fn objection(&self, db: &Db) -> Result<Option<Rejection>, Fault> {
+        let Some(old) = self.before else { return Ok(None) };
+        if let Some(terms) = self.after.filter(|terms| terms.shop_id != old.terms.shop_id)
+            && let Some(misfit) = campaign::misfit(db, terms).await?
+        {
+            return Ok(Some(Rejection::Invalid(vec![misfit])));
+        }
+        let is_used = sqlx::query_scalar(sql!(
+            "SELECT EXISTS (SELECT FROM orders WHERE voucher_id = $1) OR EXISTS (SELECT FROM entries WHERE voucher_id = $1)"
+        ));
+        if self.if_in_use().is_some() && is_used.bind(self.id).fetch_one(db).await? {
+            return Ok(self.if_in_use());
+        }
+        let is_too_low = self.after.is_some_and(|terms| terms.stock < old.taken);
+        Ok(is_too_low.then_some(Rejection::StockBelowTaken { taken: old.taken }))
+    }
+}
+
+/// An id for each of these new vouchers, in its campaign's shard.
+pub(super) async fn new_ids(db: &Db, new: &[&Terms]) -> Result<Vec<VoucherId>, Fault> {
+    let query = sqlx::query_scalar(sql!(
+        "SELECT next_voucher_id(campaign) FROM unnest($1::bigint[]) AS campaign"
+    ));
+    Ok(query.bind(column(new, |terms| terms.campaign_id)).fetch_all(db).await?)
+}
+
+/// Saves all of the edits, to which Postgres has no objection, or none.
+pub(super) async fn save(stores: &Stores, actor: &str, edits: &[Edit<'_>]) -> Result<Saved, Fault> {
+    let intents: Vec<_> = edits.iter().filter_map(|edit| Some((edit, edit.intent()?))).collect();
+    let patience = DEADLINE + Duration::from_millis(5) * edits.len() as u32;
+    let prepare = async |shard| {
+        let (own, mut replies) =
+            (intents.iter().filter(|(edit, _)| edit.id.shard() == shard), Vec::new());
+        for chunk in Vec::from_iter(own).chunks(INTENTS_A_CALL) {
+            let prepared =
+                stores.gates.prepare(shard, &column(chunk, |(_, intent)| intent), patience).await?;
+            replies.extend(chunk.iter().map(|(edit, _)| **edit).zip(prepared));
+        }
+        Ok::<_, Fault>(replies)
+    };
+    let replies = try_join_all(Shard::all().map(prepare)).await?.concat();
+
+    let refusal = |(edit, reply): &(Edit<'_>, _)| match *reply {
+        Prepared::TooDeep { taken } => Some((edit.id, Rejection::StockBelowTaken { taken })),
+        Prepared::InUse => Some((edit.id, edit.if_in_use()?)),
+        _ => None,
+    };
+    let refusals: Vec<_> = replies.iter().filter_map(refusal).collect();
+    let any = |wanted| replies.iter().any(|(_, reply)| *reply == wanted);
+    let saved = match () {
+        () if !refusals.is_empty() => Ok(Saved::Refused(refusals)),
+        () if any(Prepared::NoGate) => Err(Fault::Rebuilding),
+        () if any(Prepared::MovedOn) => Ok(Saved::Overtaken),
+        () => match write(&stores.db, actor, edits).await {
+            Ok(done @ Saved::Done(..)) => return Ok(done),
+            Err(fault) if !UNIQUE.iter().any(|index| is_refused_by(index, &fault)) => {
+                return Err(fault);
+            }
+            other => Ok(other.unwrap_or(Saved::Duplicate)),
+        },
+    };
+    // Or buyers would meet what the gates have agreed to until the background check came round.
+    let agreed = replies.iter().filter(|(_, reply)| *reply == Prepared::Ready);
+    for old in Vec::from_iter(agreed.filter_map(|(edit, _)| edit.before)) {
+        sync::reassert(stores, old.id, old.version).await?;
+    }
+    saved
+}
+
+const UNIQUE: [&str; 2] = ["one_voucher_for_each_external_id", "vouchers_idempotency_key_key"];
+
+async fn write(db: &Db, actor: &str, edits: &[Edit<'_>]) -> Result<Saved, Fault> {
+    let mut tx = if edits.len() > 1 { db.begin_unhurried().await? } else { db.begin().await? };
+    // A gate that is rebuilt after a wipe has forgotten what it agreed to.
+    let state = |row: &VoucherRow| (row.version, row.position.generation, row.archived);
+    let lock = sqlx::query_as(sql!(
+        "SELECT {VOUCHER_ROW} FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
+    ));
+    let now: Vec<VoucherRow> = lock.bind(column(edits, |edit| edit.id)).fetch_all(&mut tx).await?;
+    let now: HashMap<_, _> = now.iter().map(|row| (row.id, state(row))).collect();
+    if edits.iter().any(|edit| edit.before.map(state) != now.get(&edit.id).copied()) {
+        return Ok(Saved::Overtaken);
+    }
+
+    history::note(&mut tx, actor, edits).await?;
+    // A new end brings an archived sale back, and the background check then gives it a gate.
+    let write = rows!(
+        sqlx::query_as,
+        "WITH edits AS (SELECT * FROM {ROWS}),
+         deleted AS (DELETE FROM vouchers WHERE id = ANY(ARRAY(SELECT voucher FROM edits WHERE terms IS NULL))),
+         changed AS (
+             UPDATE vouchers SET ({TERMS}) = (SELECT {TERMS} FROM jsonb_populate_record(NULL::vouchers, terms)),
+                 version = version + 1, archived = archived AND has_same_end
+             FROM edits WHERE id = ANY($1) AND id = voucher AND terms IS NOT NULL RETURNING {VOUCHER_ROW}
+         ), created AS (
+             INSERT INTO vouchers (id, idempotency_key, request, {TERMS}) OVERRIDING SYSTEM VALUE
+             SELECT voucher, key, asked, {TERMS} FROM edits, jsonb_populate_record(NULL::vouchers, terms)
+             WHERE is_new ORDER BY voucher RETURNING {VOUCHER_ROW}
+         )
+         TABLE changed UNION ALL TABLE created",
+        edit in edits => {
+            voucher: bigint = edit.id,
+            terms: jsonb = edit.after.map(Json),
+            is_new: boolean = edit.before.is_none(),
+            has_same_end: boolean = edit.before.map(|old| old.terms.ends_at) == edit.after.map(|new| new.ends_at),
+            key: text = edit.repeatable.map(|(key, _)| key),
+            asked: jsonb = edit.repeatable.map(|(_, request)| Json(request)),
+        }
+    );
+    let rows: Vec<VoucherRow> = write.fetch_all(&mut tx).await?;
+    let deleted = edits.iter().filter(|edit| edit.after.is_none()).filter_map(|edit| edit.before);
+    let dropped = deleted.map(|old| Update::of(old.id, None, News::Drop(old.position)));
+    let updates = Vec::from_iter(rows.iter().map(VoucherRow::update).chain(dropped));
+    let updates = sync::write(&mut tx, updates).await?;
+    tx.commit().await.map(|()| Saved::Done(rows, updates))
+}

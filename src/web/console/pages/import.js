@@ -1,0 +1,224 @@
+// Importing a sheet: first a preview, and then the very bytes that it showed.
+
+import { api, explain, invalid, Problem, patch } from "../lib/api.js";
+import { badge, button, choice, download, field, fill, form, h, link, Notice } from "../lib/dom.js";
+import { count, moment, money, timeZone } from "../lib/format.js";
+import { language, t } from "../lib/language.js";
+import { grid } from "../lib/table.js";
+import { labelOf, showTerm } from "../lib/terms.js";
+
+/**
+ * @typedef {{ row: number, action: string, id: string | null, terms: Record<string, any>,
+ *   before: Record<string, unknown> }} Row
+ * @typedef {{ created: number, updated: number, unchanged: number, rows: Row[] }} Imported
+ * @typedef {(isDryRun: boolean) => Promise<Imported>} Upload
+ */
+
+const MAX_MEBIBYTES = 8;
+const IN_COLUMNS = ["title", "draft", "stock", "price", "currency", "starts_at"];
+/** More rows at once would freeze a phone. */
+const ROWS_AT_ONCE = 200;
+
+/** @type {<Item>(columns: string[], items: Item[], cells: (item: Item) => import("../lib/dom.js").Child[]) => HTMLElement} */
+function longGrid(columns, items, cells) {
+  const [box, notice] = [h("div", { class: "stack" }), new Notice()];
+  /** @param {number} shown */
+  const draw = async (shown) => {
+    const more = button(t("Show more"), notice, () => draw(shown * 2));
+    fill(box, grid(columns, items.slice(0, shown).map(cells)), shown < items.length && more);
+  };
+  draw(ROWS_AT_ONCE);
+  return box;
+}
+
+/** @param {import("../lib/api.js").FieldError[]} errors */
+function errorsView(errors) {
+  const notice = new Notice();
+  notice.say(t("Nothing was imported. Errors: {count}.", { count: count(errors.length) }), "bad");
+  const list = longGrid([t("Row"), t("Column"), t("What is wrong")], errors, (error) => [
+    String(error.row ?? ""),
+    error.column ?? "",
+    h("bdi", {}, `${error.field === "file" ? t("File") : labelOf(error.field)} ${explain(error)}`),
+  ]);
+  return [notice.element, list];
+}
+
+/** @param {Row} row */
+function rowCells({ row, action, terms, before }) {
+  const oldCurrency = "currency" in before ? before.currency : terms.currency;
+  const changes = Object.entries(before).map(([name, old]) => {
+    const [from, to] = [
+      showTerm(name, old, oldCurrency),
+      showTerm(name, terms[name], terms.currency),
+    ];
+    return h("li", {}, `${labelOf(name)}: `, h("s", {}, from), " → ", h("bdi", {}, to));
+  });
+  const set = Object.entries(terms).filter(([name, value]) => value && !IN_COLUMNS.includes(name));
+  for (const [name, value] of action === "create" ? set : []) {
+    changes.push(
+      h(
+        "li",
+        {},
+        h("small", {}, `${labelOf(name)} `),
+        h("bdi", {}, showTerm(name, value, terms.currency)),
+      ),
+    );
+  }
+  return [
+    String(row),
+    badge(action),
+    h("span", {}, h("bdi", {}, terms.title), terms.draft && h("small", {}, ` ${t("Draft")}`)),
+    count(terms.stock),
+    money(terms.price, terms.currency),
+    moment(terms.starts_at),
+    changes.length > 0 && h("ul", { class: "plain" }, ...changes),
+  ];
+}
+
+/** @param {Imported} imported */
+function rowsView({ created, updated, unchanged, rows }) {
+  const sums = { created: count(created), updated: count(updated), unchanged: count(unchanged) };
+  const columns = [t("Row"), t("Action"), t("Voucher"), t("Stock"), t("Price"), t("Start")];
+  const summary = t("New: {created}. Changed: {updated}. Unchanged: {unchanged}.", sums);
+  return { summary, list: longGrid([...columns, t("Changes")], rows, rowCells) };
+}
+
+/** @type {(drafts: Row[], notice: Notice) => HTMLElement} */
+function publishButton(drafts, notice) {
+  const total = drafts.length;
+  const publish = async () => {
+    for (; drafts.length; drafts.shift()) {
+      await patch(`/admin/vouchers/${drafts[0].id}`, { draft: false });
+      notice.say(t("Published {done} of {total}…", { done: total - drafts.length + 1, total }));
+    }
+    element.hidden = true;
+    return t("The drafts are published.");
+  };
+  /** @type {HTMLElement} */
+  const element = button(t("Publish the drafts"), notice, publish, "primary");
+  return element;
+}
+
+/** The card under the form. It shows one thing at a time. */
+class Outcome {
+  element = h("section", { class: "card", hidden: "" });
+
+  /** @param {import("../lib/dom.js").Child[]} children */
+  show(...children) {
+    fill(this.element, ...children);
+    this.element.hidden = !children.length;
+  }
+
+  /**
+   * Returns `null` if it has shown the sheet's errors.
+   * @type {(doing: string, work: Promise<Imported>) => Promise<Imported | null>}
+   */
+  wait = async (doing, work) => {
+    const [began, label] = [performance.now(), h("p", { role: "status" }, doing)];
+    const timer = setInterval(() => {
+      label.textContent = `${doing} ${Math.round((performance.now() - began) / 1000)} s`;
+    }, 1000);
+    this.show(label, h("progress", { "aria-label": doing }));
+    try {
+      return await work;
+    } catch (error) {
+      if (error instanceof Problem && error.errors.length) this.show(...errorsView(error.errors));
+      else this.show(new Notice().fail(error));
+      return null;
+    } finally {
+      clearInterval(timer);
+    }
+  };
+
+  /** @param {Upload} upload */
+  async preview(upload) {
+    const planned = await this.wait(t("Checking the sheet…"), upload(true));
+    if (!planned) return;
+    const { summary, list } = rowsView(planned);
+    const go = button(t("Import"), new Notice(), () => this.finish(upload), "primary");
+    const mayRepeat = planned.rows.every((row) => row.id || row.terms.external_id);
+    const warning = t("Rows with no external ID are made again each time that they are imported.");
+    this.show(
+      h("div", { class: "row" }, h("h2", {}, summary), go),
+      list,
+      !mayRepeat && h("small", {}, warning),
+    );
+    go.focus();
+  }
+
+  /** @param {Upload} upload */
+  async finish(upload) {
+    const imported = await this.wait(t("Importing…"), upload(false));
+    if (!imported) return;
+    const [{ summary, list }, notice] = [rowsView(imported), new Notice()];
+    const drafts = imported.rows.filter((row) => row.terms.draft);
+    notice.say(t("The sheet is imported."));
+    const sales = link(t("See the sales"), "#/sales");
+    const publish = drafts.length > 0 && publishButton(drafts, notice);
+    this.show(
+      h("div", { class: "row" }, h("h2", {}, summary), sales, publish),
+      notice.element,
+      list,
+    );
+    (publish || sales).focus();
+  }
+}
+
+export function importPage() {
+  const outcome = new Outcome();
+  const accept = ".csv,.tsv,.txt,.xlsx";
+  const picker = field(
+    t("File"),
+    "file",
+    { type: "file", accept, required: "" },
+    t("CSV or xlsx."),
+  );
+  /** @param {(name: string) => string} value */
+  const submit = async (value) => {
+    const file = picker.querySelector("input")?.files?.[0];
+    if (!file) return;
+    if (file.size > MAX_MEBIBYTES << 20) {
+      throw invalid("file", t("must be at most {size} MiB", { size: MAX_MEBIBYTES }));
+    }
+    const body = await file.arrayBuffer().catch(() => {
+      throw invalid("file", t("has changed; choose it again"));
+    });
+    const how = new URLSearchParams({ time_zone: value("time_zone"), encoding: value("encoding") });
+    await outcome.preview((isDryRun) =>
+      api(`/admin/vouchers/import?${how}&dry_run=${isDryRun}`, {
+        method: "POST",
+        body,
+        headers: { "Content-Type": "application/octet-stream" },
+        seconds: 180,
+      }),
+    );
+  };
+  const sheetForm = form(
+    { label: t("Preview"), submit },
+    h(
+      "div",
+      { class: "columns" },
+      picker,
+      field(
+        t("Time zone"),
+        "time_zone",
+        { value: timeZone, required: "" },
+        t("Of the sheet's times."),
+      ),
+      choice(t("Encoding of a CSV file"), "encoding", [
+        ["utf-8", "UTF-8"],
+        ["gb18030", t("GB18030, from Chinese Excel")],
+        ["big5", "Big5"],
+        ["windows-1252", t("Windows-1252, from Western Excel")],
+      ]),
+    ),
+  );
+  sheetForm.addEventListener("input", () => outcome.show());
+  const template = download(t("Template"), "/admin/vouchers.csv", { language, template: "true" });
+  const hint = t("All rows are imported, or none. A known external ID changes that voucher.");
+  return [
+    h("div", { class: "row" }, h("h1", {}, t("Import a sheet")), template),
+    h("section", { class: "card" }, h("small", {}, hint), sheetForm),
+    outcome.element,
+  ];
+}

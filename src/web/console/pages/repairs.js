@@ -1,0 +1,174 @@
+// What waits for a person.
+
+import { may, mayEverywhere } from "../lib/access.js";
+import { post } from "../lib/api.js";
+import { button, card, h, Notice } from "../lib/dom.js";
+import { amount, moment } from "../lib/format.js";
+import { t, word } from "../lib/language.js";
+import { table } from "../lib/table.js";
+
+/**
+ * Buttons that each settle the matter, and then give way to a word on what was done.
+ * @param {Notice} notice
+ * @param {{ label: string, path: string, done: string, question?: string, scope?: string }[]} choices
+ */
+function remedies(notice, ...choices) {
+  const cell = h("div", { class: "actions", tabindex: "-1" });
+  for (const { label, path, done, question, scope = "admin" } of choices) {
+    if (!may(scope)) continue;
+    const act = async () => {
+      if (question && !confirm(question)) return;
+      await post(path);
+      cell.replaceChildren(done);
+      cell.focus();
+    };
+    cell.append(button(label, notice, act));
+  }
+  return cell;
+}
+
+const parked = () =>
+  table({
+    path: "/admin/parked",
+    empty: t("No message is parked."),
+    columns: [t("Parked"), t("Why"), t("Message"), t("Actions")],
+    /** @type {(message: { id: string, parked_at: string, reason: string, body: string }, notice: Notice) => import("../lib/dom.js").Child[]} */
+    cells: ({ id, parked_at, reason, body }, notice) => [
+      moment(parked_at),
+      reason,
+      h("details", {}, h("summary", {}, t("Show")), h("code", {}, body)),
+      remedies(
+        notice,
+        { label: t("Replay"), path: `/admin/parked/${id}/replay`, done: t("Queued again") },
+        {
+          label: t("Discard"),
+          path: `/admin/parked/${id}/discard`,
+          done: t("Discarded"),
+          question: t("Discard this message for good? Any order in it is lost."),
+        },
+      ),
+    ],
+  });
+
+const webhooks = () =>
+  table({
+    path: "/admin/deliveries",
+    query: { status: "failed" },
+    empty: t("No webhook has failed."),
+    columns: [t("Given up"), t("Endpoint"), t("Event"), t("Last error"), t("Actions")],
+    /** @type {(delivery: { id: string } & Record<string, string>, notice: Notice) => import("../lib/dom.js").Child[]} */
+    cells: ({ id, updated_at, endpoint, event_type, event_id, last_error }, notice) => [
+      moment(updated_at),
+      endpoint,
+      `${event_type} (${event_id})`,
+      last_error,
+      remedies(notice, {
+        label: t("Send again"),
+        path: `/admin/deliveries/${id}/retry`,
+        done: t("Sending"),
+      }),
+    ],
+  });
+
+const refunds = () =>
+  table({
+    path: "/admin/payments",
+    query: { status: "refund_due" },
+    empty: t("No refund is due."),
+    columns: [t("Payment"), t("Order"), t("Amount"), t("Why"), t("Actions")],
+    /** @type {(payment: { id: string, order_id: string, amount: number, currency: string | null, reason: string }, notice: Notice) => import("../lib/dom.js").Child[]} */
+    cells: ({ id, order_id, amount: owed, currency, reason }, notice) => [
+      h("bdi", {}, id),
+      h("code", {}, order_id),
+      amount(owed, currency),
+      word(reason),
+      remedies(notice, {
+        label: t("Mark refunded"),
+        path: `/admin/payments/${encodeURIComponent(id)}/refund`,
+        done: t("Refunded"),
+        scope: "payments",
+        question: t("Have you given the money back? seckill does not move it."),
+      }),
+    ],
+  });
+
+const endpoints = () =>
+  table({
+    path: "/admin/webhooks",
+    empty: t("No endpoint is set up."),
+    columns: [t("Endpoint"), t("State"), t("Actions")],
+    /** @type {(endpoint: { id: string, stopped_at: string | null, waits_until: string | null }, notice: Notice) => import("../lib/dom.js").Child[]} */
+    cells: ({ id, stopped_at, waits_until }, notice) => {
+      const name = h("bdi", {}, id);
+      const since = stopped_at ?? waits_until;
+      if (!since) return [name, t("Sending"), ""];
+      const time = { time: moment(since) };
+      const path = `/admin/webhooks/${encodeURIComponent(id)}/resume`;
+      return [
+        name,
+        stopped_at ? t("Answered 410 at {time}", time) : t("Asked to wait until {time}", time),
+        remedies(notice, { label: t("Resume"), path, done: t("Resumed") }),
+      ];
+    },
+  });
+
+/** @type {Record<string, string>} */
+const REPAIRS = {
+  ended_order: t("Ended again; its code is void"),
+  restored_order: t("Restored, with no deadline"),
+  unpaid_order: t("May have been paid, so it has no deadline"),
+  restored_voucher: t("Voucher restored, and paused"),
+};
+const DEADLINES = t(
+  "Have the last payments been reported again? An order that is still unpaid gets a deadline.",
+);
+
+function rollback() {
+  const notice = new Notice();
+  const all = h("div", { hidden: "" });
+  all.append(
+    remedies(notice, {
+      label: t("Resolve all"),
+      path: "/admin/repairs/resolve",
+      done: t("All resolved"),
+      question: DEADLINES,
+    }),
+  );
+  const list = table({
+    path: "/admin/repairs",
+    empty: t("Nothing has had to be put right."),
+    columns: [t("When"), t("What"), t("Voucher"), t("Order"), t("Actions")],
+    /** @type {(repair: { id: string } & Record<string, string>, notice: Notice) => import("../lib/dom.js").Child[]} */
+    cells: ({ id, made_at, kind, voucher_id, order_id, order_status }, notice) => {
+      all.hidden = false;
+      const isUnpaid = order_status === "unpaid";
+      return [
+        moment(made_at),
+        REPAIRS[kind] ?? kind,
+        voucher_id,
+        order_id ? h("span", {}, h("code", {}, order_id), ` ${word(order_status)}`) : "",
+        remedies(notice, {
+          label: isUnpaid ? t("Give a deadline") : t("Resolve"),
+          path: `/admin/repairs/${id}/resolve`,
+          done: t("Resolved"),
+          question: isUnpaid ? DEADLINES : undefined,
+        }),
+      ];
+    },
+  });
+  return h("div", { class: "stack" }, notice.element, all, list);
+}
+
+export function repairsPage() {
+  const ofService = () => [
+    card(t("Parked messages"), parked()),
+    card(t("Failed webhooks"), webhooks()),
+    card(t("Webhook endpoints"), endpoints()),
+    card(t("After a rollback of Postgres"), rollback()),
+  ];
+  return [
+    h("h1", {}, t("Repairs")),
+    card(t("Refunds due"), refunds()),
+    ...(mayEverywhere("read") ? ofService() : []),
+  ];
+}

@@ -1,0 +1,4 @@
+//! What released versions stored and promised.
+
+mod stored;
+mod upgrade;

@@ -1,0 +1,6 @@
+//! Deploying and watching the service.
+
+mod dashboard;
+mod deploying;
+mod servers;
+mod stack;

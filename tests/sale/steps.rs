@@ -1,0 +1,234 @@
+//! The state machine as a table, with no server. An order is for 3 units at 100, and its deadline is in
+//! 10 minutes. Each row is the requests that came before, a request, and what that gives.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use seckill::domain::step::{Case, Change, Late, Outcome, Report, Request, decide};
+use seckill::domain::*;
+use serde_json::json;
+
+const TABLE: &str = "
+    | pay a                    => paid v2, paid*3, a applied
+    | pay a 299                => refund_due*0, a refund_due wrong_amount
+    pay a | pay a              => Made
+    pay a | pay b              => refund_due*0, b refund_due order_paid
+    pay a 1 | pay a            => RefundDue
+    wait 11 | pay a            => paid v2, paid*3, a applied
+    wait 101 | pay a           => refund_due*0, a refund_due code_expired
+    cancel | pay a             => refund_due*0, a refund_due order_cancelled
+    cancel | rebuy a           => refund_due*0, a refund_due order_cancelled
+    wait 10, expire | pay a    => refund_due*0, a refund_due order_expired
+    wait 10, expire | rebuy a  => Undecided
+    pay a, refund | pay a      => Made
+    | pay another's            => IdReused
+
+    | cancel                   => cancelled v2, cancelled*0
+    cancel | cancel            => Made
+    pay a | cancel             => Impossible(Paid)
+    | expire                   => Impossible(Unpaid)
+    wait 10 | expire           => expired v2, expired*0
+    wait 10, pay a | expire    => Impossible(Paid)
+    wait 10, expire | cancel   => Impossible(Expired)
+
+    | refund                              => Impossible(Unpaid)
+    pay a | refund                        => refunded v3, refunded*3, a refunded refund
+    pay a | refund due                    => refunded v3, refunded*3, a refund_due refund
+    pay a, refund | refund due            => Made
+    pay a, refund due | refund due        => Made
+    pay a, refund due | refund            => refund_made*0, a refunded refund
+    pay a, pay b, refund | refund         => Made
+    pay a, redeem r 1 | refund due        => redeemed v4, refunded*2, part refund_due refund
+    pay a, redeem r 1, refund | refund    => Made
+    pay a, redeem r | refund              => Impossible(Redeemed)
+    pay a | lapse                         => Made
+    pay a, wait 100 | lapse               => refunded v3, refunded*3, a refund_due unused
+    pay a 1 | made a                      => refund_made*0, a refunded wrong_amount
+    pay a 1, made a | made a              => Made
+    pay a | made a                        => Made
+
+    | check                                   => Impossible(Unpaid)
+    pay a | check                             => Made
+    pay a, wait -1 | check                    => NotYetValid
+    pay a, wait 100 | redeem r                => NoLongerValid
+    pay a | redeem r                          => redeemed v3, redeemed*3
+    pay a | redeem r 2                        => paid v3, redeemed*2
+    pay a | redeem r 4                        => TooFewLeft(3)
+    pay a, redeem r 1 | redeem r 1            => Made
+    pay a, redeem r 1, as east | redeem r 1   => paid v4, redeemed*1
+    pay a, redeem r | redeem s                => Impossible(Redeemed)
+    pay a, refund | redeem r                  => Impossible(Refunded)
+
+    pay a, redeem r | undo r                  => paid v4, undone*3
+    pay a, redeem r, undo r | undo r          => Made
+    pay a, redeem r, undo r | redeem r        => Undone
+    pay a, redeem r | undo s                  => NoSuchRedemption
+    pay a, redeem r, as east | undo r         => NoSuchRedemption
+    pay a, redeem r, as east | undo r any     => paid v4, undone*3
+    pay a, redeem r, wait 61 | undo r         => TooLateToUndo
+    pay a, redeem r 1, refund | undo r        => Impossible(Refunded)
+
+    | end expired                     => expired v2, expired*0
+    pay a | end cancelled             => refunded v3, refunded*3
+    pay a, end refunded | refund due  => a refund_due refund
+    end refunded | pay a              => refunded v3, paid*3 refunded*3, a refunded refund
+    cancel | end expired              => Impossible(Cancelled)
+    | within                          => unpaid v2
+    within, wait 99 | expire          => Impossible(Unpaid)
+    within | within 60                => unpaid v3
+    | within 60                       => Impossible(Unpaid)
+    pay a | within                    => Impossible(Paid)";
+
+struct Story {
+    order: Order,
+    history: Vec<OrderStep>,
+    payments: Vec<StoredPayment>,
+    actor: String,
+    now: Time,
+}
+
+fn amount(minor_units: i64) -> Amount {
+    minor_units.try_into().unwrap()
+}
+
+impl Story {
+    /// Its code works from now, for 100 minutes.
+    fn new() -> Self {
+        let (id, now) = (OrderId(1), OrderId(1).tick().time());
+        let until = now + TimeDelta::minutes(100);
+        let edition =
+            json!({"title": "Tea", "valid_from": now, "valid_until": until, "refund_unused": true});
+        let (voucher_id, user_id) = (VoucherId(1), "ann".parse().unwrap());
+        let queued = QueuedOrder {
+            id,
+            voucher_id,
+            user_id,
+            price: amount(100),
+            quantity: 3,
+            currency: None,
+        };
+        let order = Order {
+            status: OrderStatus::Unpaid,
+            version: 1,
+            pay_by: Some(now + TimeDelta::minutes(10)),
+            ..queued.with(serde_json::from_value(edition).unwrap())
+        };
+        let mut story =
+            Self { order, history: Vec::new(), payments: Vec::new(), actor: "west".into(), now };
+        story.order.id = OrderId(2);
+        story.tell("pay another's 1");
+        (story.order.id, story.history) = (id, Vec::new());
+        story
+    }
+
+    fn tell(&mut self, words: &str) -> String {
+        let words: Vec<_> = words.split_whitespace().collect();
+        let (label, number) = (
+            || words[1].parse().unwrap(),
+            |at: usize| words.get(at).map(|word| word.parse().unwrap()),
+        );
+        let request = match words[0] {
+            "wait" => {
+                self.now += TimeDelta::minutes(number(1).unwrap());
+                return String::new();
+            }
+            "as" => return std::mem::replace(&mut self.actor, words[1].into()),
+            verb @ ("pay" | "rebuy") => Request::Pay(
+                Report {
+                    order: self.order.id,
+                    payment_id: label(),
+                    amount: amount(number(2).unwrap_or(300)),
+                },
+                if verb == "pay" { Late::Refund } else { Late::Ask },
+            ),
+            "cancel" => Request::Cancel,
+            "expire" => Request::Expire,
+            "refund" => Request::Refund { is_due: words.len() > 1 },
+            "lapse" => Request::Lapse,
+            "made" => Request::RefundMade(label()),
+            "check" => Request::Check,
+            "redeem" => Request::Redeem { id: label(), quantity: number(2) },
+            "undo" => Request::Undo {
+                id: label(),
+                within: Duration::from_secs(3600),
+                of_any_till: words.len() > 2,
+            },
+            "end" => Request::EndAs(words[1].parse().unwrap()),
+            "within" => Request::PayWithin(number(1)),
+            other => panic!("no such request: {other}"),
+        };
+        let Self { order, history, payments, actor, now } = &*self;
+        match decide(&Case { order, history, payments, actor: Some(actor), now: *now }, &request) {
+            Ok(change) => self.store(change),
+            Err(outcome @ (Outcome::Impossible(_) | Outcome::TooFewLeft(_))) => {
+                format!("{outcome:?}")
+            }
+            Err(outcome) => format!("{outcome:?}").split('(').next().unwrap().to_owned(),
+        }
+    }
+
+    /// Keeps a change, as Postgres would, and describes it.
+    fn store(&mut self, Change { order, steps, new_payment, changed_payment }: Change) -> String {
+        let mut parts = Vec::from_iter(
+            order.iter().map(|order| format!("{} v{}", order.status, order.version)),
+        );
+        parts.push(
+            Vec::from_iter(steps.iter().map(|step| format!("{}*{}", step.what, step.units)))
+                .join(" "),
+        );
+        for stored in new_payment.into_iter().chain(changed_payment) {
+            let Payment { id, status, reason, refund_of, .. } = &stored.payment;
+            let name = if refund_of.is_some() { "part" } else { id.as_str() };
+            parts.push(format!(
+                "{name} {} {}",
+                <&str>::from(status),
+                reason.as_deref().unwrap_or("")
+            ));
+            self.payments.retain(|old| old.payment.id != *id);
+            self.payments.push(stored);
+        }
+        for step in steps {
+            self.history.push(OrderStep { id: StepId(self.history.len() as i64), ..step });
+        }
+        self.order = order.unwrap_or_else(|| self.order.clone());
+        self.order.expires_at = self.order.paid_at.and(self.order.edition.valid_until);
+        Vec::from_iter(parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()))
+            .join(", ")
+    }
+}
+
+/// Each row's story up to its request, that request, and what it must give.
+fn rows() -> impl Iterator<Item = (Story, &'static str, &'static str)> {
+    TABLE.lines().filter_map(|row| row.split_once('|')).map(|(before, rest)| {
+        let ((request, expected), mut story) = (rest.split_once("=>").unwrap(), Story::new());
+        before
+            .split(',')
+            .filter(|words| !words.trim().is_empty())
+            .for_each(|words| _ = story.tell(words));
+        (story, request, expected.trim())
+    })
+}
+
+#[test]
+fn every_request_gives_what_the_table_says() {
+    for (number, (mut story, request, expected)) in (1..).zip(rows()) {
+        assert_eq!(story.tell(request), expected, "row {number}: {request}");
+        let Order { quantity, redeemed_quantity, refunded_quantity, .. } = story.order;
+        assert!(redeemed_quantity >= 0 && redeemed_quantity + refunded_quantity <= quantity);
+    }
+}
+
+/// Each change of status in the table, but for those of a repair.
+pub fn all_moves() -> HashSet<(OrderStatus, OrderStatus)> {
+    let make = |(mut story, request, _): (Story, _, _)| {
+        let before = story.order.status;
+        story.tell(request);
+        (before, story.order.status)
+    };
+    rows()
+        .filter(|(_, request, _)| !request.contains("end"))
+        .map(make)
+        .filter(|(from, to)| from != to)
+        .collect()
+}
