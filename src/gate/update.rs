@@ -95,14 +95,18 @@ impl Update {
 impl Gates {
     /// Applies some of a shard's updates in order, and says what became of each.
     pub async fn apply(&self, shard: Shard, updates: &[&Update]) -> Result<Vec<Applied>, Fault> {
-        let call = self.call(&APPLY, shard, &json!({"updates": updates})).outbox();
+        let call = self
+            .call(&APPLY, shard, &json!({"updates": updates, "rebuild": RebuildId::random()}))
+            .outbox();
         let gates = updates.iter().flat_map(|update| [update.gate, update.campaign]).flatten();
         let call =
             gates.fold(call, |call, id| call.gate(id).entrants(id).key(self.keys.permit(id)));
         let replies: Vec<Applied> =
             call.key(self.keys.ended(shard)).run_replicated(|_| true).await?;
         for (update, reply) in updates.iter().zip(&replies) {
-            if let (News::Erase(erasure), Applied::Done | Applied::Leased) = (&update.news, reply) {
+            if let (News::Erase(erasure), Applied::Done | Applied::Leased) = (&update.news, reply)
+                && !erasure.ticks.is_empty()
+            {
                 self.scrub(shard, erasure).await?;
             }
         }

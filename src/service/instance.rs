@@ -97,18 +97,17 @@ impl Instance {
         for relay in Relay::for_each_shard(stores, publisher, &self.relays) {
             workers.start(relay);
         }
-        if let Some(found) =
-            shutdown.run_until_cancelled(Box::pin(await_servers(&self))).await.transpose()?
-        {
+        let start = async {
+            let found = await_servers(&self).await?;
             self.start_on_postgres(found, &mut workers).await;
             if settings.role != Role::Api {
                 self.start_background_steps(&mut workers)?;
             }
-        }
-        phase.send_replace(Phase::Ready);
-        report_risks(&self)?;
-
+            phase.send_replace(Phase::Ready);
+            report_risks(&self)
+        };
         tokio::select! {
+            Err(error) = Box::pin(start) => return Err(error),
             () = shutdown.cancelled() => {}
             task = supervisor::crash() => anyhow::bail!("the background task `{task}` has crashed"),
         }

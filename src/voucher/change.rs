@@ -100,14 +100,18 @@ async fn save(
     change: Option<TermsChange>,
     editor: &Editor<'_>,
 ) -> Refusable<(Vec<VoucherRow>, Pending)> {
-    let began = Instant::now();
+    let (began, mut seen_terms) = (Instant::now(), None);
     while began.elapsed() < PATIENCE {
         let Some(old) = find(&stores.db, id).await? else {
             return Ok(Err(Rejection::NoSuchVoucher));
         };
-        if editor.if_version.as_ref().is_some_and(|seen| !seen.contains(&old.version)) {
+        // Undoing an attempt raises the version, and changes no term.
+        if editor.if_version.as_ref().is_some_and(|seen| !seen.contains(&old.version))
+            && seen_terms.as_ref() != Some(&old.terms)
+        {
             return Ok(Err(Rejection::Changed));
         }
+        seen_terms = Some(old.terms.clone());
         let terms = match change.clone().map(|change| old.terms.changed(change)).transpose() {
             Ok(terms) => terms,
             Err(errors) => return Ok(Err(Rejection::Invalid(errors))),

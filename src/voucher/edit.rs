@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use sqlx::types::Json;
 
 use super::{campaign, history};
@@ -90,6 +90,15 @@ impl<'a> Edit<'a> {
         {
             return Ok(Some(Rejection::Invalid(vec![misfit])));
         }
+        let is_taken = sqlx::query_scalar(sql!(
+            "SELECT EXISTS (SELECT FROM vouchers WHERE external_id = $2 AND shop_id IS NOT DISTINCT FROM $3 AND id <> $1)"
+        ));
+        let name = |terms: &Terms| (terms.external_id.clone(), terms.shop_id.clone());
+        if let Some((external, shop)) = self.after.map(name).filter(|new| *new != name(&old.terms))
+            && is_taken.bind(self.id).bind(external).bind(shop).fetch_one(db).await?
+        {
+            return Ok(Some(Rejection::ExternalIdTaken));
+        }
         let is_used = sqlx::query_scalar(sql!(
             "SELECT EXISTS (SELECT FROM orders WHERE voucher_id = $1) OR EXISTS (SELECT FROM entries WHERE voucher_id = $1)"
         ));
@@ -123,7 +132,8 @@ pub(super) async fn save(stores: &Stores, actor: &str, edits: &[Edit<'_>]) -> Re
         }
         Ok::<_, Fault>(replies)
     };
-    let replies = try_join_all(Shard::all().map(prepare)).await?.concat();
+    let shards = join_all(Shard::all().map(prepare)).await;
+    let replies: Vec<_> = shards.iter().flatten().flatten().copied().collect();
 
     let refusal = |(edit, reply): &(Edit<'_>, _)| match *reply {
         Prepared::TooDeep { taken } => Some((edit.id, Rejection::StockBelowTaken { taken })),
@@ -132,16 +142,17 @@ pub(super) async fn save(stores: &Stores, actor: &str, edits: &[Edit<'_>]) -> Re
     };
     let refusals: Vec<_> = replies.iter().filter_map(refusal).collect();
     let any = |wanted| replies.iter().any(|(_, reply)| *reply == wanted);
-    let saved = match () {
-        () if !refusals.is_empty() => Ok(Saved::Refused(refusals)),
-        () if any(Prepared::NoGate) => Err(Fault::Rebuilding),
-        () if any(Prepared::MovedOn) => Ok(Saved::Overtaken),
-        () => match write(&stores.db, actor, edits).await {
+    let saved = match shards.into_iter().find_map(Result::err) {
+        Some(fault) => Err(fault),
+        None if !refusals.is_empty() => Ok(Saved::Refused(refusals)),
+        None if any(Prepared::NoGate) => Err(Fault::Rebuilding),
+        None if any(Prepared::MovedOn) => Ok(Saved::Overtaken),
+        None => match write(&stores.db, actor, edits).await {
             Ok(done @ Saved::Done(..)) => return Ok(done),
-            Err(fault) if !UNIQUE.iter().any(|index| is_refused_by(index, &fault)) => {
-                return Err(fault);
+            Err(fault) if UNIQUE.iter().any(|index| is_refused_by(index, &fault)) => {
+                Ok(Saved::Duplicate)
             }
-            other => Ok(other.unwrap_or(Saved::Duplicate)),
+            other => other,
         },
     };
     // Or buyers would meet what the gates have agreed to until the background check came round.

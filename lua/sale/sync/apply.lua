@@ -5,7 +5,8 @@
 -- buyers, so that update waits. A missing gate will be filled from a later one, and needs none.
 --
 -- Keys   outbox, released, and for each gate: gate, buyers, entrants, permit
--- Args   updates = [{gate, campaign (its gate), kind, …}], as in src/gate/update.rs
+-- Args   updates = [{gate, campaign (its gate), kind, …}], as in src/gate/update.rs; rebuild (a new id, so that
+--        no earlier marker can open a gate that this call closes)
 -- Reply  for each: 'done' | 'leased' (done, but instances may not know yet) | 'waits'
 
 local call, clock, shard, gates = require('call'), require('clock'), require('shard'), require('gates')
@@ -77,7 +78,7 @@ function apply.resend(update, gate, campaign)
   local record = update.hex:gsub('..', function(byte) return string.char(tonumber(byte, 16)) end)
   redis.call('XADD', call.key('outbox'), '*', 'entry', record)
   for _, closing in ipairs({ gate, campaign }) do
-    if closing.state ~= 'missing' then gates.close(closing, update.rebuild) end
+    if closing.state ~= 'missing' then gates.close(closing, call.args.rebuild .. update.rebuild) end
   end
 end
 

@@ -78,5 +78,7 @@ pub async fn replay(stores: &Stores, id: ParkedId) -> Result<Option<Parked>, Fau
     if let Some(voucher) = voucher {
         tracing::info!(%voucher, "a parked order is being replayed, and its gate closes for a rebuild");
     }
-    update.finish(stores).await.map(|_| Some(parked))
+    // Should this fail, the worker sends it.
+    let _ = update.finish(stores).await;
+    Ok(Some(parked))
 }

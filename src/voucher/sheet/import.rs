@@ -273,6 +273,9 @@ fn errors_of(rejection: Rejection) -> Vec<FieldError> {
                 .because(format!("is below the {taken} units that are taken"))
                 .at("stock"),
         ],
+        Rejection::ExternalIdTaken => {
+            vec![Reason::Duplicate.because("belongs to another voucher").at("external_id")]
+        }
         _ => vec![Reason::Immutable.because("cannot be changed").at("id")],
     }
 }

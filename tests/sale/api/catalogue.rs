@@ -105,7 +105,15 @@ async fn a_currency_is_corrected_until_the_first_order_and_an_external_id_is_its
     let twin = json!({"title": "Twin", "stock": 1, "price": 0, "external_id": "A1"});
     app.admin("POST /admin/vouchers", twin).await.problem(409, "external_id_taken");
     let other = app.voucher_with(json!({"external_id": "A1", "shop_id": "east"})).await;
-    app.change(other, json!({"shop_id": null})).await.problem(409, "external_id_taken");
+    let tag = async || {
+        app.admin(&format!("GET /admin/vouchers/{other}"), Value::Null)
+            .await
+            .header("etag")
+            .to_owned()
+    };
+    let before = tag().await;
+    app.change(other, json!({"shop_id": null, "stock": 1})).await.problem(409, "external_id_taken");
+    assert_eq!(tag().await, before);
     app.change(other, json!({"image_url": "javascript:alert(1)"}))
         .await
         .invalid("image_url", "invalid_format");
