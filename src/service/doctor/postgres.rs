@@ -70,6 +70,6 @@ async fn examine_data(report: &mut Examination, stores: &Stores) {
     report.risk_if(
         rollback::repairs::count(&stores.db).await.is_ok_and(|count| count > 0),
         "it has gone back in time, and repaired orders wait for an operator",
-        "Examination the last payments again, and then run `seckill repair resolve --all`.",
+        "Report the last payments again, and then run `seckill repair resolve --all`.",
     );
 }
