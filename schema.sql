@@ -168,6 +168,7 @@ CREATE TABLE voucher_history (
 );
 
 CREATE INDEX history_by_voucher ON voucher_history (voucher_id, id);
+CREATE INDEX deleted_vouchers ON voucher_history (voucher_id) WHERE what = 'deleted';
 
 -------- Orders and payments
 
@@ -333,7 +334,7 @@ CREATE TRIGGER enforce_rules AFTER INSERT ON orders
 CREATE FUNCTION refuse_move() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF (OLD.status, NEW.status) = ('redeemed', 'paid') AND OLD.returned = 0
-        OR (OLD.status, NEW.status) = ('unpaid', 'refunded') AND (SELECT was_rolled_back FROM rollback_check) THEN
+        OR is_live(OLD.status) AND NEW.returned > OLD.returned AND (SELECT was_rolled_back FROM rollback_check) THEN
         RETURN NEW;
     END IF;
     RAISE check_violation USING MESSAGE = format('an order cannot go from %s to %s', OLD.status, NEW.status);
@@ -412,14 +413,15 @@ CREATE INDEX payments_by_status ON payments (status, serial);
 CREATE INDEX refunds_due_by_order ON payments (order_id) WHERE status = 'refund_due';
 CREATE INDEX payments_by_shop ON payments (shop_id, serial) WHERE shop_id IS NOT NULL;
 
+-- When a payment could last be recorded. No later deadline has passed.
+CREATE TABLE payment_clock (ran_until timestamptz(3) NOT NULL) WITH (fillfactor = 10);
+
 -------- Between Redis and Postgres
 
--- A row for each shard: the highest fencing token that has written to it, and the tick of its latest
--- change of a line, by which a rollback that loses one shows.
+-- For each shard, the highest fencing token that has written to it.
 CREATE TABLE fences (
-    shard      smallint PRIMARY KEY,
-    token      bigint NOT NULL DEFAULT 0,
-    last_entry bigint NOT NULL DEFAULT 0
+    shard smallint PRIMARY KEY,
+    token bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 10);
 
 -- Records from the queue that could not be stored, kept for an operator.
@@ -440,10 +442,23 @@ CREATE TABLE gate_updates (
     voucher_id bigint,
     -- That go back on sale.
     units      bigint NOT NULL,
-    body       jsonb NOT NULL
+    body       jsonb NOT NULL,
+    made_at    timestamptz(3) NOT NULL DEFAULT now()
 );
 
+ALTER TABLE gate_updates ALTER body SET STORAGE EXTERNAL;
+
 CREATE INDEX updates_by_voucher ON gate_updates (voucher_id) WHERE voucher_id IS NOT NULL;
+
+-- Where Postgres stands towards the journal in Redis.
+CREATE TABLE journal (
+    -- Follows from `code_key`. Redis and RabbitMQ have it too.
+    deployment text NOT NULL,
+    -- Rises with each life. The journal takes nothing from an earlier one.
+    epoch      bigint NOT NULL DEFAULT 0,
+    -- Postgres has every commit up to this position.
+    mark       bigint NOT NULL
+) WITH (fillfactor = 10);
 
 -- Differs after a restart, on a promoted standby, and in a restored dump: whenever committed work
 -- may have gone missing.
@@ -456,18 +471,20 @@ CREATE FUNCTION postgres_life() RETURNS text LANGUAGE sql STABLE
 -- Instances use the database only in a life in which one of them has compared it with Redis.
 CREATE TABLE rollback_check (
     compared_life   text,
-    -- Kept until the check is over, since repairing removes the evidence.
+    -- While orders are salvaged from the gates, some guards give way.
     was_rolled_back boolean NOT NULL DEFAULT false,
     checker         text,
-    checker_until   timestamptz(3) NOT NULL DEFAULT '-infinity'
+    checker_until   timestamptz(3) NOT NULL DEFAULT '-infinity',
+    -- The time of which neither Postgres nor the journal has everything.
+    gap_after       timestamptz(3),
+    gap_before      timestamptz(3),
+    is_gap_accepted boolean NOT NULL DEFAULT false
 );
 
--- What was put back after a rollback, for an operator to look at.
+-- What was salvaged after a gap, for an operator to look at.
 CREATE TABLE repairs (
     id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    kind        text NOT NULL CHECK (
-        kind IN ('ended_order', 'restored_order', 'unpaid_order', 'restored_voucher')
-    ),
+    kind        text NOT NULL CHECK (kind IN ('ended_order', 'restored_order', 'unpaid_order', 'restored_voucher')),
     voucher_id  bigint NOT NULL,
     order_id    bigint,
     made_at     timestamptz(3) NOT NULL DEFAULT now(),

@@ -22,7 +22,7 @@ INSERT INTO gate_updates (kind, voucher_id, units, body)
 SELECT 'give_back', vouchers.id, units, jsonb_build_object(
     'kind', 'give_back', 'shard', vouchers.id % 16, 'gate', vouchers.id::text, 'campaign', 'c' || campaign_id,
     'orders', jsonb_build_array(jsonb_build_object(
-        'user', releases.user_id, 'tick', (order_id >> 10)::text, 'status', status, 'units', units, 'keeps', quantity - units
+        'user', releases.user_id, 'tick', (order_id >> 10)::text, 'units', units, 'keeps', quantity - units
     ))
 )
 FROM releases JOIN orders ON orders.id = order_id JOIN vouchers ON vouchers.id = releases.voucher_id

@@ -137,6 +137,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'seckill_rollback_gap', values: 0x9 1x9 }
+    alert_rule_test:
+      - { alertname: SeckillPostgresHasGap, eval_time: 9m }
+      - alertname: SeckillPostgresHasGap
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Postgres has lost more than the journal has, and is out of use until you act
+              runbook: docs/runbook.md#postgres-went-back-in-time
+
+  - interval: 1m
+    input_series:
       - { series: 'seckill_rollback_repairs', values: 0x9 2x9 }
     alert_rule_test:
       - { alertname: SeckillPostgresRolledBack, eval_time: 9m }

@@ -79,6 +79,13 @@ groups:
           summary: "{{ $value }} payments are to be given back"
           runbook: docs/runbook.md#refunds-are-due
 
+      - alert: SeckillPostgresHasGap
+        expr: max(seckill_rollback_gap) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Postgres has lost more than the journal has, and is out of use until you act
+          runbook: docs/runbook.md#postgres-went-back-in-time
+
       - alert: SeckillPostgresRolledBack
         expr: max(seckill_rollback_repairs) > 0
         labels: { severity: critical }

@@ -8,7 +8,7 @@ use anyhow::ensure;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::bench::{Load, PLENTY};
+use crate::bench::{Load, PLENTY, Server};
 use crate::works::Session;
 
 const UNPAID: &str =
@@ -44,8 +44,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub async fn settle(&mut self) -> anyhow::Result<()> {
-        self.bench.serve(self.product).await?;
+    pub async fn settle(&mut self, name: &str, build: Server<'_>) -> anyhow::Result<()> {
+        self.bench.serve(build).await?;
         let voucher = self.bench.vouchers(1, PLENTY).await?;
         for _ in 0..4 {
             self.bench.new_users()?;
@@ -63,9 +63,9 @@ impl Session<'_> {
                 json!({"code": code, "redemption_id": "1"})
             )
         };
-        self.operate_on("payments", 2, voucher.start, UNPAID, pay).await?;
-        self.operate_on("redemptions", 1, voucher.start, PAID, redeem).await?;
-        self.operate_on("cancellations", 1, voucher.start, UNPAID, |id| {
+        self.operate_on(&format!("{name}: payments"), 2, voucher.start, UNPAID, pay).await?;
+        self.operate_on(&format!("{name}: redemptions"), 1, voucher.start, PAID, redeem).await?;
+        self.operate_on(&format!("{name}: cancellations"), 1, voucher.start, UNPAID, |id| {
             format!("POST /api/v1/admin/orders/{id}/cancel\t")
         })
         .await?;

@@ -369,7 +369,7 @@ async fn stores_of(stack: &Stack) -> anyhow::Result<Stores> {
     let redis = Redis::new(&stack.redis.url.parse()?)?;
     let keys = Keys::new(&stack.env["NAMESPACE"].parse().map_err(anyhow::Error::msg)?);
     let db = Db(sqlx::PgPool::connect(&stack.env["DATABASE_URL"]).await?);
-    Ok(Stores { db, gates: Gates { redis, keys, replica_acks: 0 } })
+    Ok(Stores { db, gates: Gates::new(redis, keys) })
 }
 
 fn cpu(process: &Process) -> f64 {

@@ -10,10 +10,10 @@ use serde_json::Value;
 use crate::bench::{PATIENCE, PLENTY};
 use crate::works::{Session, spread};
 
-const MILLION: i64 = 1_000_000;
+pub const MILLION: i64 = 1_000_000;
 
 impl Session<'_> {
-    async fn sql(&self, statements: String) -> anyhow::Result<()> {
+    pub async fn sql(&self, statements: String) -> anyhow::Result<()> {
         Ok(sqlx::raw_sql(sqlx::AssertSqlSafe(statements))
             .execute(&self.bench.stores.db.0)
             .await
@@ -21,7 +21,7 @@ impl Session<'_> {
     }
 
     /// The first 300 stay `paid`, and so are the hardest to find.
-    async fn add_orders(
+    pub async fn add_orders(
         &self,
         voucher: i64,
         first: i64,

@@ -5,6 +5,7 @@ mod bench;
 mod ceiling;
 mod large;
 mod lines;
+mod rollback;
 mod script;
 mod textbook;
 mod works;
@@ -40,7 +41,7 @@ pub struct Options {
     seconds: u64,
     #[arg(long, hide = true)]
     program: PathBuf,
-    /// Another build of seckill, to run in the rush and the wins too
+    /// Another build of seckill, to run in `rush`, `wins` and `settle` too
     #[arg(long)]
     against: Option<PathBuf>,
 }
@@ -65,6 +66,8 @@ enum Work {
     Script,
     /// Lists, a settlement and a rebuild, among millions of orders
     History,
+    /// Replaying a minute's work among a million orders, and the journal's size
+    Rollback,
     /// Importing up to 100,000 vouchers, and the first win after a wipe
     Catalogue,
     /// Entering a line, and asking for places. It needs `wins`

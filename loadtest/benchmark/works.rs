@@ -15,9 +15,12 @@ const UNITS: i64 = 1000;
 
 /// Each ratio, as the two figures that it is made of. They are paired round by round.
 const RATIOS: &[(&str, &str)] = &[
-    ("payments/s", "wins, seckill: stored/s"),
-    ("redemptions/s", "wins, seckill: stored/s"),
-    ("cancellations/s", "wins, seckill: stored/s"),
+    ("seckill: payments/s", "wins, seckill: stored/s"),
+    ("seckill: redemptions/s", "wins, seckill: stored/s"),
+    ("seckill: cancellations/s", "wins, seckill: stored/s"),
+    ("seckill: payments/s", "the other build: payments/s"),
+    ("seckill: redemptions/s", "the other build: redemptions/s"),
+    ("seckill: cancellations/s", "the other build: cancellations/s"),
     ("webhooks/s, one in 50 takes 5 s", "webhooks/s, each takes 100 ms"),
     ("rush, seckill: answers/s", "rush, ceiling: answers/s"),
     ("rush, seckill: p99 ms", "rush, ceiling: p99 ms"),
@@ -67,14 +70,14 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         for (name, server) in rushes {
             session.rush(name, server).await?;
         }
-        for (name, build) in builds.into_iter().filter(|_| wants(Work::Wins)) {
+        for (name, build) in builds.iter().copied().filter(|_| wants(Work::Wins)) {
             session.wins(name, build, 1).await?;
         }
         if wants(Work::Rules) {
             session.wins_with_rules().await?;
         }
-        if wants(Work::Settle) {
-            session.settle().await?;
+        for (name, build) in builds.into_iter().filter(|_| wants(Work::Settle)) {
+            session.settle(name, build).await?;
         }
         if wants(Work::Line) {
             session.line().await?;
@@ -109,7 +112,10 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
     if wants(Work::Million) {
         session.million().await?;
     }
-    // These two come last, since what they leave would weigh on any other.
+    // These come last, since what they leave would weigh on any other.
+    if wants(Work::Rollback) {
+        session.rollback().await?;
+    }
     if wants(Work::History) {
         session.history().await?;
     }

@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 -- Converts a shard of format 1 or 2. From then on the scripts of those releases refuse it.
 --
--- KEYS  the shard's ledger, and then each of its gates
+-- KEYS  the shard's ledger, its stream `released`, and then each of its gates
 
 if (tonumber(redis.call('HGET', KEYS[1], 'format')) or 0) >= 3 then return end
 
-for i = 2, #KEYS do
+for i = 3, #KEYS do
   local key = KEYS[i]
   local taken, seq, extra_held, extra_sold, version, edition_of, hold = unpack(redis.call(
     'HMGET', key, 'taken', 'seq', 'extra_held', 'extra_sold', 'version', 'edition_of', 'hold'))
@@ -21,4 +21,7 @@ for i = 2, #KEYS do
     if not hold then redis.call('HDEL', key, 'edition') end
   end
 end
+redis.call('UNLINK', KEYS[2])
+redis.call('HDEL', KEYS[1], 'stored_entry', 'paid_order', 'paid_at',
+  'life', 'life_until', 'checks', 'events', 'events_at')
 redis.call('HSET', KEYS[1], 'format', 3)

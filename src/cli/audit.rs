@@ -70,6 +70,9 @@ fn describe(audit: &Audit) -> String {
         count => format!(" Parked messages: {count}."),
     };
     let rollback = match audit.rollback_repairs {
+        _ if audit.gap.is_some() => {
+            " Postgres has lost more than the journal has; see `seckill repair gap`.".into()
+        }
         _ if audit.postgres_in_doubt => " Postgres has yet to be compared with Redis.".into(),
         0 => String::new(),
         count => format!(" Repairs after a rollback: {count}; see `seckill repair list`."),

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::service::{Remote, SAFE_TO_REPEAT, send, with_more};
+use super::service::{PAUSED, Remote, SAFE_TO_REPEAT, is_only_a_pause, send, with_more};
 use crate::domain::{Campaign, CampaignId, Page};
 
 #[derive(clap::Subcommand)]
@@ -63,6 +63,9 @@ pub async fn run(Remote { action, service }: Remote<CampaignAction>) -> anyhow::
         }
     };
     let answer = send(request, if_unknown).await?;
+    if is_only_a_pause(&answer) {
+        return service.print(answer, |_: Value| PAUSED.into());
+    }
     service.print(answer, |one| describe(&Page { data: vec![one], has_more: false }))
 }
 

@@ -1,5 +1,6 @@
 //! The commands. Each is a thin layer over the library.
 
+mod adopt;
 mod audit;
 mod campaign;
 mod claims;
@@ -55,6 +56,8 @@ enum CliCommand {
     Serve(Box<serve::ServeArgs>),
     /// Bring the database's schema up to date
     Migrate(crate::service::settings::Database),
+    /// Give a Redis and its queues to this database, after their own was lost for good
+    Adopt(ServerSettings),
     /// Create, import, list and change vouchers on a running service
     Voucher(Remote<voucher::VoucherAction>),
     /// Create, list, limit and pause campaigns on a running service
@@ -70,7 +73,7 @@ enum CliCommand {
     Order(Remote<support::SupportAction>),
     /// Sum up what each shop took, spent and gave back on each day, in minor units
     Settlement(settlement::SettlementArgs),
-    /// List and resolve what was put right after Postgres went back in time
+    /// See and accept what Postgres has lost beyond the journal, and resolve the repairs
     Repair(Remote<repair::RepairAction>),
     /// List webhook endpoints, and resume one that has stopped
     Webhook(Remote<webhook::WebhookAction>),
@@ -118,6 +121,7 @@ async fn run(command: CliCommand) -> anyhow::Result<ExitCode> {
         CliCommand::Dev(args) => dev::run(args, on_signal()?).await?,
         CliCommand::Serve(args) => serve::run(*args, on_signal()?).await?,
         CliCommand::Migrate(args) => migrate::run(args).await?,
+        CliCommand::Adopt(servers) => adopt::run(&servers).await?,
         CliCommand::Voucher(args) => voucher::run(args).await?,
         CliCommand::Campaign(args) => campaign::run(args).await?,
         CliCommand::Key(args) => key::run(args).await?,

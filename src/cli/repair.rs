@@ -1,13 +1,17 @@
-//! What was put right after a rollback of Postgres, through a running service's API.
+//! A gap after a rollback of Postgres, and its repairs, through a running service's API.
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::service::{Remote, SAFE_TO_REPEAT, send, time, with_more};
-use crate::domain::{Page, Repair, RepairId};
+use crate::domain::{Gap, Page, Repair, RepairId};
 
 #[derive(clap::Subcommand)]
 pub enum RepairAction {
+    /// Show the time that neither Postgres nor the journal has, if there is one
+    Gap,
+    /// Give that time up, salvage its orders from Redis, and put Postgres back in use
+    Accept,
     /// List those that are not resolved, newest first
     List {
         /// The last id of the page before
@@ -29,6 +33,17 @@ pub enum RepairAction {
 
 pub async fn run(Remote { action, service }: Remote<RepairAction>) -> anyhow::Result<()> {
     let (id, pay_within) = match action {
+        RepairAction::Gap => {
+            let mut status =
+                send(service.operate(Method::GET, &["status"])?, SAFE_TO_REPEAT).await?;
+            let is_known = status["servers"]["postgres"] == true || !status["gap"].is_null();
+            anyhow::ensure!(is_known, "Postgres is down, or is being compared with Redis");
+            return service.print(status["gap"].take(), describe_gap);
+        }
+        RepairAction::Accept => {
+            let accept = service.operate(Method::POST, &["repairs", "accept"])?;
+            return service.print(send(accept, SAFE_TO_REPEAT).await?, describe_gap);
+        }
         RepairAction::List { starting_after } => {
             return service.list("repairs", starting_after, describe).await;
         }
@@ -42,6 +57,19 @@ pub async fn run(Remote { action, service }: Remote<RepairAction>) -> anyhow::Re
     service.print(send(resolve.json(&body), SAFE_TO_REPEAT).await?, |answer: Value| {
         format!("Repairs resolved: {}.", answer["resolved"].as_u64().unwrap_or(1))
     })
+}
+
+fn describe_gap(gap: Option<Gap>) -> String {
+    let Some(Gap { after, before, accepted }) = gap else { return "There is no gap.".into() };
+    let next = match accepted {
+        true => "Its orders are being salvaged. Then see `seckill repair list`.",
+        false => "Restore a later backup, or give them up with `seckill repair accept`.",
+    };
+    format!(
+        "Payments, refunds, redemptions and revocations from {} to {} may be missing.\n{next}",
+        time(after),
+        time(before)
+    )
 }
 
 fn describe(page: &Page<Repair>) -> String {

@@ -134,6 +134,13 @@ fn refusal(status: StatusCode, problem: &Value) -> String {
     all
 }
 
+/// The answer to a pause while Postgres is down has no more than its id and `paused`.
+pub fn is_only_a_pause(answer: &Value) -> bool {
+    answer["paused"] == true && answer.as_object().is_some_and(|fields| fields.len() == 2)
+}
+
+pub const PAUSED: &str = "It is paused. Postgres is down, and learns of that when it is back.";
+
 pub fn time(time: Time) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }

@@ -5,7 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::claims::{self, Claim};
 use super::import;
-use super::service::{Remote, SAFE_TO_REPEAT, Service, send, time, with_more};
+use super::service::{
+    PAUSED, Remote, SAFE_TO_REPEAT, Service, is_only_a_pause, send, time, with_more,
+};
 use crate::domain::{CampaignId, Page, Time, Voucher, VoucherId, parse_time};
 use crate::infra::unique_name;
 
@@ -171,6 +173,7 @@ pub async fn run(Remote { action, service }: Remote<VoucherAction>) -> anyhow::R
                 order["quantity"]
             )
         }),
+        _ if is_only_a_pause(&answer) => service.print(answer, |_: Value| PAUSED.into()),
         _ => service.print(answer, |one| describe(&Page { data: vec![one], has_more: false })),
     }
 }

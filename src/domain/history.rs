@@ -24,7 +24,7 @@ super::words! {
 }
 
 with_columns! {
-    #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+    #[derive(Clone, Debug, Serialize, serde::Deserialize, sqlx::FromRow, ToSchema)]
     pub struct OrderStep {
         pub id: StepId,
         pub order_id: OrderId,

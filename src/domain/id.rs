@@ -93,6 +93,17 @@ numeric_id! {
     RepairId
 }
 
+numeric_id! {
+    /// A place in the journal: microseconds on Redis's clock.
+    JournalPosition
+}
+
+impl JournalPosition {
+    pub fn at(time: Time) -> Self {
+        Self(time.timestamp_micros())
+    }
+}
+
 impl VoucherId {
     pub fn shard(self) -> Shard {
         Shard::of(self.0)

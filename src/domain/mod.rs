@@ -31,8 +31,8 @@ pub use event::{Delivery, DeliveryStatus, Event, Family, Subject, Webhook};
 pub use for_script::ForScript;
 pub use history::{OrderStep, VoucherStep, What};
 pub use id::{
-    CampaignId, DeliveryId, EventId, KeyId, OrderId, ParkedId, RepairId, Shard, StepId, Tick,
-    VoucherId,
+    CampaignId, DeliveryId, EventId, JournalPosition, KeyId, OrderId, ParkedId, RepairId, Shard,
+    StepId, Tick, VoucherId,
 };
 pub use input::{FieldError, Invalid, Reason, parse_time};
 pub use key::{ApiKey, Scope};
@@ -41,7 +41,7 @@ pub use money::{Amount, Currency};
 pub use order::{Order, OrderStatus, QueuedOrder, Wish};
 pub use page::{Page, Paging};
 pub use payment::{Payment, PaymentStatus, StoredPayment};
-pub use repair::{Repair, RepairKind};
+pub use repair::{Gap, Repair, RepairKind};
 pub use terms::{Terms, TermsChange};
 pub use text::{Description, Label, Text, UserId};
 pub use voucher::{Refusal, Voucher, VoucherState};

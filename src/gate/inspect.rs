@@ -1,5 +1,7 @@
 //! Reading a shard, its gates and its clock.
 
+use std::collections::BTreeMap;
+
 use chrono::serde::ts_milliseconds;
 use serde::Deserialize;
 use serde_json::json;
@@ -44,6 +46,10 @@ pub struct Inspection {
     pub backlog: i64,
     pub accepted_through: Tick,
     pub stored_through: Tick,
+    /// The latest order that Postgres has had.
+    pub stored_order: Tick,
+    /// Those that Postgres has yet to learn of, with the names of their keys.
+    pub pauses: BTreeMap<GateId, String>,
     busy_since: Tick,
     /// Whether RabbitMQ has yet to confirm any of the outbox.
     pub has_unsent: bool,

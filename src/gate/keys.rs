@@ -49,8 +49,20 @@ impl Keys {
         self.in_shard(shard, format_args!("outbox"))
     }
 
-    pub fn ended(&self, shard: Shard) -> String {
-        self.in_shard(shard, format_args!("released"))
+    pub fn deployment(&self) -> String {
+        self.in_shard(Shard::of(0), format_args!("deployment"))
+    }
+
+    pub fn journal(&self) -> String {
+        self.in_shard(Shard::of(0), format_args!("journal"))
+    }
+
+    pub fn journal_head(&self) -> String {
+        self.in_shard(Shard::of(0), format_args!("journal-head"))
+    }
+
+    pub fn journal_recent(&self) -> String {
+        self.in_shard(Shard::of(0), format_args!("journal-recent"))
     }
 
     pub fn relay_on_duty(&self, shard: Shard) -> String {
@@ -102,6 +114,11 @@ impl Keys {
     /// Its name has the format, so that an upgrade can tell whose instances listen.
     pub fn stored_channel(&self) -> String {
         format!("{}:stored:{FORMAT}", self.0)
+    }
+
+    /// The exchange by which a deployment claims the queues.
+    pub fn claim(&self) -> String {
+        format!("{}.deployment", self.0)
     }
 
     pub fn queue(&self, shard: Shard) -> String {

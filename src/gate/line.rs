@@ -62,6 +62,12 @@ impl<'de> Deserialize<'de> for Entrant {
     }
 }
 
+impl Serialize for Entrant {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
 impl fmt::Display for Entrant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { status, changed, nonce, late, quantity, expected_price, order } = self;

@@ -3,15 +3,16 @@
 //! Each script in `lua/sale` has one method on [`Gates`], with typed arguments and an enum for its
 //! reply. `lua/sale/lib` describes what the keys hold.
 
-mod ended;
 mod evidence;
 mod holders;
 mod id;
 mod inspect;
+mod journal;
 mod keys;
 mod lease;
 mod line;
 mod outbox;
+mod pause;
 mod rebuild;
 mod reserve;
 mod script;
@@ -25,15 +26,15 @@ mod upgrade;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::ended::EndedOrder;
-pub use self::evidence::{GateEvidence, ShardEvidence, Witness};
+pub use self::evidence::GateEvidence;
 pub use self::holders::{Holders, Holding, OfGates, ScanCursor};
 pub use self::id::GateId;
 pub use self::inspect::{Gate, GateState, Inspection};
+pub use self::journal::{Commit, CommitKind, JournalHead, JournalLimits, Scrub, Stamp};
 pub use self::keys::{Keys, Namespace};
 pub use self::lease::{LEASE, LEASES_END_WITHIN, LeaseGrant, Leased};
 pub use self::line::{Entrant, Head, Heads, LineCounts, LineState, Served, Serving};
-pub use self::outbox::{Announcement, Arrival, Flush, Reached, Relaying};
+pub use self::outbox::{Arrival, Flush, Reached, Relaying};
 pub use self::rebuild::{Closing, Filling, Loading, Opening, RebuildId};
 pub use self::reserve::{
     Answer, Decided, Demand, LineAction, OpenSale, Reservation, Reserved, Rules, Sale, SaleAnswers,
@@ -51,8 +52,15 @@ use crate::infra::redis::Redis;
 pub struct Gates {
     pub redis: Redis,
     pub keys: Keys,
-    /// How many replicas must have a write before anything is built on it.
-    pub replica_acks: u8,
+    /// How many replicas must have a write before anything is built on it. By default one, if there is any.
+    pub replica_acks: Option<u8>,
+    pub journal: JournalLimits,
+}
+
+impl Gates {
+    pub fn new(redis: Redis, keys: Keys) -> Self {
+        Self { redis, keys, replica_acks: None, journal: JournalLimits::default() }
+    }
 }
 
 /// How far a gate has got. It only ever rises, unless Redis loses data.

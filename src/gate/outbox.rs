@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::script::script;
+use super::script::{Done, script};
 use super::{Gates, Span, StreamId};
 use crate::domain::{OrderId, Shard, Tick};
 use crate::infra::Fault;
@@ -36,7 +36,6 @@ pub struct Arrival {
     #[serde(default)]
     pub early: Vec<usize>,
     through: Option<StreamId>,
-    checks: u64,
 }
 
 /// How far a batch of stored records has brought its shard.
@@ -45,17 +44,6 @@ pub struct Reached {
     pub last: Tick,
     pub issued: u64,
     pub last_order: Tick,
-    pub last_entry: Tick,
-    /// That of the Postgres that has the orders, if there were any.
-    pub life: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Announcement {
-    Announced,
-    /// The batch may have gone to a server that has been replaced, and must be stored again.
-    PostgresChanged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -94,14 +82,14 @@ impl Gates {
     pub async fn announce(
         &self,
         shard: Shard,
-        Arrival { through, checks, .. }: &Arrival,
-        Reached { last, issued, last_order, last_entry, life }: Reached,
-    ) -> Result<Announcement, Fault> {
+        Arrival { through, .. }: &Arrival,
+        Reached { last, issued, last_order }: Reached,
+    ) -> Result<(), Fault> {
         let args = json!({
-            "through": through, "checks": checks, "last": last, "issued": issued, "last_order": last_order,
-            "last_entry": last_entry, "life": life, "channel": self.keys.stored_channel(), "message": OrderId::new(last, shard),
+            "through": through, "last": last, "issued": issued, "last_order": last_order,
+            "channel": self.keys.stored_channel(), "message": OrderId::new(last, shard),
         });
-        self.call(&ANNOUNCE, shard, &args).outbox().run().await
+        self.call(&ANNOUNCE, shard, &args).outbox().run().await.map(|Done::Done| ())
     }
 
     /// Passes on, for ever, the last id of each announcement that it does not miss.

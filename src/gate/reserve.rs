@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::script::script;
+use super::script::{Awaits, ScriptReply, script};
 use super::{Entrant, Gates, Holding, LeaseGrant, LineState, Position};
 use crate::domain::{
     Amount, CampaignId, Currency, Edition, ForScript, Requirements, Shard, Tick, UserId, VoucherId,
@@ -109,6 +109,10 @@ pub enum Reserved {
 pub struct Decided {
     pub now: i64,
     pub stored_through: Tick,
+    /// RabbitMQ has had every order up to this one.
+    sent_through: Tick,
+    #[serde(skip)]
+    awaits: Awaits,
     pub sales: Vec<SaleAnswers>,
     /// Only if the call wrote to the outbox.
     pub last_tick: Option<Tick>,
@@ -207,17 +211,27 @@ impl Gates {
             };
             sales.iter().any(names_one)
         };
-        let reply = call.run_replicated(is_about_an_order).await?;
-        match &reply {
+        let ScriptReply { value, awaits, .. } = call.exchange(is_about_an_order).await?;
+        match value {
             Reserved::Decided(decided) if !decided.answers_all_of(args) => {
                 Err(Server::Redis.unusable("a script left some buyers out"))
             }
-            _ => Ok(reply),
+            Reserved::Decided(decided) => Ok(Reserved::Decided(Decided { awaits, ..decided })),
+            other => Ok(other),
         }
     }
 }
 
 impl Decided {
+    /// Up to this tick, what has been accepted outlasts a crash of Redis.
+    pub fn kept_through(&self) -> Tick {
+        match self.awaits {
+            Awaits::Nothing => Tick::MAX,
+            Awaits::RabbitMq => self.sent_through,
+            Awaits::Postgres => self.stored_through,
+        }
+    }
+
     fn answers_all_of(&self, asked: &Reservation<'_>) -> bool {
         let fits = |(answers, sale): (&SaleAnswers, &Sale<'_>)| match answers {
             SaleAnswers::Open(open) => open.answers.len() == sale.users.len(),

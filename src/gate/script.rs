@@ -27,11 +27,12 @@ macro_rules! script {
 }
 pub(super) use script;
 
-const LIBRARIES: [(&str, &str); 9] = [
+const LIBRARIES: [(&str, &str); 10] = [
     ("call", source!("lib/call")),
     ("clock", source!("lib/clock")),
     ("entering", source!("lib/entering")),
     ("gates", source!("lib/gates")),
+    ("journal", source!("lib/journal")),
     ("leases", source!("lib/leases")),
     ("line", source!("lib/line")),
     ("outbox", source!("lib/outbox")),
@@ -90,6 +91,12 @@ impl Call<'_> {
         self
     }
 
+    /// Text that goes beside the JSON, so that the script need not parse it.
+    pub fn text(mut self, text: &str) -> Self {
+        self.invocation.arg(text);
+        self
+    }
+
     pub fn outbox(self) -> Self {
         let key = self.gates.keys.outbox(self.shard);
         self.key(key)
@@ -126,16 +133,51 @@ impl Call<'_> {
         self,
         matters: impl FnOnce(&T) -> bool,
     ) -> Result<(T, Vec<u8>), Fault> {
-        let Gates { redis, keys, replica_acks } = self.gates;
-        let scratch = keys.scratch(self.shard);
-        let ((json, bytes), connection): ((Vec<u8>, _), _) =
-            redis.exchange(&scratch, &self.invocation).await?;
-        let reply = decode(&json)?;
-        if *replica_acks > 0 && matters(&reply) {
-            connection.await_replicas(&scratch, *replica_acks).await?;
-        }
-        Ok((reply, bytes))
+        self.exchange(matters).await.map(|reply| (reply.value, reply.bytes))
     }
+
+    pub async fn exchange<T: DeserializeOwned>(
+        self,
+        matters: impl FnOnce(&T) -> bool,
+    ) -> Result<ScriptReply<T>, Fault> {
+        let Gates { redis, keys, replica_acks, .. } = self.gates;
+        let scratch = keys.scratch(self.shard);
+        let ((json, bytes), mut connection): ((Vec<u8>, _), _) =
+            redis.exchange(&scratch, &self.invocation).await?;
+        let value = decode(&json)?;
+        if !matters(&value) {
+            return Ok(ScriptReply { value, bytes, awaits: Awaits::Nothing });
+        }
+        let keeping = connection.keeping().await?;
+        let replicas =
+            replica_acks.unwrap_or(keeping.has_replicas.unwrap_or(redis.can_fail_over()).into());
+        if replicas > 0 {
+            connection.await_replicas(&scratch, replicas).await?;
+        }
+        let awaits = match (replicas > 0 || keeping.syncs, keeping.has_just_started) {
+            (true, _) => Awaits::Nothing,
+            (false, false) => Awaits::RabbitMq,
+            (false, true) => Awaits::Postgres,
+        };
+        Ok(ScriptReply { value, bytes, awaits })
+    }
+}
+
+pub(super) struct ScriptReply<T> {
+    pub value: T,
+    pub bytes: Vec<u8>,
+    pub awaits: Awaits,
+}
+
+/// Who else must have what a script has accepted, before anyone is told of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Awaits {
+    /// It is on Redis's disk, or on a replica.
+    #[default]
+    Nothing,
+    RabbitMq,
+    /// Redis may have come back without its latest orders, and so have sold the same units again.
+    Postgres,
 }
 
 /// Only a key that someone else wrote has bytes that are not UTF-8. It matches no user either way.

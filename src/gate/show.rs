@@ -25,6 +25,8 @@ pub enum Shown {
         now: Time,
         taken: i64,
         version: i64,
+        /// It may be so before its terms say it.
+        is_paused: bool,
         /// `None` if the copy is from before a term was added.
         #[serde(skip)]
         terms: Option<Box<Terms>>,
@@ -46,9 +48,13 @@ impl Gates {
         let call = self.call(&SHOW, voucher.shard(), &args).gate(voucher);
         let call = call.key(self.keys.cached_terms(voucher)).key(self.keys.refill_mutex(voucher));
         Ok(match call.run_for_bytes(|_| false).await? {
-            (Shown::Cached { now, taken, version, .. }, copy) => {
-                Shown::Cached { now, taken, version, terms: serde_json::from_slice(&copy).ok() }
-            }
+            (Shown::Cached { now, taken, version, is_paused, .. }, copy) => Shown::Cached {
+                now,
+                taken,
+                version,
+                is_paused,
+                terms: serde_json::from_slice(&copy).ok(),
+            },
             (other, _) => other,
         })
     }

@@ -98,6 +98,8 @@ impl Gates {
     /// `None` if the campaign has no gate.
     pub async fn campaign_rules(&self, id: CampaignId) -> Result<Option<CampaignRules>, Fault> {
         let key = self.keys.gate(id);
-        Ok(campaign_rules(&self.redis.send(&key, redis::cmd("HGETALL").arg(&key)).await?))
+        let rules = campaign_rules(&self.redis.send(&key, redis::cmd("HGETALL").arg(&key)).await?);
+        let is_paused = self.paused_by(id.into()).await?.is_some();
+        Ok(rules.map(|rules| CampaignRules { paused: rules.paused || is_paused, ..rules }))
     }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::script::script;
-use super::{GateId, GateTerms, Gates, Position, RebuildId};
-use crate::domain::{CampaignId, OrderId, OrderStatus, Shard, Tick, UserId};
+use super::{CommitKind, GateId, GateTerms, Gates, Position, RebuildId, Scrub};
+use crate::domain::{CampaignId, Shard, Tick, UserId};
 use crate::infra::Fault;
 
 script!(APPLY, "sync/apply");
@@ -31,11 +31,6 @@ pub enum News {
     GiveBack {
         orders: Vec<ReturnedUnits>,
     },
-    /// By this a rollback shows that has lost nothing but the last payments.
-    Paid {
-        order: OrderId,
-        at: i64,
-    },
     Erase(Erasure),
     /// A parked record goes down the queue again.
     Resend {
@@ -44,13 +39,18 @@ pub enum News {
     },
     /// The sale is archived or deleted, with its gate stored up to here.
     Drop(Position),
+    /// This and the next are for the journal, and no gate's.
+    Commit {
+        of: CommitKind,
+        body: String,
+    },
+    Scrub(Scrub),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReturnedUnits {
     pub user: UserId,
     pub tick: Tick,
-    pub status: OrderStatus,
     pub units: i64,
     /// Units that are spent, and so stay taken.
     pub keeps: i64,
@@ -82,6 +82,23 @@ impl Update {
         Self { shard: gate.shard(), gate: Some(gate), campaign: campaign.map(GateId::from), news }
     }
 
+    /// Puts what a transaction does into the journal.
+    pub fn commit(of: CommitKind, body: &impl Serialize) -> Self {
+        // Ids, numbers and text cannot fail to be written.
+        Self::for_journal(News::Commit {
+            of,
+            body: serde_json::to_string(body).unwrap_or_default(),
+        })
+    }
+
+    pub fn for_journal(news: News) -> Self {
+        Self { shard: Shard::of(0), gate: None, campaign: None, news }
+    }
+
+    pub fn is_for_journal(&self) -> bool {
+        matches!(self.news, News::Commit { .. } | News::Scrub(_))
+    }
+
     /// The orders whose holdings it changes.
     pub fn ticks(&self) -> Vec<Tick> {
         match &self.news {
@@ -101,15 +118,6 @@ impl Gates {
         let gates = updates.iter().flat_map(|update| [update.gate, update.campaign]).flatten();
         let call =
             gates.fold(call, |call, id| call.gate(id).entrants(id).key(self.keys.permit(id)));
-        let replies: Vec<Applied> =
-            call.key(self.keys.ended(shard)).run_replicated(|_| true).await?;
-        for (update, reply) in updates.iter().zip(&replies) {
-            if let (News::Erase(erasure), Applied::Done | Applied::Leased) = (&update.news, reply)
-                && !erasure.ticks.is_empty()
-            {
-                self.scrub(shard, erasure).await?;
-            }
-        }
-        Ok(replies)
+        call.run_replicated(|_| true).await
     }
 }

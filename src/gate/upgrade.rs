@@ -26,7 +26,13 @@ impl Gates {
             let ledger = self.keys.counters(shard);
             let gates = all.iter().filter(|id| id.shard() == shard).map(|id| self.keys.gate(*id));
             self.redis
-                .send::<()>(&ledger, &*script.key(&ledger).key(Vec::from_iter(gates)))
+                .send::<()>(
+                    &ledger,
+                    &*script
+                        .key(&ledger)
+                        .key(ledger.replace(":ledger", ":released"))
+                        .key(Vec::from_iter(gates)),
+                )
                 .await?;
         }
         Ok(())
@@ -34,7 +40,14 @@ impl Gates {
 
     /// Formats 1 and 2 listen to this channel. Instances that may not listen at all go uncounted.
     pub async fn count_older_instances(&self) -> Result<u32, Fault> {
-        let channel = format!("{}:stored", self.keys.namespace());
+        self.count_listeners(format!("{}:stored", self.keys.namespace())).await
+    }
+
+    pub async fn count_instances(&self) -> Result<u32, Fault> {
+        self.count_listeners(self.keys.stored_channel()).await
+    }
+
+    async fn count_listeners(&self, channel: String) -> Result<u32, Fault> {
         match self.redis.send(&channel, redis::cmd("PUBSUB").arg("NUMSUB").arg(&channel)).await {
             Ok::<(String, u32), _>((_, listeners)) => Ok(listeners),
             Err(Fault::Redis(error)) if error.code() == Some("NOPERM") => Ok(0),

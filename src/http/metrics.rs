@@ -29,7 +29,7 @@ pub fn router(app: Arc<App>) -> Router {
 
 async fn scrape(app: State) -> Result<impl IntoResponse, StatusCode> {
     let (gauges, mut text) =
-        (gauges(status::read(&app.stores, &app.publisher).await), String::new());
+        (gauges(status::read(&app.stores, &app.unchecked_db, &app.publisher).await), String::new());
     let written =
         encode_registry(&mut text, &METRICS.registry).and_then(|()| encode(&mut text, &gauges));
     written.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
@@ -37,7 +37,9 @@ async fn scrape(app: State) -> Result<impl IntoResponse, StatusCode> {
 }
 
 /// A figure that is not known is left out, since 0 would silence its alert.
-fn gauges(Status { servers, backlog, repairs, in_lines, webhook_lag_seconds }: Status) -> Registry {
+fn gauges(
+    Status { servers, backlog, repairs, gap, in_lines, webhook_lag_seconds }: Status,
+) -> Registry {
     let mut registry = Registry::with_prefix("seckill");
     let up: Family<_, Gauge> =
         add(&mut registry, "server_up", "Whether this instance can use it", Family::default());
@@ -52,6 +54,13 @@ fn gauges(Status { servers, backlog, repairs, in_lines, webhook_lag_seconds }: S
     if let Some(backlog) = backlog {
         gauge("backlog_orders", "Accepted orders that are not stored", backlog.orders as f64);
         gauge("oldest_unstored_seconds", "How long they have waited", backlog.oldest_seconds);
+    }
+    if gap.is_some() || repairs.is_some() {
+        gauge(
+            "rollback_gap",
+            "Whether Postgres is out of use, having lost more than the journal has",
+            gap.is_some().into(),
+        );
     }
     if let Some(repairs) = repairs {
         gauge("parked_messages", "Messages that cannot be stored", repairs.parked_messages as f64);

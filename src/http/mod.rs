@@ -34,6 +34,7 @@ use self::support::openapi;
 use self::support::problem::{self, Code};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
+use crate::infra::postgres::Db;
 use crate::infra::unique_name;
 use crate::line::Draws;
 use crate::order::Checkout;
@@ -46,6 +47,7 @@ pub struct App {
     pub name: HeaderValue,
     pub phase: tokio::sync::watch::Receiver<Phase>,
     pub stores: Stores,
+    pub unchecked_db: Db,
     pub publisher: Broker,
     pub catalog: Catalog,
     pub checkout: Checkout,
@@ -64,12 +66,13 @@ impl App {
             name: settings.instance_name.clone().map_or_else(|| unique_name()[..8].parse(), Ok)?,
             phase: instance.phase.subscribe(),
             stores: instance.stores.clone(),
+            unchecked_db: instance.unchecked_db.clone(),
             publisher: instance.publisher.clone(),
             catalog: instance.catalog.clone(),
             checkout: instance.checkout(),
             draws: instance.draws.clone(),
             tokens: settings.access.verifier()?,
-            keys: Keyring::new(&settings.access, instance.stores.db.clone())?,
+            keys: Keyring::new(&settings.access, instance.stores.clone())?,
             undo_within: Duration::from_secs(settings.undo_seconds.into()),
             limits: Limits::new(
                 settings.rate_limit,
@@ -140,6 +143,8 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(events::retry_delivery))
         .routes(routes!(events::list_webhooks))
         .routes(routes!(events::resume_webhook))
+        .routes(routes!(repairs::get_gap))
+        .routes(routes!(repairs::accept_gap))
         .routes(routes!(repairs::list_repairs))
         .routes(routes!(repairs::resolve_repair))
         .routes(routes!(repairs::resolve_all_repairs))

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
+use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 use lapin::runtime::default_runtime;
 use lapin::tcp::OwnedTLSConfig;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::uri::AMQPUri;
-use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer};
+use lapin::{
+    BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer,
+    ExchangeKind,
+};
 use tokio::sync::Mutex;
 
 use super::hosts::MultiHostUrl;
@@ -115,24 +118,90 @@ impl Broker {
         Connection::connect_uri_with_config(node, properties, tls, default_runtime()?).await
     }
 
-    /// Opens a channel to a queue, which is created if need be.
-    pub async fn queue(&self, name: &str) -> Result<Queue, Fault> {
+    async fn unblocked(&self) -> Result<Arc<Connection>, Fault> {
         let connection = self.connection().await?;
         if connection.status().blocked() {
             return Err(Server::RabbitMQ.unusable("a memory or disk alarm blocks publishers"));
         }
+        Ok(connection)
+    }
+
+    /// Opens a channel to a queue, which is created if need be.
+    pub async fn queue(&self, name: &str) -> Result<Queue, Fault> {
+        let connection = self.unblocked().await?;
         let open = async {
             let channel = connection.create_channel().await?;
             channel.confirm_select(Default::default()).await?;
             channel.queue_declare(name.into(), QueueDeclareOptions::durable(), arguments()).await?;
             Ok::<_, Fault>(Queue { channel, name: name.to_owned() })
         };
-        let queue = Server::RabbitMQ.within(OPEN_DEADLINE, open).await;
-        if let Err(Fault::Silent(_)) = queue {
-            self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-        }
-        queue
+        self.or_reconnect(&connection, Server::RabbitMQ.within(OPEN_DEADLINE, open).await).await
     }
+
+    /// Fails if another deployment has claimed this name. RabbitMQ keeps the claim as an argument of an
+    /// exchange, and refuses to declare that again with another.
+    /// Unless it `may_be_first`, a name that nobody has claimed stays so.
+    pub async fn claim(
+        &self,
+        name: &str,
+        deployment: &str,
+        may_be_first: bool,
+    ) -> Result<(), Fault> {
+        let (connection, mut arguments) = (self.unblocked().await?, FieldTable::default());
+        let claim = AMQPValue::LongString(format!("{name}.{deployment}").into());
+        arguments.insert("alternate-exchange".into(), claim);
+        let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        let declare = async {
+            let channel = connection.create_channel().await?;
+            if !may_be_first {
+                let passive = ExchangeDeclareOptions { passive: true, ..options };
+                channel
+                    .exchange_declare(
+                        name.into(),
+                        ExchangeKind::Fanout,
+                        passive,
+                        FieldTable::default(),
+                    )
+                    .await?;
+            }
+            channel.exchange_declare(name.into(), ExchangeKind::Fanout, options, arguments).await?;
+            channel.close(200, "OK".into()).await
+        };
+        match self
+            .or_reconnect(&connection, Server::RabbitMQ.within(OPEN_DEADLINE, declare).await)
+            .await
+        {
+            Err(fault) if is_soft(&fault, AMQPSoftError::PRECONDITIONFAILED) => {
+                Err(Fault::Foreign(Server::RabbitMQ))
+            }
+            Err(fault) if is_soft(&fault, AMQPSoftError::NOTFOUND) => Ok(()),
+            // A user who may touch nothing but the queues goes unchecked.
+            Err(fault) if is_soft(&fault, AMQPSoftError::ACCESSREFUSED) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub async fn drop_claim(&self, name: &str) -> Result<(), Fault> {
+        let channel = timely(self.connection().await?.create_channel()).await?;
+        timely(channel.exchange_delete(name.into(), Default::default())).await
+    }
+
+    /// A node that hangs is left for the next.
+    async fn or_reconnect<T>(
+        &self,
+        used: &Arc<Connection>,
+        outcome: Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if let Err(Fault::Silent(_)) = outcome {
+            self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, used));
+        }
+        outcome
+    }
+}
+
+fn is_soft(fault: &Fault, kind: AMQPSoftError) -> bool {
+    let Fault::Broker(error) = fault else { return false };
+    matches!(error.kind(), lapin::ErrorKind::ProtocolError(error) if *error.kind() == AMQPErrorKind::Soft(kind))
 }
 
 /// Part of the stored format: RabbitMQ refuses to declare a queue again with other arguments.

@@ -55,6 +55,11 @@ pub enum Fault {
     PostgresChanged,
     #[error("Postgres takes no writes: it is a standby, or set to be read-only")]
     ReadOnly,
+    #[error(
+        "{0} belongs to another deployment than this database. Check the URLs and SECKILL_NAMESPACE. \
+         If that deployment's database is lost for good, run `seckill adopt`"
+    )]
+    Foreign(Server),
     #[error("another instance holds the lock")]
     Locked,
     #[error("Postgres refused a fencing token, having seen {highest}")]

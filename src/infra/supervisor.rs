@@ -7,15 +7,21 @@ use futures_util::FutureExt;
 use tokio::sync::SetOnce;
 use tokio::task::JoinHandle;
 
-static FIRST_CRASH: SetOnce<&str> = SetOnce::const_new();
+static CAUSE: SetOnce<String> = SetOnce::const_new();
 
 pub fn spawn(name: &'static str, task: impl Future + Send + 'static) -> JoinHandle<()> {
-    let note =
-        move |outcome: Result<_, _>| outcome.map_or_else(|_| _ = FIRST_CRASH.set(name), drop);
-    tokio::spawn(AssertUnwindSafe(task).catch_unwind().map(note))
+    tokio::spawn(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
+        if outcome.is_err() {
+            end_instance(format!("a background task has crashed: {name}"));
+        }
+    }))
 }
 
-/// Returns once a task has crashed, with its name.
+pub fn end_instance(cause: String) {
+    let _ = CAUSE.set(cause);
+}
+
+/// Returns once the instance must end, with the cause.
 pub async fn crash() -> &'static str {
-    FIRST_CRASH.wait().await
+    CAUSE.wait().await
 }

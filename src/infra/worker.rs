@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, METRICS};
+use super::{Fault, METRICS, supervisor};
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -39,6 +39,9 @@ pub trait Worker: Send + Sized + 'static {
             while !stop.is_cancelled() {
                 let round = self.run_once().await;
                 match (&round, failing) {
+                    (Err(fault @ Fault::Foreign(_)), _) => {
+                        return supervisor::end_instance(fault.to_string());
+                    }
                     (Err(fault), false) => {
                         tracing::warn!(step = Self::STEP, part = self.part(), %fault, "retrying")
                     }

@@ -95,7 +95,7 @@ impl Entrance<'_> {
 
     async fn ask(&self, ask: Ask) -> Result<Entering, Fault> {
         let (voucher, user_id, purpose) = (ask.voucher, ask.user.clone(), ask.purpose);
-        let Place { entrant, is_new, line } = match self.checkout.ask(ask).await? {
+        let Place { entrant, is_new, line, .. } = match self.checkout.ask(ask).await? {
             Decision::InLine(place) => *place,
             Decision::Refused(refusal) => return Ok(Entering::Refused(refusal)),
             Decision::Nothing => return Ok(Entering::NoSuchEntry),

@@ -15,12 +15,13 @@ use super::read::traffic::Meter;
 use super::store::{Command, Stepper, Target};
 use crate::domain::step::Outcome;
 use crate::domain::{
-    Claims, Order, OrderId, OrderStatus, Page, Paging, Refusal, Shard, UserId, VoucherId, Wish,
+    Claims, Order, OrderId, OrderStatus, Page, Paging, Refusal, Shard, Tick, UserId, VoucherId,
+    Wish,
 };
-use crate::gate::{Applied, Counts, Flush, Stores};
+use crate::gate::{Applied, Counts, Flush, LineAction, Stores};
 use crate::infra::batcher::Batcher;
 use crate::infra::postgres::Share;
-use crate::infra::{Fault, METRICS, Pace};
+use crate::infra::{Fault, METRICS, Pace, Server};
 use crate::sync;
 use crate::voucher::{Catalog, Standing};
 
@@ -257,7 +258,44 @@ impl Checkout {
     }
 
     pub(crate) async fn ask(&self, ask: Ask) -> Result<Decision, Fault> {
-        self.reservers[ask.voucher.shard().index()].ask(ask).await
+        if self.catalog.deleted.contains(ask.voucher) {
+            return Ok(Decision::Draft);
+        }
+        let (voucher, reserver) = (ask.voucher, &self.reservers[ask.voucher.shard().index()]);
+        let (user, purpose) = (ask.user.clone(), ask.purpose);
+        let decision = reserver.ask(ask).await?;
+        if let Some((tick, false)) = decision.fact() {
+            let purpose = match purpose {
+                Purpose::InLine(_) => Purpose::InLine(LineAction::Look),
+                _ => Purpose::Look,
+            };
+            Box::pin(self.until_kept(
+                Ask { voucher, user, purpose, wish: Wish::default(), claims: None },
+                tick,
+            ))
+            .await?;
+        }
+        Ok(decision)
+    }
+
+    /// Where Redis may lose what it has accepted, nobody is told of that before RabbitMQ has it. That
+    /// Redis still knows it then shows that it was not lost on the way.
+    async fn until_kept(&self, look: Ask, tick: Tick) -> Result<(), Fault> {
+        let shard = look.voucher.shard();
+        for pause_ms in [8, 8, 16, 32, 64, 128, 256, 512, 512, 512, 1024] {
+            sleep(Duration::from_millis(pause_ms)).await;
+            let seen = self.reservers[shard.index()].ask(look.clone()).await?;
+            match (seen.fact().filter(|(same, _)| *same == tick), seen) {
+                (None, _) => return Err(Fault::Late),
+                (Some((_, false)), _) => self.relays.wake(shard),
+                (_, Decision::Held(held)) if held.has_left_queue => {
+                    let is_rejected = self.current(*held).await?.status == OrderStatus::Rejected;
+                    return if is_rejected { Err(Fault::Rebuilding) } else { Ok(()) };
+                }
+                _ => return Ok(()),
+            }
+        }
+        Err(Fault::Silent(Server::RabbitMQ))
     }
 
     async fn look(&self, voucher: VoucherId, user: &UserId) -> Result<Decision, Fault> {

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use super::read::list;
 use super::store::Command;
 use super::{Checkout, Purchase};
 use crate::domain::step::{Late, Outcome, Report, Request};
@@ -60,10 +59,9 @@ impl Checkout {
     async fn rebuy(&self, report: &Report, actor: &Arc<str>) -> Result<Outcome, Fault> {
         let expired = self.await_stored(report.order).await?.ok_or(Fault::PostgresChanged)?;
         let wish = Wish { quantity: expired.quantity, expected_price: Some(expired.price) };
-        let found = match list::refunded_without_payment(&self.stores.db, &expired).await? {
-            Some(order) => Some((order, false)),
-            None if !self.is_still_its_shops(&expired).await? => None,
-            None => match self.buy(expired.voucher_id, &expired.user_id, wish, None).await? {
+        let found = match self.is_still_its_shops(&expired).await? {
+            false => None,
+            true => match self.buy(expired.voucher_id, &expired.user_id, wish, None).await? {
                 Purchase::Won(order) if order.edition.shop_id != expired.edition.shop_id => {
                     self.cancel(order.id, actor).await?;
                     None

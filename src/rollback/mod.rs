@@ -1,109 +1,99 @@
-//! Notices that Postgres has gone back in time, and gives it back what Redis still knows.
+//! Notices that Postgres has gone back in time, and gives it back what it has lost.
 //!
-//! Any restart, promotion or restore may have lost committed work. So the instances' pools hold
-//! back from a Postgres in a new life until one of them has compared it with Redis: until then
-//! nothing is stored, expired, rebuilt or numbered on top of a history with a hole in it.
+//! Any restart, promotion or restore may have lost committed work. So the instances' pools hold back from a
+//! Postgres in a new life until one of them has replayed what the journal has beyond it: until then nothing
+//! is stored, expired, rebuilt or numbered on top of a history with a hole in it.
 
+mod batch;
 mod check;
-mod evidence;
+pub mod gap;
 mod ids;
-mod lines;
-mod orders;
 pub mod repairs;
+mod replay;
+mod salvage;
 mod shift;
-mod vouchers;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use sqlx::PgExecutor;
-use tokio::sync::watch;
+use sqlx::FromRow;
 
-use crate::domain::EventId;
-use crate::event::feed;
-use crate::gate::{Gates, Stores};
-use crate::infra::postgres::{Db, Primary};
+use crate::gate::{JournalHead, Stamp, Stores};
+use crate::infra::postgres::Primary;
 use crate::infra::worker::{Progress, Worker};
-use crate::infra::{Fault, sql};
+use crate::infra::{Fault, Server, sql};
+use crate::sync::{self, STAMP};
 
-#[derive(sqlx::FromRow)]
-struct Headway {
+#[derive(FromRow)]
+struct Footing {
     is_checked: bool,
-    /// Every change of an order is an event, so this falls with any rollback that loses one.
-    events: EventId,
-    has_unnumbered: bool,
+    awaits_operator: bool,
+    #[sqlx(flatten)]
+    stamp: Stamp,
+    #[sqlx(skip)]
+    head: JournalHead,
 }
 
-async fn headway(db: impl PgExecutor<'_>) -> Result<Headway, Fault> {
-    let query = sqlx::query_as(sql!(
-        "SELECT compared_life IS NOT DISTINCT FROM postgres_life() AS is_checked,
-             last_event + unnumbered AS events, unnumbered > 0 AS has_unnumbered
-         FROM rollback_check, event_log, (
-             SELECT coalesce(sum(cardinality(subjects)), 0) AS unnumbered
-             FROM event_batches WHERE last_event IS NULL
-         ) AS waiting"
-    ));
-    Ok(query.fetch_one(db).await?)
+impl Footing {
+    /// Redis is read first, so that whatever it has seen is older than what Postgres shows.
+    async fn of(Stores { db, gates }: &Stores) -> Result<Self, Fault> {
+        let (deployment, head) = tokio::try_join!(gates.deployment(), gates.journal_head())?;
+        let query = sqlx::raw_sql(sql!(
+            "SELECT compared_life IS NOT DISTINCT FROM postgres_life() AS is_checked,
+                 gap_after IS NOT NULL AND NOT is_gap_accepted AS awaits_operator, {STAMP}
+             FROM rollback_check, journal"
+        ));
+        let own = Self::from_row(&query.fetch_one(db).await?)?;
+        if deployment.is_some_and(|id| id != own.stamp.deployment) {
+            return Err(Fault::Foreign(Server::Redis));
+        }
+        Ok(Self { head, ..own })
+    }
+
+    fn is_behind(&self) -> bool {
+        self.head.marked > self.stamp.mark || self.head.epoch > self.stamp.epoch
+    }
 }
 
-/// Whether Postgres lacks events that Redis knows it to have had.
+/// Whether Postgres lacks what Redis knows it to have had.
 pub async fn is_behind(stores: &Stores) -> Result<bool, Fault> {
-    let witnessed = stores.gates.witness(None).await?.map(|witness| witness.events);
-    Ok(witnessed > Some(headway(&stores.db).await?.events))
+    Ok(Footing::of(stores).await?.is_behind())
 }
 
 /// Whether Postgres has yet to be compared with Redis, or is plainly behind it.
 pub async fn is_in_doubt(stores: &Stores) -> Result<bool, Fault> {
-    Ok(is_behind(stores).await? || !headway(&stores.db).await?.is_checked)
+    Footing::of(stores).await.map(|now| now.is_behind() || !now.is_checked)
 }
 
 /// Checks each new life of Postgres, and in between keeps Redis told of how far Postgres has got.
 pub struct RollbackWatch {
-    /// Its connections are not held back.
-    stores: Stores,
-    primary: Primary,
-    /// An instance that only answers requests looks when its pools change servers, and no more.
-    only_on: Option<watch::Receiver<Instant>>,
-}
-
-impl RollbackWatch {
-    pub fn new(primary: &Primary, gates: Gates, keeps_looking: bool) -> Self {
-        let stores = Stores { db: primary.unchecked_pool(), gates };
-        Self {
-            stores,
-            primary: primary.clone(),
-            only_on: (!keeps_looking).then(|| primary.switches()),
-        }
-    }
-}
-
-async fn doubt(db: &Db) -> Result<(), Fault> {
-    let update = sqlx::query(sql!("UPDATE rollback_check SET compared_life = ''"));
-    Ok(update.execute(db).await.map(drop)?)
+    /// Its connection is not held back.
+    pub stores: Stores,
+    pub primary: Primary,
 }
 
 impl Worker for RollbackWatch {
     const STEP: &str = "rollback";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
-        let Stores { db, gates } = &self.stores;
-        // Redis is read first, so that whatever it has seen is older than what Postgres shows.
-        let witness = gates.witness(None).await?.map(|witness| witness.events);
-        let now = headway(db).await?;
-        if now.is_checked && witness <= Some(now.events) {
-            if witness != Some(now.events) {
-                gates.witness(Some(now.events)).await?;
-            }
-            // Counting the unnumbered ones gets dearer as they gather.
-            if now.has_unnumbered {
-                feed::number(db).await?;
+        let (Stores { db, gates }, now) = (&self.stores, Footing::of(&self.stores).await?);
+        if now.is_checked && !now.is_behind() {
+            let head = match now.head.marked < now.stamp.mark {
+                true => gates.append(&now.stamp, &[], false).await?,
+                false => now.head,
+            };
+            if head.has_forgotten {
+                Box::pin(sync::after_loss_in_redis(&self.stores)).await?;
             }
             return Ok(Progress::Idle);
         }
 
         if now.is_checked {
-            doubt(db).await?;
+            sqlx::query(sql!("UPDATE rollback_check SET compared_life = ''")).execute(db).await?;
         }
         self.primary.retire_checked_connections();
+        if now.awaits_operator {
+            return Ok(Progress::Idle);
+        }
         match Box::pin(check::run(&self.stores)).await {
             Err(Fault::Locked) => tokio::time::sleep(Duration::from_millis(100)).await,
             outcome => outcome?,
@@ -112,9 +102,6 @@ impl Worker for RollbackWatch {
     }
 
     async fn rest(&mut self) {
-        match &mut self.only_on {
-            Some(switches) => drop(switches.changed().await),
-            None => tokio::time::sleep(Duration::from_millis(400)).await,
-        }
+        tokio::time::sleep(Duration::from_millis(400)).await;
     }
 }

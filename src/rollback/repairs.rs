@@ -1,7 +1,8 @@
-//! The list of what was put right, which waits for an operator.
+//! The list of what was salvaged after a gap, which waits for an operator.
 
 use crate::domain::step::Request;
 use crate::domain::{OrderId, Page, Paging, Repair, RepairId, RepairKind, VoucherId};
+use crate::gate::Stores;
 use crate::infra::postgres::{Db, Tx};
 use crate::infra::{Fault, sql};
 use crate::order::store::{self, Command, IfLocked};
@@ -41,20 +42,20 @@ pub async fn list(db: &Db, paging: &Paging<RepairId>) -> Result<Page<Repair>, Fa
 
 /// Takes it off the list. An unpaid order gets a payment period from now: this one, or its voucher's.
 pub async fn resolve(
-    db: &Db,
+    stores: &Stores,
     id: RepairId,
     pay_within: Option<i64>,
 ) -> Result<Option<Repair>, Fault> {
-    resolve_batch(db, Some(id), pay_within).await?;
+    resolve_batch(stores, Some(id), pay_within).await?;
     let query = sqlx::query_as(sql!("SELECT {REPAIR} FROM repairs WHERE id = $1"));
-    Ok(query.bind(id).fetch_optional(db).await?)
+    Ok(query.bind(id).fetch_optional(&stores.db).await?)
 }
 
 /// Returns how many there were.
-pub async fn resolve_all(db: &Db, pay_within: Option<i64>) -> Result<u64, Fault> {
+pub async fn resolve_all(stores: &Stores, pay_within: Option<i64>) -> Result<u64, Fault> {
     let mut total = 0;
     loop {
-        match resolve_batch(db, None, pay_within).await? {
+        match resolve_batch(stores, None, pay_within).await? {
             0 => return Ok(total),
             more => total += more,
         }
@@ -62,7 +63,7 @@ pub async fn resolve_all(db: &Db, pay_within: Option<i64>) -> Result<u64, Fault>
 }
 
 async fn resolve_batch(
-    db: &Db,
+    Stores { db, gates }: &Stores,
     only: Option<RepairId>,
     pay_within: Option<i64>,
 ) -> Result<u64, Fault> {
@@ -80,6 +81,7 @@ async fn resolve_batch(
         Some(Command::new(order?, Request::PayWithin(Some(seconds?))))
     };
     let commands: Vec<_> = resolved.iter().filter_map(give_deadline).collect();
-    store::take_steps(&mut tx, &commands, IfLocked::Wait).await?;
-    tx.commit().await.map(|()| resolved.len() as u64)
+    let taken = store::take_steps(&mut tx, &commands, IfLocked::Wait).await?;
+    tx.commit().await?;
+    taken.updates.hurry(gates).await.map(|_| resolved.len() as u64)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
 
-use crate::domain::{CampaignId, VoucherId};
+use crate::domain::{CampaignId, Gap, VoucherId};
 use crate::gate::{GateId, GateState, Stores};
 use crate::infra::{Fault, sql};
 use crate::sync::compare::{Comparison, Finding, compare};
@@ -64,6 +64,7 @@ pub struct Audit {
     pub parked_messages: i64,
     /// It has restarted or gone back in time, and no instance has compared it with Redis since.
     pub postgres_in_doubt: bool,
+    pub gap: Option<Gap>,
     pub rollback_repairs: i64,
     pub vouchers: Vec<VoucherAudit>,
 }
@@ -94,6 +95,7 @@ pub async fn audit_all(stores: &Stores, patience: Duration) -> Result<Audit, Fau
         verdict,
         parked_messages: parked.await?,
         postgres_in_doubt,
+        gap: rollback::gap::find(&stores.db).await?,
         rollback_repairs: rollback::repairs::count(&stores.db).await?,
         vouchers,
     })
@@ -273,7 +275,7 @@ async fn recount(stores: &Stores, id: VoucherId) -> Result<Option<Recount>, Faul
                  coalesce(sum(quantity - returned) FILTER (WHERE is_live(status)), 0)::bigint AS units,
                  count(*) FILTER (WHERE is_live(status) AND seq > 0 AND quantity > editions.max_quantity) AS too_large,
                  coalesce(sum(quantity) FILTER (WHERE paid_at IS NOT NULL), 0)::bigint AS paid,
-                 coalesce(sum(spent), 0)::bigint AS spent,
+                 coalesce(sum(spent) FILTER (WHERE paid_at IS NOT NULL), 0)::bigint AS spent,
                  count(DISTINCT user_id) FILTER (WHERE is_live(status)) AS buyers,
                  count(*) FILTER (WHERE status = 'rejected') AS rejected
              FROM orders JOIN editions USING (voucher_id, edition) WHERE voucher_id = $1

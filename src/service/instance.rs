@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{OptionFuture, join_all, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::settings::{Role, Settings};
-use super::startup::{await_servers, report_risks};
+use super::startup::{await_own_redis, await_servers, report_risks};
 use super::upgrade::RedisUpgrade;
 use crate::domain::Shard;
 use crate::event::{Endpoint, Feed, Pruner, Sender};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
-use crate::infra::postgres::{Found, Primary};
+use crate::infra::postgres::{Db, Found, Primary};
 use crate::infra::worker::Worker;
 use crate::infra::{Fault, supervisor};
 use crate::line::{Drawer, Draws, LineServer};
@@ -24,10 +24,11 @@ use crate::lock::Locks;
 use crate::order::Checkout;
 use crate::order::pipeline::{Consumer, Relay, RelayWakers};
 use crate::order::read::traffic::{Meter, Reporter};
-use crate::order::store::Timer;
+use crate::order::store::{PaymentClock, Timer};
 use crate::rollback::RollbackWatch;
 use crate::sync::{BackgroundCheck, Updater};
 use crate::voucher::Catalog;
+use crate::voucher::pause::PauseRecorder;
 
 /// For each of: storing what was accepted, and the workers' last rounds.
 const SHUTDOWN_STEP: Duration = Duration::from_secs(5);
@@ -45,6 +46,8 @@ pub enum Phase {
 pub struct Instance {
     pub settings: Settings,
     pub stores: Stores,
+    /// Its one connection is not held back from a Postgres that has yet to be compared with Redis.
+    pub unchecked_db: Db,
     /// The relays' connection, which is the one that an alarm blocks.
     pub publisher: Broker,
     pub catalog: Catalog,
@@ -64,6 +67,7 @@ impl Instance {
         let db = primary.checked_pool(settings.servers.stores.pool_size());
         let stores = Stores { db, gates: settings.servers.stores.redis.open()? };
         Ok(Self {
+            unchecked_db: primary.unchecked_pool(),
             primary,
             publisher: Broker::new(&settings.servers.broker_url()?, "seckill relay"),
             locks: settings.lock.open(&settings.servers.stores.redis)?,
@@ -99,17 +103,14 @@ impl Instance {
         }
         let start = async {
             let found = await_servers(&self).await?;
-            self.start_on_postgres(found, &mut workers).await;
-            if settings.role != Role::Api {
-                self.start_background_steps(&mut workers)?;
-            }
+            self.start_workers(found, &mut workers).await?;
             phase.send_replace(Phase::Ready);
             report_risks(&self)
         };
         tokio::select! {
             Err(error) = Box::pin(start) => return Err(error),
             () = shutdown.cancelled() => {}
-            task = supervisor::crash() => anyhow::bail!("the background task `{task}` has crashed"),
+            cause = supervisor::crash() => anyhow::bail!(cause),
         }
 
         tracing::info!("draining");
@@ -127,38 +128,47 @@ impl Instance {
         Ok(())
     }
 
-    /// The first check comes before the instance is ready, so that no request has to wait for it.
-    async fn start_on_postgres(&self, found: Found, workers: &mut Workers) {
-        self.primary.point_at(&found.options);
-        let follow = self.primary.clone().follow(found);
+    async fn start_workers(&self, found: Found, workers: &mut Workers) -> anyhow::Result<()> {
+        let Self { settings, stores, primary, .. } = self;
+        primary.point_at(&found.options);
+        let follow = primary.clone().follow(found);
         supervisor::spawn("primary", workers.stop.clone().run_until_cancelled_owned(follow));
-        let gates = self.stores.gates.clone();
-        workers.start_after_a_round(RedisUpgrade(gates.clone())).await;
-        let watch = RollbackWatch::new(&self.primary, gates, self.settings.role != Role::Api);
-        workers.start_after_a_round(watch).await;
+        // With connections of their own, no flood of requests can keep orders from being stored.
+        let background = match settings.role {
+            Role::Api => None,
+            _ => {
+                let db = primary.checked_pool(settings.servers.stores.pool_size());
+                Some(Stores { db, gates: settings.servers.stores.redis.open()? })
+            }
+        };
+
+        // Payments go on while Redis is down, so these do not wait for it.
+        let clock = (settings.role != Role::Worker)
+            .then(|| PaymentClock::new(stores.clone(), settings.payment_grace_seconds.into()));
+        clock.clone().into_iter().for_each(|clock| workers.start(clock));
+        if let Some(stores) = &background {
+            self.start_on_postgres(stores, workers)?;
+        }
+
+        await_own_redis(self).await?;
+        // The first rounds come before the instance is ready, so that no request has to wait for them.
+        workers.start_after_a_round(RedisUpgrade(stores.gates.clone())).await;
+        let unchecked = Stores { db: self.unchecked_db.clone(), gates: stores.gates.clone() };
+        workers
+            .start_after_a_round(RollbackWatch { stores: unchecked, primary: primary.clone() })
+            .await;
+        let deleted = workers.start_after_a_round(self.catalog.deleted.clone());
+        tokio::join!(
+            deleted,
+            OptionFuture::from(clock.map(async |mut clock| clock.run_once().await.ok()))
+        );
+        background.map_or(Ok(()), |stores| self.start_on_both(&stores, workers))
     }
 
-    fn start_background_steps(&self, workers: &mut Workers) -> anyhow::Result<()> {
-        let Self { settings, locks, endpoints, .. } = self;
-        // With connections of their own, no flood of requests can keep orders from being stored.
-        let db = self.primary.checked_pool(settings.servers.stores.pool_size());
-        let stores = Stores { db, gates: settings.servers.stores.redis.open()? };
-        let subscriber = Broker::new(&settings.servers.broker_url()?, "seckill consumer");
-        for shard in Shard::all() {
-            workers.start(Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard));
-        }
-        let retention = TimeDelta::seconds(settings.sale_retention_seconds.into());
-        workers.start(BackgroundCheck::new(stores.clone(), retention));
+    fn start_on_postgres(&self, stores: &Stores, workers: &mut Workers) -> anyhow::Result<()> {
+        let Self { settings, endpoints, .. } = self;
         workers.start(Timer(stores.clone()));
-        workers.start(Updater::new(stores.clone()));
         workers.start(Drawer(stores.db.clone()));
-        let (draws, relays) = (self.draws.clone(), self.relays.clone());
-        workers.start(LineServer {
-            stores: stores.clone(),
-            draws,
-            relays,
-            backlog_limit: settings.max_backlog,
-        });
         for endpoint in endpoints {
             let feed = Feed { db: stores.db.clone(), draws: self.draws.clone() };
             workers.start(Sender::new(
@@ -168,7 +178,27 @@ impl Instance {
             )?);
         }
         let retention = Duration::from_secs(settings.events.event_retention_seconds.into());
-        workers.start(Pruner { db: stores.db, retention, endpoints: endpoints.clone() });
+        workers.start(Pruner { db: stores.db.clone(), retention, endpoints: endpoints.clone() });
+        Ok(())
+    }
+
+    fn start_on_both(&self, stores: &Stores, workers: &mut Workers) -> anyhow::Result<()> {
+        let Self { settings, locks, .. } = self;
+        let subscriber = Broker::new(&settings.servers.broker_url()?, "seckill consumer");
+        for shard in Shard::all() {
+            workers.start(Consumer::new(stores.clone(), subscriber.clone(), locks.clone(), shard));
+        }
+        let retention = TimeDelta::seconds(settings.sale_retention_seconds.into());
+        workers.start(BackgroundCheck::new(stores.clone(), retention));
+        workers.start(Updater::new(stores.clone()));
+        workers.start(PauseRecorder(stores.clone()));
+        let (draws, relays) = (self.draws.clone(), self.relays.clone());
+        workers.start(LineServer {
+            stores: stores.clone(),
+            draws,
+            relays,
+            backlog_limit: settings.max_backlog,
+        });
         Ok(())
     }
 }

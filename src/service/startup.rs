@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::doctor::{self, Symptom};
-use super::{Instance, Phase, upgrade};
+use super::{Instance, Phase, deployment, upgrade};
 use crate::event::deliveries;
 use crate::infra::postgres::{self, Found, PostgresUrl};
 use crate::infra::redis::Redis;
@@ -42,6 +42,13 @@ async fn prepare_database(instance: &Instance, url: &PostgresUrl) -> anyhow::Res
     if let Ok(Some(obstacle)) = upgrade::obstacle(&instance.stores.gates).await {
         anyhow::bail!(obstacle);
     }
+    // The same holds for this.
+    let check = deployment::check(&mut found.db, &instance.stores.gates);
+    if let Err(foreign @ Fault::Foreign(_)) =
+        Server::Postgres.within(postgres::DEADLINE, check).await
+    {
+        return Err(foreign.into());
+    }
     if instance.settings.no_migrate {
         postgres::schema::check(&mut found.db).await?;
     } else {
@@ -50,6 +57,19 @@ async fn prepare_database(instance: &Instance, url: &PostgresUrl) -> anyhow::Res
     let register = deliveries::register(&mut found.db, &instance.endpoints);
     Server::Postgres.within(postgres::DEADLINE, register).await?;
     Ok(found)
+}
+
+/// Returns once Redis is known to be this database's. The instance is made ready if that has to wait.
+pub async fn await_own_redis(instance: &Instance) -> anyhow::Result<()> {
+    loop {
+        match deployment::claim(&instance.unchecked_db, &instance.stores.gates).await {
+            Ok(()) => return Ok(()),
+            Err(foreign @ Fault::Foreign(_)) => return Err(foreign.into()),
+            Err(fault) => tracing::warn!(%fault, "waiting to compare Redis with Postgres"),
+        }
+        instance.phase.send_replace(Phase::Ready);
+        sleep(Duration::from_millis(500)).await;
+    }
 }
 
 async fn try_others(Instance { settings, stores, .. }: &Instance) -> anyhow::Result<()> {

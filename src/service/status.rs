@@ -4,11 +4,13 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::Shard;
+use crate::domain::{Gap, Shard};
 use crate::event::webhooks::{self, IS_IN_USE};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
+use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
+use crate::rollback::gap;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Status {
@@ -17,6 +19,8 @@ pub struct Status {
     pub backlog: Option<Backlog>,
     /// `null` while Postgres is down.
     pub repairs: Option<Repairs>,
+    /// Postgres has lost more than the journal has, and is out of use.
+    pub gap: Option<Gap>,
     /// How many in drawn lines have yet to have their turn. `null` while Postgres is down.
     pub in_lines: Option<i64>,
     /// How long the oldest event that is due has waited for its webhook. `null` while Postgres is down.
@@ -46,14 +50,15 @@ pub struct Repairs {
     pub failed_deliveries: i64,
     pub refunds_due: i64,
     pub stopped_webhooks: i64,
-    /// What was put right after Postgres went back in time.
+    /// What was salvaged after a gap.
     pub rollback_repairs: i64,
 }
 
-pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
-    let (backlog, repairs, in_lines, webhook_lag, connection) = tokio::join!(
+pub async fn read(stores: &Stores, unchecked_db: &Db, publisher: &Broker) -> Status {
+    let (backlog, repairs, gap, in_lines, webhook_lag, connection) = tokio::join!(
         backlog(stores),
         repairs(stores),
+        gap::find(unchecked_db),
         in_lines(stores),
         webhooks::lag(&stores.db),
         publisher.connection()
@@ -64,6 +69,7 @@ pub async fn read(stores: &Stores, publisher: &Broker) -> Status {
         servers,
         backlog: backlog.ok(),
         repairs: repairs.ok(),
+        gap: gap.ok().flatten(),
         in_lines: in_lines.ok(),
         webhook_lag_seconds: webhook_lag.ok(),
     }

@@ -4,19 +4,24 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use utoipa::ToSchema;
 
-use crate::domain::{CampaignId, Shard, Tick, UserId, VoucherId};
-use crate::gate::{Erasure, Flush, News, Stores, Update};
+use crate::domain::{
+    CampaignId, JournalPosition, OrderId, Receipt, Shard, Tick, Time, UserId, VoucherId,
+};
+use crate::gate::{CommitKind, Erasure, Flush, News, Scrub, Stores, Update};
 use crate::infra::postgres::{Tx, column};
 use crate::infra::worker::Worker;
 use crate::infra::{Fault, sql, unique_name};
 use crate::sync::{self, Updater};
 
 const PATIENCE: Duration = Duration::from_secs(4);
+/// At most, between Postgres and Redis.
+const CLOCKS_DIFFER_BY: TimeDelta = TimeDelta::hours(1);
 
 #[derive(Serialize, ToSchema)]
 pub struct Erased {
@@ -30,8 +35,10 @@ pub struct Erased {
 struct Renamed {
     id: VoucherId,
     campaign_id: Option<CampaignId>,
-    orders: Vec<Tick>,
-    entries: Vec<Tick>,
+    created_at: Time,
+    orders: Vec<OrderId>,
+    entries: Vec<Receipt>,
+    last_entry: Tick,
 }
 
 /// The inner error says why not.
@@ -57,7 +64,7 @@ async fn until_all_is_stored(stores: &Stores) -> Result<(), Fault> {
 /// Earlier updates name the user too, so this cannot go ahead of them.
 async fn until_redis_has_it(stores: &Stores, user: &UserId) -> Result<(), Fault> {
     let is_pending = sql!(
-        "SELECT EXISTS (SELECT FROM gate_updates WHERE kind = 'erase' AND body ->> 'user' = $1)"
+        "SELECT EXISTS (SELECT FROM gate_updates WHERE kind IN ('erase', 'scrub') AND body ->> 'user' = $1)"
     );
     let mut updater = Updater::new(stores.clone());
     while sqlx::query_scalar(is_pending).bind(user).fetch_one(&stores.db).await? {
@@ -100,39 +107,108 @@ async fn replace(stores: &Stores, user: &UserId) -> Result<Result<Erased, String
         return Ok(Err(reason));
     }
     let alias = format!("erased-{}", unique_name());
-    let [before, after] = [user.as_str(), &alias].map(|id| format!("\"user_id\":{}", json!(id)));
-    let webhooks = sqlx::query(sql!(
-        "UPDATE deliveries SET body = replace(body, $1, $2) WHERE strpos(body, $1) > 0"
-    ));
-    webhooks.bind(before).bind(after).execute(&mut tx).await?;
-
-    let update = sqlx::query_as(sql!(
-        "WITH own_orders AS (UPDATE orders SET user_id = $2 WHERE user_id = $1 RETURNING id >> 10 AS tick, voucher_id),
-             own_entries AS (
-                 UPDATE entries SET user_id = $2, status = CASE status WHEN 'waiting' THEN 'left' ELSE status END
-                 WHERE user_id = $1 RETURNING changed, voucher_id
-             )
-         SELECT id, campaign_id, ARRAY(SELECT tick FROM own_orders WHERE voucher_id = id) AS orders,
-             ARRAY(SELECT changed FROM own_entries WHERE voucher_id = id) AS entries
-         FROM vouchers WHERE id IN (SELECT voucher_id FROM own_orders UNION SELECT voucher_id FROM own_entries)"
-    ));
-    let renamed: Vec<Renamed> = update.bind(user).bind(&alias).fetch_all(&mut tx).await?;
+    let (renaming, mut updates) = rename(&mut tx, user, &alias, None).await?;
+    renaming.leave_lines(&mut tx).await?;
     // They may have bought again since the first look.
     if let Some(reason) = obstacle(&mut tx, &alias).await? {
         return Ok(Err(reason));
     }
-    let updates = column(&renamed, |Renamed { id, campaign_id, orders, entries }| {
-        let last_entry = entries.iter().copied().max().unwrap_or_default();
-        let erasure =
-            Erasure { user: user.clone(), alias: alias.clone(), ticks: orders.clone(), last_entry };
-        Update::of(*id, *campaign_id, News::Erase(erasure))
-    });
+    // The journal has the erasure before it loses the id.
+    updates.insert(0, Update::commit(CommitKind::Erasure, &renaming));
     sync::write(&mut tx, updates).await?;
     tx.commit().await?;
-    let orders = renamed.iter().map(|own| own.orders.len() as u64).sum();
     Ok(Ok(Erased {
         alias,
-        orders,
-        entries: renamed.iter().map(|own| own.entries.len() as u64).sum(),
+        orders: renaming.orders.len() as u64,
+        entries: renaming.entries.len() as u64,
     }))
+}
+
+/// An erasure as the journal has it, which must not name the user.
+#[derive(Serialize, Deserialize)]
+pub struct Renaming {
+    alias: String,
+    orders: Vec<OrderId>,
+    entries: Vec<Receipt>,
+}
+
+impl Renaming {
+    pub fn of_order(order: OrderId, alias: &UserId) -> Self {
+        Self { alias: alias.as_str().into(), orders: vec![order], entries: Vec::new() }
+    }
+
+    /// Renames those of the orders and entries that Postgres has under another name.
+    pub async fn replay(&self, tx: &mut Tx) -> Result<(), Fault> {
+        let user = sqlx::query_scalar(sql!(
+            "SELECT user_id FROM orders WHERE id = ANY($2) AND user_id <> $1
+             UNION ALL SELECT user_id FROM entries
+             WHERE voucher_id IN (SELECT voucher_id FROM lines) AND receipt = ANY($3) AND user_id <> $1 LIMIT 1"
+        ));
+        let user = user.bind(&self.alias).bind(&self.orders).bind(&self.entries);
+        let Some(user) = user.fetch_optional(&mut *tx).await? else { return Ok(()) };
+        let (_, updates) = rename(tx, &user, &self.alias, Some(self)).await?;
+        sync::write(tx, updates).await.map(drop)
+    }
+
+    pub async fn leave_lines(&self, tx: &mut Tx) -> Result<(), Fault> {
+        let update = sqlx::query(sql!(
+            "UPDATE entries SET status = 'left' WHERE user_id = $1 AND status = 'waiting'"
+        ));
+        Ok(update.bind(&self.alias).execute(tx).await.map(drop)?)
+    }
+}
+
+/// Renames all that the user has, or `only` that. Returns what it was, and what Redis must learn.
+async fn rename(
+    tx: &mut Tx,
+    user: &UserId,
+    alias: &str,
+    only: Option<&Renaming>,
+) -> Result<(Renaming, Vec<Update>), Fault> {
+    let [before, after] = [user.as_str(), alias].map(|id| format!("\"user_id\":{}", json!(id)));
+    let webhooks = sqlx::query(sql!(
+        "UPDATE deliveries SET body = replace(body, $1, $2) WHERE strpos(body, $1) > 0"
+    ));
+    webhooks.bind(before).bind(after).execute(&mut *tx).await?;
+
+    let update = sqlx::query_as(sql!(
+        "WITH own_orders AS (
+             UPDATE orders SET user_id = $2 WHERE user_id = $1 AND ($3::bigint[] IS NULL OR id = ANY($3))
+             RETURNING id AS order_id, voucher_id
+         ), own_entries AS (
+             UPDATE entries SET user_id = $2 WHERE user_id = $1 AND ($4::bytea[] IS NULL OR receipt = ANY($4))
+             RETURNING receipt, changed, voucher_id
+         )
+         SELECT id, campaign_id, created_at, ARRAY(SELECT order_id FROM own_orders WHERE voucher_id = id) AS orders,
+             ARRAY(SELECT receipt FROM own_entries WHERE voucher_id = id) AS entries,
+             (SELECT coalesce(max(changed), 0) FROM own_entries WHERE voucher_id = id) AS last_entry
+         FROM vouchers WHERE id IN (SELECT voucher_id FROM own_orders UNION SELECT voucher_id FROM own_entries)"
+    ));
+    let update = update.bind(user).bind(alias).bind(only.map(|only| &only.orders));
+    let renamed: Vec<Renamed> = update.bind(only.map(|only| &only.entries)).fetch_all(tx).await?;
+
+    let (user, alias) = (|| user.clone(), || alias.to_owned());
+    let mut updates = column(&renamed, |own| {
+        let (ticks, last_entry) = (column(&own.orders, |id| id.tick()), own.last_entry);
+        Update::of(
+            own.id,
+            own.campaign_id,
+            News::Erase(Erasure { user: user(), alias: alias(), ticks, last_entry }),
+        )
+    });
+    if let Some(first_sale) = renamed.iter().map(|own| own.created_at).min() {
+        let latest =
+            |own: &Renamed| own.orders.iter().map(|id| id.tick()).fold(own.last_entry, Tick::max);
+        let through = renamed.iter().map(|own| (own.id, latest(own))).collect();
+        let after = JournalPosition::at(first_sale - CLOCKS_DIFFER_BY);
+        updates.push(Update::for_journal(News::Scrub(Scrub {
+            user: user(),
+            alias: alias(),
+            through,
+            after,
+        })));
+    }
+    let orders = renamed.iter().flat_map(|own| own.orders.clone()).collect();
+    let entries = renamed.into_iter().flat_map(|own| own.entries).collect();
+    Ok((Renaming { alias: alias(), orders, entries }, updates))
 }

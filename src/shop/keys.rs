@@ -9,12 +9,16 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use moka::future::Cache;
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
 
 use crate::domain::{ApiKey, KeyId, Label, Page, Paging, Scope};
+use crate::gate::{CommitKind, Gates, Stores, Update};
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::postgres::Db;
+use crate::infra::postgres::{Db, Tx};
 use crate::infra::recent::Recent;
 use crate::infra::{Fault, Pace, sql, unique_name};
+use crate::sync;
 
 const KEY: &str = ApiKey::COLUMNS;
 /// A credential without it is never looked for in Postgres.
@@ -27,19 +31,61 @@ pub fn digest_of(secret: &str) -> Digest {
     digest(&SHA256, secret.as_bytes()).as_ref().first_chunk().copied().unwrap_or_default()
 }
 
+/// A key as Postgres and the journal have it.
+#[derive(Serialize, Deserialize, sqlx::FromRow)]
+pub struct KeyRow {
+    #[serde(with = "hex")]
+    digest: Digest,
+    #[sqlx(flatten)]
+    key: ApiKey,
+}
+
+impl KeyRow {
+    async fn commit(self, tx: Tx, gates: &Gates) -> Result<ApiKey, Fault> {
+        sync::commit(tx, vec![Update::commit(CommitKind::Key, &self)], gates)
+            .await
+            .map(|_| self.key)
+    }
+
+    pub async fn replay(&self, tx: &mut Tx) -> Result<(), Fault> {
+        let upsert = sqlx::query(sql!(
+            "INSERT INTO api_keys (digest, {KEY}) OVERRIDING SYSTEM VALUE
+             SELECT $1, {KEY} FROM jsonb_populate_record(NULL::api_keys, $2)
+             ON CONFLICT (id) DO UPDATE SET revoked_at = coalesce(api_keys.revoked_at, excluded.revoked_at)"
+        ));
+        Ok(upsert.bind(self.digest).bind(Json(&self.key)).execute(tx).await.map(drop)?)
+    }
+}
+
+/// The digest of a sign-in that has been ended.
+#[derive(Serialize, Deserialize)]
+pub struct SignOut(#[serde(with = "hex")] Digest);
+
+impl SignOut {
+    pub async fn store(&self, tx: &mut Tx) -> Result<(), Fault> {
+        let insert = sqlx::query(sql!(
+            "WITH forgotten AS (DELETE FROM sign_outs WHERE until < now())
+             INSERT INTO sign_outs VALUES ($1, now() + $2 * interval '1 second') ON CONFLICT DO NOTHING"
+        ));
+        Ok(insert.bind(self.0).bind(SIGN_IN_LIFETIME.as_secs_f64()).execute(tx).await.map(drop)?)
+    }
+}
+
 /// Returns the key and its secret.
 pub async fn create(
-    db: &Db,
+    Stores { db, gates }: &Stores,
     name: &Label,
     scopes: &[Scope],
     shop: Option<&Label>,
 ) -> Result<(ApiKey, String), Fault> {
     let secret = format!("{PREFIX}{}{}", unique_name(), unique_name());
     let insert = sqlx::query_as(sql!(
-        "INSERT INTO api_keys (name, scopes, shop_id, digest) VALUES ($1, $2, $3, $4) RETURNING {KEY}"
+        "INSERT INTO api_keys (name, scopes, shop_id, digest) VALUES ($1, $2, $3, $4) RETURNING digest, {KEY}"
     ));
     let insert = insert.bind(name).bind(scopes).bind(shop).bind(digest_of(&secret));
-    Ok((insert.fetch_one(db).await?, secret))
+    let mut tx = db.begin().await?;
+    let row: KeyRow = insert.fetch_one(&mut tx).await?;
+    Ok((row.commit(tx, gates).await?, secret))
 }
 
 pub async fn list(
@@ -57,7 +103,7 @@ pub async fn list(
 }
 
 pub struct StoredKeys {
-    db: Db,
+    stores: Stores,
     finder: Arc<Batcher<KeyFinder>>,
     keys: Recent<Digest, Arc<ApiKey>>,
     sign_ins: Recent<Digest, bool>,
@@ -66,10 +112,10 @@ pub struct StoredKeys {
 }
 
 impl StoredKeys {
-    pub fn new(db: Db) -> Self {
+    pub fn new(stores: Stores) -> Self {
         Self {
             finder: Arc::new(Batcher::spawn(
-                KeyFinder(db.clone()),
+                KeyFinder(stores.db.clone()),
                 Pace::new(Duration::from_millis(20)),
             )),
             keys: Recent::new(|_| 1024),
@@ -78,7 +124,7 @@ impl StoredKeys {
                 .max_capacity(10_000)
                 .time_to_live(SIGN_IN_LIFETIME)
                 .build(),
-            db,
+            stores,
         }
     }
 
@@ -97,22 +143,20 @@ impl StoredKeys {
     pub async fn revoke(&self, id: KeyId, shop: Option<&Label>) -> Result<Option<ApiKey>, Fault> {
         let update = sqlx::query_as(sql!(
             "UPDATE api_keys SET revoked_at = coalesce(revoked_at, now())
-             WHERE id = $1 AND ($2::text IS NULL OR shop_id = $2) RETURNING {KEY}"
+             WHERE id = $1 AND ($2::text IS NULL OR shop_id = $2) RETURNING digest, {KEY}"
         ));
-        let key = update.bind(id).bind(shop).fetch_optional(&self.db).await?;
+        let mut tx = self.stores.db.begin().await?;
+        let row: Option<KeyRow> = update.bind(id).bind(shop).fetch_optional(&mut tx).await?;
+        let Some(row) = row else { return Ok(None) };
+        let key = row.commit(tx, &self.stores.gates).await;
         self.keys.clear();
-        Ok(key)
+        key.map(Some)
     }
 
     pub async fn sign_out(&self, token: &str) -> Result<(), Fault> {
-        let insert = sqlx::query(sql!(
-            "WITH forgotten AS (DELETE FROM sign_outs WHERE until < now())
-             INSERT INTO sign_outs VALUES ($1, now() + $2 * interval '1 second') ON CONFLICT DO NOTHING"
-        ));
-        insert
-            .bind(digest_of(token))
-            .bind(SIGN_IN_LIFETIME.as_secs_f64())
-            .execute(&self.db)
+        let (mut tx, ended) = (self.stores.db.begin().await?, SignOut(digest_of(token)));
+        ended.store(&mut tx).await?;
+        sync::commit(tx, vec![Update::commit(CommitKind::SignOut, &ended)], &self.stores.gates)
             .await?;
         self.signed_out.insert(digest_of(token), ()).await;
         Ok(())
@@ -120,7 +164,7 @@ impl StoredKeys {
 
     /// While Postgres is down, as far as this instance knows: the console is where that is seen.
     pub async fn is_signed_out(&self, token: &str) -> bool {
-        let (digest, db) = (digest_of(token), self.db.clone());
+        let (digest, db) = (digest_of(token), self.stores.db.clone());
         let read = move || async move {
             let query =
                 sqlx::query_scalar(sql!("SELECT EXISTS (SELECT FROM sign_outs WHERE digest = $1)"));
@@ -136,13 +180,6 @@ impl StoredKeys {
 }
 
 struct KeyFinder(Db);
-
-#[derive(sqlx::FromRow)]
-struct FoundKey {
-    digest: Digest,
-    #[sqlx(flatten)]
-    key: ApiKey,
-}
 
 impl Handler for KeyFinder {
     type Question = Digest;
@@ -162,7 +199,7 @@ impl Handler for KeyFinder {
              )
              SELECT digest, {KEY} FROM api_keys WHERE digest = ANY($1) AND revoked_at IS NULL"
         ));
-        let found: Vec<FoundKey> = query.bind(digests).fetch_all(&self.0).await?;
+        let found: Vec<KeyRow> = query.bind(digests).fetch_all(&self.0).await?;
         let found: HashMap<_, _> =
             found.into_iter().map(|found| (found.digest, found.key)).collect();
         Ok(digests.iter().map(|digest| found.get(digest).cloned()).collect())

@@ -7,14 +7,16 @@ pub(crate) mod compare;
 pub(crate) mod entries;
 pub(crate) mod holders;
 mod line;
+mod mend;
 mod orders;
 pub(crate) mod rebuild;
 pub(crate) mod rows;
 mod updates;
 
 pub use self::check::BackgroundCheck;
+pub use self::mend::after_loss_in_redis;
 use self::rows::{VOUCHER_ROW, VoucherRow};
-pub use self::updates::{Pending, Updater, giving_back, write};
+pub use self::updates::{Pending, STAMP, Updater, commit, giving_back, write};
 use crate::domain::VoucherId;
 use crate::gate::{Closing, GateId, GateState, Stores};
 use crate::infra::{Fault, METRICS, sql};

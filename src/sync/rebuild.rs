@@ -13,8 +13,8 @@ use super::line;
 use super::orders::LiveOrders;
 use super::rows::{CAMPAIGN_ROW, CampaignRow, VOUCHER_ROW, VoucherRow};
 use crate::domain::{CampaignId, OrderId};
-use crate::gate::{Filling, GateId, Loading, Opening, RebuildId, Stores};
-use crate::infra::postgres::Db;
+use crate::gate::{CommitKind, Filling, GateId, Loading, Opening, RebuildId, Stores, Update};
+use crate::infra::postgres::Tx;
 use crate::infra::{Fault, METRICS, sql, supervisor};
 
 /// Keeps each script to a few milliseconds, and below the limit of Lua's `unpack`.
@@ -43,7 +43,7 @@ impl Rebuilds {
         if is_under_way || !stores.gates.awaits(id, rebuild).await? {
             return Ok(());
         }
-        let Some((filling, campaign)) = next_generation(&stores.db, id, token).await? else {
+        let Some((filling, campaign)) = next_generation(stores, id, token).await? else {
             return Ok(());
         };
         // A gate that had gone missing could not say which campaign to close with it.
@@ -105,19 +105,33 @@ async fn fill(
 
 /// Also returns a voucher's campaign.
 async fn next_generation(
-    db: &Db,
+    Stores { db, gates }: &Stores,
     id: GateId,
     token: u64,
 ) -> Result<Option<(Filling, Option<CampaignId>)>, Fault> {
     let mut tx = db.begin_fenced(id.shard(), token).await?;
-    let next = match id {
+    let Some((filling, campaign)) = advance(&mut tx, id, None).await? else { return Ok(None) };
+    let highest = sqlx::query_scalar(sql!("SELECT coalesce(max(id), 0) FROM orders"));
+    let highest: OrderId = highest.fetch_one(&mut tx).await?;
+    let commit = Update::commit(CommitKind::Generation, &(id, filling.generation));
+    super::commit(tx, vec![commit], gates).await?;
+    Ok(Some((Filling { highest_tick: highest.tick(), ..filling }, campaign)))
+}
+
+/// Starts the next generation, or in a replay that one, unless it has been.
+pub async fn advance(
+    tx: &mut Tx,
+    id: GateId,
+    to: Option<i64>,
+) -> Result<Option<(Filling, Option<CampaignId>)>, Fault> {
+    Ok(match id {
         GateId::Voucher(id) => {
             let advance = sqlx::query_as(sql!(
                 "UPDATE vouchers
-                 SET generation = generation + 1, stored_seq = 0, units_sold = 0, needs_rebuild = false, archived = false
-                 WHERE id = $1 RETURNING {VOUCHER_ROW}"
+                 SET generation = coalesce($2, generation + 1), stored_seq = 0, units_sold = 0, needs_rebuild = false, archived = false
+                 WHERE id = $1 AND generation < coalesce($2, generation + 1) RETURNING {VOUCHER_ROW}"
             ));
-            let row: Option<VoucherRow> = advance.bind(id).fetch_optional(&mut tx).await?;
+            let row: Option<VoucherRow> = advance.bind(id).bind(to).fetch_optional(tx).await?;
             row.map(|row| {
                 (
                     Filling::empty(id.into(), row.position.generation, row.gate_terms()),
@@ -127,15 +141,10 @@ async fn next_generation(
         }
         GateId::Campaign(id) => {
             let advance = sqlx::query_as(sql!(
-                "UPDATE campaigns SET generation = generation + 1 WHERE id = $1 RETURNING {CAMPAIGN_ROW}"
+                "UPDATE campaigns SET generation = coalesce($2, generation + 1) WHERE id = $1 AND generation < coalesce($2, generation + 1) RETURNING {CAMPAIGN_ROW}"
             ));
-            let row: Option<CampaignRow> = advance.bind(id).fetch_optional(&mut tx).await?;
+            let row: Option<CampaignRow> = advance.bind(id).bind(to).fetch_optional(tx).await?;
             row.map(|row| (Filling::empty(id.into(), row.generation, row.gate_terms()), None))
         }
-    };
-    let highest = sqlx::query_scalar(sql!("SELECT coalesce(max(id), 0) FROM orders"));
-    let highest: OrderId = highest.fetch_one(&mut tx).await?;
-    tx.commit().await?;
-    Ok(next
-        .map(|(filling, campaign)| (Filling { highest_tick: highest.tick(), ..filling }, campaign)))
+    })
 }

@@ -2,7 +2,7 @@
 //!
 //! An update is written in the transaction of its change, and deleted only once Redis has it, so no
 //! crash or outage loses one. A worker applies them in order. Applying one twice is safe, so whoever
-//! wrote it may hurry it along.
+//! wrote it may hurry it along. The journal's commits travel in the same way.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,8 +10,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use sqlx::types::Json;
 
-use crate::domain::{Order, Shard};
-use crate::gate::{Applied, GateId, Gates, Leased, News, ReturnedUnits, Stores, Update};
+use crate::domain::{JournalPosition, Order, Shard, Time};
+use crate::gate::{
+    Applied, Commit, GateId, Gates, Leased, News, ReturnedUnits, Stamp, Stores, Update,
+};
 use crate::infra::postgres::{Db, Tx};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, rows, sql};
@@ -21,22 +23,37 @@ const ORDERS_AN_UPDATE: usize = 128;
 const UPDATES_A_CALL: usize = 32;
 const PAGE: usize = 1000;
 
-/// Updates that are in the table, oldest first, each with its id.
+/// How long a caller waits for Redis. What it has committed stands either way.
+const HURRY: Duration = Duration::from_secs(1);
+pub const STAMP: &str = "deployment, epoch, mark";
+
+/// Updates that are in the table, oldest first.
 #[derive(Default)]
-pub struct Pending(Vec<(i64, Json<Update>)>);
+pub struct Pending {
+    rows: Vec<UpdateRow>,
+    stamp: Stamp,
+}
+
+struct UpdateRow {
+    id: i64,
+    made_at: Time,
+    update: Update,
+}
+
+#[derive(sqlx::FromRow)]
+struct Written {
+    ids: Vec<i64>,
+    made_at: Time,
+    #[sqlx(flatten)]
+    stamp: Stamp,
+}
 
 /// The updates that put the freed units of these orders back on sale.
 pub fn giving_back<'a>(orders: impl IntoIterator<Item = &'a Order>) -> Vec<Update> {
     let mut by_voucher = BTreeMap::<_, Vec<_>>::new();
     for order in orders {
         let (user, tick, keeps) = (order.user_id.clone(), order.id.tick(), order.held());
-        let freed = ReturnedUnits {
-            user,
-            tick,
-            status: order.status,
-            units: order.quantity - keeps,
-            keeps,
-        };
+        let freed = ReturnedUnits { user, tick, units: order.quantity - keeps, keeps };
         by_voucher.entry((order.voucher_id, order.edition.campaign_id)).or_default().push(freed);
     }
     let mut updates = Vec::new();
@@ -48,13 +65,15 @@ pub fn giving_back<'a>(orders: impl IntoIterator<Item = &'a Order>) -> Vec<Updat
     updates
 }
 
+/// It comes last in its transaction, so that the ids follow the order of its locks.
 pub async fn write(tx: &mut Tx, updates: Vec<Update>) -> Result<Pending, Fault> {
     if updates.is_empty() {
         return Ok(Pending::default());
     }
     let insert = rows!(
-        sqlx::query_scalar,
-        "INSERT INTO gate_updates ({COLUMNS}) SELECT * FROM {ROWS} RETURNING id",
+        sqlx::query_as,
+        "WITH added AS (INSERT INTO gate_updates ({COLUMNS}) SELECT * FROM {ROWS} RETURNING id)
+         SELECT ARRAY(TABLE added) AS ids, now()::timestamptz(3) AS made_at, {STAMP} FROM journal",
         update in updates => {
             kind: text = <&str>::from(&update.news),
             voucher_id: bigint = update.gate.and_then(GateId::voucher),
@@ -65,27 +84,72 @@ pub async fn write(tx: &mut Tx, updates: Vec<Update>) -> Result<Pending, Fault> 
             body: jsonb = Json(update),
         }
     );
-    let ids: Vec<i64> = insert.fetch_all(tx).await?;
-    Ok(Pending(ids.into_iter().zip(updates.into_iter().map(Json)).collect()))
+    let Written { ids, made_at, stamp } = insert.fetch_one(tx).await?;
+    let rows = ids.into_iter().zip(updates).map(|(id, update)| UpdateRow { id, made_at, update });
+    Ok(Pending { rows: rows.collect(), stamp })
+}
+
+/// Writes the updates, commits, and hurries them.
+pub async fn commit(mut tx: Tx, updates: Vec<Update>, gates: &Gates) -> Result<Leased, Fault> {
+    let pending = write(&mut tx, updates).await?;
+    tx.commit().await?;
+    pending.hurry(gates).await
 }
 
 /// What came of applying some updates. One shard's fault keeps no other from getting its own.
 #[derive(Default)]
 struct Delivered {
     ids: Vec<i64>,
+    journaled_through: JournalPosition,
     leased: Leased,
     fault: Option<Fault>,
 }
 
 impl Pending {
-    async fn deliver(&self, gates: &Gates) -> Delivered {
+    async fn to_journal(
+        &self,
+        gates: &Gates,
+        is_final: bool,
+        done: &mut Delivered,
+    ) -> Result<(), Fault> {
+        let commits = self.rows.iter().filter_map(|row| match &row.update.news {
+            News::Commit { of, body } => {
+                Some(Commit { id: row.id, kind: *of, at: row.made_at, body: body.as_str() })
+            }
+            _ => None,
+        });
+        for chunk in Vec::from_iter(commits).chunks(UPDATES_A_CALL) {
+            done.journaled_through = gates.append(&self.stamp, chunk, is_final).await?.last;
+            done.ids.extend(chunk.iter().map(|commit| commit.id));
+        }
+        Ok(())
+    }
+
+    async fn scrub(&self, gates: &Gates, done: &mut Delivered) -> Result<(), Fault> {
+        for row in &self.rows {
+            if let News::Scrub(scrub) = &row.update.news {
+                gates.scrub(scrub).await?;
+                // That has moved commits past the mark.
+                done.journaled_through = gates.append(&self.stamp, &[], false).await?.last;
+                done.ids.push(row.id);
+            }
+        }
+        Ok(())
+    }
+
+    /// The journal comes first, so that it has an order's end before anyone wins the same units.
+    async fn deliver(&self, gates: &Gates, is_final: bool) -> Result<Delivered, Fault> {
+        let mut all = Delivered::default();
+        all.fault = match self.to_journal(gates, is_final, &mut all).await {
+            Err(refusal @ (Fault::PostgresChanged | Fault::Foreign(_))) => return Err(refusal),
+            outcome => outcome.err(),
+        };
         let to_shard = async |shard| {
-            let (ids, updates): (Vec<i64>, Vec<_>) = self
-                .0
+            let own = self
+                .rows
                 .iter()
-                .filter(|(_, update)| update.shard == shard)
-                .map(|(id, update)| (id, &update.0))
-                .unzip();
+                .filter(|row| row.update.shard == shard && !row.update.is_for_journal());
+            let (ids, updates): (Vec<_>, Vec<_>) = own.map(|row| (row.id, &row.update)).unzip();
             let mut replies = Vec::new();
             for chunk in updates.chunks(UPDATES_A_CALL) {
                 match gates.apply(shard, chunk).await {
@@ -95,39 +159,52 @@ impl Pending {
             }
             (ids, replies, None)
         };
-        let mut all = Delivered::default();
         for (ids, replies, fault) in join_all(Shard::all().map(to_shard)).await {
-            all.ids.extend(
-                ids.iter()
-                    .zip(&replies)
-                    .filter(|(_, reply)| **reply != Applied::Waits)
-                    .map(|(id, _)| id),
-            );
+            let applied = ids.iter().zip(&replies).filter(|(_, reply)| **reply != Applied::Waits);
+            all.ids.extend(applied.map(|(id, _)| id));
             all.leased.0 |= replies.contains(&Applied::Leased);
             all.fault = all.fault.or(fault);
         }
-        all
+        if all.fault.is_none() {
+            all.fault = self.scrub(gates, &mut all).await.err();
+        }
+        Ok(all)
     }
 
-    /// Applies them ahead of the worker, which still applies them in their place among the others.
+    /// Applies them ahead of the worker, which still applies them in their place among the others. It fails
+    /// only if Redis refuses this Postgres, whose commit must then not be answered with success.
     pub async fn hurry(&self, gates: &Gates) -> Result<Leased, Fault> {
-        let Delivered { leased, fault, .. } = self.deliver(gates).await;
-        fault.map_or(Ok(leased), Err)
+        let delivery = tokio::time::timeout(HURRY, self.deliver(gates, false)).await;
+        delivery.map_or(Ok(Leased::default()), |delivered| Ok(delivered?.leased))
     }
 
     /// Applies them in place of the worker. That is for the oldest in the table, and for those that
     /// change no buyer, whose order does not matter.
-    pub async fn finish(&self, Stores { db, gates }: &Stores) -> Result<Leased, Fault> {
-        let Delivered { ids, leased, fault } = self.deliver(gates).await;
+    pub async fn finish(&self, stores: &Stores) -> Result<Leased, Fault> {
+        let (leased, fault) = self.try_to_finish(stores).await?;
+        fault.map_or(Ok(leased), Err)
+    }
+
+    /// The same, but it leaves to the worker what Redis cannot take now, and fails only as `hurry` does.
+    pub async fn try_to_finish(
+        &self,
+        Stores { db, gates }: &Stores,
+    ) -> Result<(Leased, Option<Fault>), Fault> {
+        let Delivered { ids, journaled_through, leased, mut fault } =
+            self.deliver(gates, true).await?;
         if !ids.is_empty() {
+            // A commit that is past the mark and not in this table is so one that Postgres has lost. Another
+            // life may answer this statement than wrote the rows.
             let delete = sqlx::query(sql!(
-                "DELETE FROM gate_updates WHERE id = ANY(ARRAY(
+                "WITH marked AS (UPDATE journal SET mark = $2 WHERE mark < $2 AND epoch = $3)
+                 DELETE FROM gate_updates WHERE (SELECT epoch FROM journal) = $3 AND id = ANY(ARRAY(
                      SELECT id FROM gate_updates WHERE id = ANY($1) FOR UPDATE SKIP LOCKED
                  ))"
             ));
-            delete.bind(ids).execute(db).await?;
+            let delete = delete.bind(ids).bind(journaled_through).bind(self.stamp.epoch);
+            fault = fault.or(delete.execute(db).await.err().map(Into::into));
         }
-        fault.map_or(Ok(leased), Err)
+        Ok((leased, fault))
     }
 }
 
@@ -155,11 +232,27 @@ impl Worker for Updater {
     const STEP: &str = "updates";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
+        #[derive(sqlx::FromRow)]
+        struct Found {
+            id: i64,
+            made_at: Time,
+            body: Json<Update>,
+            #[sqlx(flatten)]
+            stamp: Stamp,
+        }
+
         let query = sqlx::query_as(sql!(
-            "SELECT id, body FROM gate_updates WHERE id > $1 ORDER BY id LIMIT {PAGE}"
+            "SELECT id, made_at, body, {STAMP} FROM journal,
+                 (SELECT id, made_at, body FROM gate_updates WHERE id > $1 ORDER BY id LIMIT {PAGE}) AS oldest
+             ORDER BY id"
         ));
-        let page = Pending(query.bind(self.after).fetch_all(&self.stores.db).await?);
-        self.after = page.0.get(PAGE - 1).map_or(0, |(id, _)| *id);
+        let (found, mut page): (Vec<Found>, _) =
+            (query.bind(self.after).fetch_all(&self.stores.db).await?, Pending::default());
+        self.after = found.get(PAGE - 1).map_or(0, |last| last.id);
+        for Found { id, made_at, body: Json(update), stamp } in found {
+            page.rows.push(UpdateRow { id, made_at, update });
+            page.stamp = stamp;
+        }
         page.finish(&self.stores).await?;
         Ok(if self.after > 0 { Progress::Busy } else { Progress::Idle })
     }

@@ -21,7 +21,8 @@ pub(super) async fn read(
     let deadline = Instant::now() + REFILL_DEADLINE;
     while Instant::now() < deadline {
         match stores.gates.show(id, REFILL_DEADLINE).await? {
-            Shown::Cached { now, taken, version, terms: Some(terms) } => {
+            Shown::Cached { now, taken, version, is_paused, terms: Some(mut terms) } => {
+                terms.paused |= is_paused;
                 let campaign = match terms.campaign_id {
                     Some(campaign) => stores.gates.campaign_rules(campaign).await?,
                     None => None,

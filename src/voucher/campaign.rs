@@ -1,6 +1,7 @@
 //! Campaigns. A change reaches Postgres first, which goes on allowing what was won under the rules
 //! before.
 
+use serde_json::Value;
 use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::QueryAs;
@@ -11,8 +12,8 @@ use crate::domain::{
     Campaign, CampaignChange, CampaignId, CampaignRules, FieldError, Label, Page, Paging, Reason,
     Terms,
 };
-use crate::gate::{Intent, Stores};
-use crate::infra::postgres::Db;
+use crate::gate::{CommitKind, Intent, Stores, Update};
+use crate::infra::postgres::{Db, Tx};
 use crate::infra::{Fault, sql};
 use crate::sync;
 use crate::sync::rows::{CAMPAIGN_ROW, CampaignRow};
@@ -41,17 +42,19 @@ pub async fn create(
     save(stores, insert).await?.ok_or(Fault::PostgresChanged)
 }
 
+/// `None` if there is no such campaign, or it has another version than this.
 pub async fn change(
     stores: &Stores,
     id: CampaignId,
     change: &CampaignChange,
+    if_version: Option<i64>,
 ) -> Result<Option<Campaign>, Fault> {
     let update = sqlx::query_as(sql!(
         "UPDATE campaigns SET version = version + 1, (name, max_units_per_user, paused) =
              (SELECT name, max_units_per_user, paused FROM jsonb_populate_record(campaigns, $2))
-         WHERE id = $1 RETURNING {CAMPAIGN_ROW}"
+         WHERE id = $1 AND version = coalesce($3, version) RETURNING {CAMPAIGN_ROW}"
     ));
-    save(stores, update.bind(id).bind(Json(change))).await
+    save(stores, update.bind(id).bind(Json(change)).bind(if_version)).await
 }
 
 async fn save(
@@ -60,10 +63,24 @@ async fn save(
 ) -> Result<Option<Campaign>, Fault> {
     let mut tx = stores.db.begin().await?;
     let Some(row) = write.fetch_optional(&mut tx).await? else { return Ok(None) };
-    let updates = sync::write(&mut tx, vec![row.update()]).await?;
+    let whole = sqlx::query_scalar(sql!("SELECT to_jsonb(campaigns) FROM campaigns WHERE id = $1"));
+    let whole: Value = whole.bind(row.id).fetch_one(&mut tx).await?;
+    let updates = vec![row.update(), Update::commit(CommitKind::Campaign, &whole)];
+    let updates = sync::write(&mut tx, updates).await?;
     tx.commit().await?;
     updates.finish(stores).await?.wait_out().await;
     find(&stores.db, row.id).await
+}
+
+/// The journal has the whole row.
+pub async fn replay(tx: &mut Tx, row: &Value) -> Result<(), Fault> {
+    let upsert = sqlx::query(sql!(
+        "INSERT INTO campaigns OVERRIDING SYSTEM VALUE SELECT * FROM jsonb_populate_record(NULL::campaigns, $1)
+         ON CONFLICT (id) DO UPDATE SET (name, max_units_per_user, paused, version) =
+             (excluded.name, excluded.max_units_per_user, excluded.paused, excluded.version)
+         WHERE campaigns.version < excluded.version"
+    ));
+    Ok(upsert.bind(row).execute(tx).await.map(drop)?)
 }
 
 pub async fn find(db: &Db, id: CampaignId) -> Result<Option<Campaign>, Fault> {

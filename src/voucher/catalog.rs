@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::deleted::Deleted;
 use super::directory::Directory;
 use super::{Listing, cache};
 use crate::domain::{Page, Shard, Voucher, VoucherId};
@@ -29,6 +30,7 @@ pub struct Catalog {
     pages: Recent<Listing, Arc<Page<Voucher>>>,
     rebuilds_asked_for: Recent<VoucherId, ()>,
     public_reads: Share,
+    pub deleted: Deleted,
 }
 
 impl Catalog {
@@ -41,6 +43,7 @@ impl Catalog {
             }),
             rebuilds_asked_for: Recent::new(|()| 256),
             public_reads: Share::of(&stores.db),
+            deleted: Deleted::new(stores.db.clone()),
             stores: Arc::new(stores),
         }
     }
@@ -66,6 +69,9 @@ impl Catalog {
 
     /// Past this instance's cache.
     pub async fn read(&self, id: VoucherId) -> Result<Option<Voucher>, Fault> {
+        if self.deleted.contains(id) {
+            return Ok(None);
+        }
         match cache::read(&self.stores, &self.directory, id).await {
             Ok(Some(voucher)) => Ok(Some(voucher)),
             Err(fault) if fault.server() != Some(Server::Redis) => Err(fault),

@@ -42,8 +42,9 @@ pub async fn create(
         return Ok(Err(Rejection::Invalid(vec![misfit])));
     }
     let id = edit::new_ids(&stores.db, &[&terms]).await?.pop().ok_or(Fault::Locked)?;
+    let asked = serde_json::json!(request);
     let new =
-        Edit { repeatable: key.map(|key| (key, &request)), ..Edit::new(id, None, Some(&terms)) };
+        Edit { repeatable: key.map(|key| (key, &asked)), ..Edit::new(id, None, Some(&terms)) };
     match edit::save(stores, actor, &[new]).await? {
         Saved::Done(rows, updates) => once_in_force(stores, rows, updates).await.map(Ok),
         // The same request may just have made it.
@@ -87,8 +88,8 @@ pub async fn change(
 pub async fn delete(stores: &Stores, id: VoucherId, editor: &Editor<'_>) -> Refusable<()> {
     let deleted = save(stores, id, None, editor).await?;
     if let Ok((_, updates)) = &deleted {
-        // Should this fail, the gate is frozen until the worker drops it.
-        let _ = updates.finish(stores).await;
+        // If Redis is down now, the gate is frozen until the worker drops it.
+        updates.try_to_finish(stores).await?;
     }
     Ok(deleted.map(drop))
 }
@@ -132,7 +133,7 @@ async fn save(
     Err(Fault::Locked)
 }
 
-async fn find(db: &Db, id: VoucherId) -> Result<Option<VoucherRow>, Fault> {
+pub(super) async fn find(db: &Db, id: VoucherId) -> Result<Option<VoucherRow>, Fault> {
     let query = sqlx::query_as(sql!("SELECT {VOUCHER_ROW} FROM vouchers WHERE id = $1"));
     Ok(query.bind(id).fetch_optional(db).await?)
 }

@@ -5,18 +5,18 @@
 //! their updates, unless a voucher has changed since it was read. If the instance dies in between, the
 //! background check has the old terms sent again.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use sqlx::types::Json;
+use serde_json::Value;
 
-use super::{campaign, history};
-use crate::domain::{FieldError, Reason, Shard, Terms, TermsChange, VoucherId};
-use crate::gate::{Intent, News, Prepared, Stores, Update};
+use super::campaign;
+use super::write::write;
+use crate::domain::{FieldError, Reason, Shard, Terms, VoucherId};
+use crate::gate::{Intent, Prepared, Stores};
 use crate::infra::postgres::{DEADLINE, Db, column, is_refused_by};
-use crate::infra::{Fault, rows, sql};
-use crate::sync::rows::{TERMS, VOUCHER_ROW, VoucherRow};
+use crate::infra::{Fault, sql};
+use crate::sync::rows::VoucherRow;
 use crate::sync::{self, Pending};
 
 /// Keeps each script to a few milliseconds.
@@ -44,7 +44,9 @@ pub(super) struct Edit<'a> {
     pub before: Option<&'a VoucherRow>,
     pub after: Option<&'a Terms>,
     /// For a new one: an idempotency key, and the request that came with it.
-    pub repeatable: Option<(&'a str, &'a TermsChange)>,
+    pub repeatable: Option<(&'a str, &'a Value)>,
+    /// The one that it makes.
+    pub version: i64,
 }
 
 pub(super) enum Saved {
@@ -59,7 +61,13 @@ pub(super) enum Saved {
 
 impl<'a> Edit<'a> {
     pub fn new(id: VoucherId, before: Option<&'a VoucherRow>, after: Option<&'a Terms>) -> Self {
-        Self { id, before, after, repeatable: None }
+        Self {
+            id,
+            before,
+            after,
+            repeatable: None,
+            version: before.map_or(1, |old| old.version + 1),
+        }
     }
 
     /// Why not, for an edit that only a voucher with no order and no entry can take.
@@ -164,49 +172,3 @@ pub(super) async fn save(stores: &Stores, actor: &str, edits: &[Edit<'_>]) -> Re
 }
 
 const UNIQUE: [&str; 2] = ["one_voucher_for_each_external_id", "vouchers_idempotency_key_key"];
-
-async fn write(db: &Db, actor: &str, edits: &[Edit<'_>]) -> Result<Saved, Fault> {
-    let mut tx = if edits.len() > 1 { db.begin_unhurried().await? } else { db.begin().await? };
-    // A gate that is rebuilt after a wipe has forgotten what it agreed to.
-    let state = |row: &VoucherRow| (row.version, row.position.generation, row.archived);
-    let lock = sqlx::query_as(sql!(
-        "SELECT {VOUCHER_ROW} FROM vouchers WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE"
-    ));
-    let now: Vec<VoucherRow> = lock.bind(column(edits, |edit| edit.id)).fetch_all(&mut tx).await?;
-    let now: HashMap<_, _> = now.iter().map(|row| (row.id, state(row))).collect();
-    if edits.iter().any(|edit| edit.before.map(state) != now.get(&edit.id).copied()) {
-        return Ok(Saved::Overtaken);
-    }
-
-    history::note(&mut tx, actor, edits).await?;
-    // A new end brings an archived sale back, and the background check then gives it a gate.
-    let write = rows!(
-        sqlx::query_as,
-        "WITH edits AS (SELECT * FROM {ROWS}),
-         deleted AS (DELETE FROM vouchers WHERE id = ANY(ARRAY(SELECT voucher FROM edits WHERE terms IS NULL))),
-         changed AS (
-             UPDATE vouchers SET ({TERMS}) = (SELECT {TERMS} FROM jsonb_populate_record(NULL::vouchers, terms)),
-                 version = version + 1, archived = archived AND has_same_end
-             FROM edits WHERE id = ANY($1) AND id = voucher AND terms IS NOT NULL RETURNING {VOUCHER_ROW}
-         ), created AS (
-             INSERT INTO vouchers (id, idempotency_key, request, {TERMS}) OVERRIDING SYSTEM VALUE
-             SELECT voucher, key, asked, {TERMS} FROM edits, jsonb_populate_record(NULL::vouchers, terms)
-             WHERE is_new ORDER BY voucher RETURNING {VOUCHER_ROW}
-         )
-         TABLE changed UNION ALL TABLE created",
-        edit in edits => {
-            voucher: bigint = edit.id,
-            terms: jsonb = edit.after.map(Json),
-            is_new: boolean = edit.before.is_none(),
-            has_same_end: boolean = edit.before.map(|old| old.terms.ends_at) == edit.after.map(|new| new.ends_at),
-            key: text = edit.repeatable.map(|(key, _)| key),
-            asked: jsonb = edit.repeatable.map(|(_, request)| Json(request)),
-        }
-    );
-    let rows: Vec<VoucherRow> = write.fetch_all(&mut tx).await?;
-    let deleted = edits.iter().filter(|edit| edit.after.is_none()).filter_map(|edit| edit.before);
-    let dropped = deleted.map(|old| Update::of(old.id, None, News::Drop(old.position)));
-    let updates = Vec::from_iter(rows.iter().map(VoucherRow::update).chain(dropped));
-    let updates = sync::write(&mut tx, updates).await?;
-    tx.commit().await.map(|()| Saved::Done(rows, updates))
-}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::edit::Edit;
-use crate::domain::{Family, Label, Page, Paging, StepId, Terms, VoucherId, VoucherStep};
+use crate::domain::{Family, Label, Page, Paging, StepId, Terms, Time, VoucherId, VoucherStep};
 use crate::infra::postgres::{Db, NewEvents, Tx};
 use crate::infra::{Fault, rows, sql};
 
@@ -29,14 +29,21 @@ impl Edit<'_> {
     }
 }
 
-/// Writes a step and an event for each edit that changes anything.
-pub(super) async fn note(tx: &mut Tx, actor: &str, edits: &[Edit<'_>]) -> Result<(), Fault> {
+/// Writes a step and an event for each edit that changes anything. With no time, they have the transaction's.
+pub(super) async fn note(
+    tx: &mut Tx,
+    actor: &str,
+    at: Option<Time>,
+    edits: &[Edit<'_>],
+) -> Result<(), Fault> {
     let edits: Vec<_> = edits.iter().filter(|edit| edit.terms_before() != edit.after).collect();
     let insert = rows!(
         sqlx::query_scalar,
-        "INSERT INTO voucher_history ({COLUMNS}) SELECT * FROM {ROWS} RETURNING id",
+        "INSERT INTO voucher_history ({COLUMNS})
+         SELECT voucher_id, coalesce(at, now()), actor, what, shop_id, changes FROM {ROWS} RETURNING id",
         edit in edits => {
             voucher_id: bigint = edit.id,
+            at: timestamptz = at,
             actor: text = actor,
             what: text = edit.what(),
             shop_id: text = edit.shop().map(Label::as_str),
@@ -47,7 +54,7 @@ pub(super) async fn note(tx: &mut Tx, actor: &str, edits: &[Edit<'_>]) -> Result
     );
     let mut events = NewEvents::default();
     for (edit, step) in edits.iter().zip(insert.fetch_all(&mut *tx).await?) {
-        events.add(Family::Voucher, edit.what(), edit.shop(), step);
+        events.add_at(at, Family::Voucher, edit.what(), edit.shop(), step);
     }
     events.write(tx).await
 }

@@ -69,11 +69,23 @@ const TABLE: &str = "
     pay a, redeem r, wait 61 | undo r         => TooLateToUndo
     pay a, redeem r 1, refund | undo r        => Impossible(Refunded)
 
-    | end expired                     => expired v2, expired*0
-    pay a | end cancelled             => refunded v3, refunded*3
-    pay a, end refunded | refund due  => a refund_due refund
-    end refunded | pay a              => refunded v3, paid*3 refunded*3, a refunded refund
-    cancel | end expired              => Impossible(Cancelled)
+    wait 4, stop, wait 30 | extend              => unpaid v2
+    wait 4, stop, wait 30, extend, wait 5 | expire => Impossible(Unpaid)
+    wait 4, stop, wait 30, extend, wait 6 | expire => expired v3, expired*0
+    wait 4, stop, wait 30, extend, wait 1, extend, wait 6 | expire => expired v4, expired*0
+    wait 9, stop, wait 30, extend, wait 1 | expire => Impossible(Unpaid)
+    wait 9, stop, wait 30, extend, wait 2 | expire => expired v3, expired*0
+    wait 10, stop, wait 30 | extend             => Impossible(Unpaid)
+    stop, pay a | extend                        => Impossible(Paid)
+
+    | keep 0                          => cancelled v2, cancelled*0
+    | keep 3                          => Impossible(Unpaid)
+    pay a | keep 0                    => refunded v3, refunded*3
+    pay a | keep 1                    => redeemed v3, redeemed*1 refunded*2
+    pay a, redeem r | keep 1          => redeemed v4, undone*2 refunded*2
+    pay a, keep 0 | refund due        => a refund_due refund
+    keep 1 | pay a                    => redeemed v3, paid*3 redeemed*1 refunded*2, a applied
+    cancel | keep 0                   => Impossible(Cancelled)
     | within                          => unpaid v2
     within, wait 99 | expire          => Impossible(Unpaid)
     within | within 60                => unpaid v3
@@ -86,6 +98,8 @@ struct Story {
     payments: Vec<StoredPayment>,
     actor: String,
     now: Time,
+    /// When the payment clock did. An extension is for 2 minutes at least.
+    stopped: Time,
 }
 
 fn amount(minor_units: i64) -> Amount {
@@ -114,8 +128,14 @@ impl Story {
             pay_by: Some(now + TimeDelta::minutes(10)),
             ..queued.with(serde_json::from_value(edition).unwrap())
         };
-        let mut story =
-            Self { order, history: Vec::new(), payments: Vec::new(), actor: "west".into(), now };
+        let mut story = Self {
+            order,
+            history: Vec::new(),
+            payments: Vec::new(),
+            actor: "west".into(),
+            now,
+            stopped: now,
+        };
         story.order.id = OrderId(2);
         story.tell("pay another's 1");
         (story.order.id, story.history) = (id, Vec::new());
@@ -133,6 +153,7 @@ impl Story {
                 self.now += TimeDelta::minutes(number(1).unwrap());
                 return String::new();
             }
+            "stop" => return std::mem::replace(&mut self.stopped, self.now).to_string(),
             "as" => return std::mem::replace(&mut self.actor, words[1].into()),
             verb @ ("pay" | "rebuy") => Request::Pay(
                 Report {
@@ -154,11 +175,12 @@ impl Story {
                 within: Duration::from_secs(3600),
                 of_any_till: words.len() > 2,
             },
-            "end" => Request::EndAs(words[1].parse().unwrap()),
+            "keep" => Request::KeepOnly(number(1).unwrap()),
+            "extend" => Request::Extend { stopped: self.stopped, at_least_seconds: 120 },
             "within" => Request::PayWithin(number(1)),
             other => panic!("no such request: {other}"),
         };
-        let Self { order, history, payments, actor, now } = &*self;
+        let Self { order, history, payments, actor, now, .. } = &*self;
         match decide(&Case { order, history, payments, actor: Some(actor), now: *now }, &request) {
             Ok(change) => self.store(change),
             Err(outcome @ (Outcome::Impossible(_) | Outcome::TooFewLeft(_))) => {
@@ -227,7 +249,7 @@ pub fn all_moves() -> HashSet<(OrderStatus, OrderStatus)> {
         (before, story.order.status)
     };
     rows()
-        .filter(|(_, request, _)| !request.contains("end"))
+        .filter(|(_, request, _)| !request.contains("keep"))
         .map(make)
         .filter(|(from, to)| from != to)
         .collect()

@@ -9,7 +9,7 @@ image:
 existingSecret: ""
 # Those that it has. API_KEYS, WEBHOOKS and LOCK_URLS can be added, and JWT_SECRET left out if there is a JWKS_URL.
 secretSettings: [DATABASE_URL, REDIS_URL, AMQP_URL, ADMIN_KEY, JWT_SECRET]
-# Any other setting, without SECKILL_, such as `REDIS_REPLICA_ACKS: 1`.
+# Any other setting, without SECKILL_, such as `JOURNAL_MEGABYTES: 1024`.
 settings: {}
 # A ConfigMap that is mounted at /etc/seckill, for REDIS_CA_FILE, AMQP_CA_FILE or Postgres's sslrootcert.
 certificatesConfigMap: ""

@@ -13,7 +13,8 @@ end
 
 -- Returns the item's id.
 function outbox.send(records)
-  local id = redis.call('XADD', call.key('outbox'), '*', 'entry', table.concat(records, '\n'))
+  local id = redis.call('XADD', call.key('outbox'), '*', 'entry', table.concat(records, '\n'),
+    'last', call.digits(shard.last))
   shard.save()
   return id
 end

@@ -41,7 +41,7 @@ end
 function selling.obstacle(sale)
   local gate = sale.gate
   if selling.has_ended(gate) then return 'ended' end
-  if gate.paused == '1' or sale.campaign and sale.campaign.paused == '1' then return 'paused' end
+  if shard.is_paused(gate) or sale.campaign and shard.is_paused(sale.campaign) then return 'paused' end
   if clock.now < tonumber(gate.starts) then return 'not_started' end
   if gate.taken >= sale.stock then return 'sold_out' end
 end

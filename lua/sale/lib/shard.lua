@@ -8,21 +8,18 @@
 --   busy_since   the tick at which it last had no order waiting to be stored
 --   probed       the tick of the latest flush
 --   sent, round  the last outbox item that RabbitMQ has confirmed, and how often sending has gone back
+--   sent_tick    RabbitMQ has confirmed every order up to this tick
 --   moved        when an item was last confirmed or stored
 --   stored_order the tick of the latest order that Postgres has had
---   stored_entry the same for changes of a line
---   paid_order   the latest order whose payment Postgres has had, and in `paid_at`, when
 --   resent       the id of the latest replay of a parked record
---   life         the life of Postgres that was last checked, which counts until `life_until`
---   checks       how often Postgres has had to be checked for a rollback
---   events       in the first shard: how many events Postgres has had, and in `events_at`, when
+--   pause:<gate> the key that has paused that sale, until Postgres knows
 
 local call, clock = require('call'), require('clock')
 
 local shard = call.read_hash(call.key('ledger'))
 for _, field in ipairs({
   'format', 'last', 'issued', 'stored', 'stored_tick', 'busy_since', 'probed',
-  'round', 'moved', 'stored_order', 'stored_entry', 'checks', 'life_until',
+  'round', 'moved', 'stored_order', 'sent_tick',
 }) do
   shard[field] = tonumber(shard[field]) or 0
 end
@@ -34,6 +31,10 @@ elseif shard.format > 0 and shard.format < shard.FORMAT then
 end
 if shard.issued <= shard.stored then
   shard.busy_since = clock.tick
+end
+
+function shard.is_paused(gate)
+  return gate.paused == '1' or shard['pause:' .. gate.id] ~= nil
 end
 
 function shard.backlog()

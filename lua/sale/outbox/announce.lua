@@ -3,18 +3,12 @@
 -- that have buyers waiting.
 --
 -- Keys   outbox
--- Args   checks and perhaps through (both from arrive.lua), last, issued (of the latest stored record),
---        last_order (the tick of the latest stored order), last_entry (and of a line's change),
---        channel, message, and if there were orders, life (of the Postgres that has them)
--- Reply  'announced' | 'postgres_changed' (so they may have been stored on a server that is gone)
+-- Args   perhaps through (from arrive.lua), last, issued (of the latest stored record),
+--        last_order (the tick of the latest stored order), channel, message
+-- Reply  'done'
 
 local call, clock, shard = require('call'), require('clock'), require('shard')
 local args, digits = call.args, call.digits
-
-local is_elsewhere = args.life and args.life ~= shard.life and clock.now < shard.life_until
-if args.checks ~= shard.checks or is_elsewhere then
-  return call.reply('postgres_changed')
-end
 
 if args.through then
   redis.call('XTRIM', call.key('outbox'), 'MINID', args.through)
@@ -27,9 +21,8 @@ if tick >= shard.stored_tick then
   shard.stored_tick, shard.stored = tick, issued
 end
 redis.call('HSET', call.key('ledger'), 'stored_tick', digits(shard.stored_tick), 'stored', shard.stored,
-  'stored_order', digits(math.max(shard.stored_order, tonumber(args.last_order))), 'moved', digits(clock.now),
-  'stored_entry', digits(math.max(shard.stored_entry, tonumber(args.last_entry))))
+  'stored_order', digits(math.max(shard.stored_order, tonumber(args.last_order))), 'moved', digits(clock.now))
 
 -- A user without the right to publish only makes waiting buyers wait a little longer.
 redis.pcall('PUBLISH', args.channel, args.message)
-return call.reply('announced')
+return call.reply('done')

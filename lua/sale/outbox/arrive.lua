@@ -4,7 +4,7 @@
 --
 -- Keys   outbox
 -- Args   spans (of the messages, in the order in which they came)
--- Reply  {early, through, checks}: their places in `spans`, from 0, and the last item that is
+-- Reply  {early, through}: their places in `spans`, from 0, and the last item that is
 --        stored once the others are
 
 local call, shard, outbox = require('call'), require('shard'), require('outbox')
@@ -26,4 +26,4 @@ for i, span in ipairs(call.args.spans) do
   end
 end
 
-return call.reply({ early = call.list(early), through = through, checks = shard.checks })
+return call.reply({ early = call.list(early), through = through })

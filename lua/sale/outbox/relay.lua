@@ -14,9 +14,11 @@ local args, duty = call.args, call.key('relay')
 -- A confirmation from an earlier round says nothing of what has to be sent again, and nor does
 -- one of items that Redis has lost, whose ids it may have used again.
 local confirmed = args.confirmed
-if confirmed and confirmed.round == shard.round and outbox.has_any(confirmed.last, confirmed.last) then
+local sent = confirmed and redis.call('XRANGE', call.key('outbox'), confirmed.last, confirmed.last)[1]
+if sent and confirmed.round == shard.round then
   shard.sent, shard.moved = confirmed.last, clock.now
-  redis.call('HSET', call.key('ledger'), 'sent', shard.sent, 'moved', call.digits(clock.now))
+  redis.call('HSET', call.key('ledger'), 'sent', shard.sent, 'moved', call.digits(clock.now),
+    'sent_tick', call.digits(math.max(shard.sent_tick, tonumber(sent[2][4]) or 0)))
 end
 
 local on_duty = redis.call('GET', duty)

@@ -10,7 +10,7 @@
 --        `actions` is about the line instead, and has 'enter', 'leave' or 'look' for each user. A sale may
 --        have `wants_lease` (the position whose holders the caller has) and `waited_out` (a recall)
 -- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales,
---        last_tick (if it wrote)}}
+--        sent_through, last_tick (if it wrote)}}
 --        and for each sale: {open = the table in `describe`} | {behind = position} | 'no_gate' | 'draft'
 --        and for each user: {won = tick} | {holds = holding} | {entered = entry} | {entry = entry}
 --        | 'nothing' | 'wait' | a refusal
@@ -137,5 +137,6 @@ end
 
 return call.reply({ decided = {
   now = now, stored_through = call.digits(shard.stored_tick), sales = sales,
+  sent_through = call.digits(math.max(shard.sent_tick, shard.stored_tick)),
   last_tick = selling.commit() and call.digits(shard.last) or nil,
 } })

@@ -4,7 +4,7 @@
 --
 -- Keys   gate, buyers, card (the copy), card-mutex
 -- Args   voucher, refill_ms (how long a refill may take)
--- Reply  {cached = {now, taken, version}} and the copy | {refill = {now, taken}}
+-- Reply  {cached = {now, taken, version, is_paused}} and the copy | {refill = {now, taken}}
 --        | 'wait' | 'no_gate'
 
 local call, clock = require('call'), require('clock')
@@ -15,7 +15,7 @@ if gate.state ~= 'open' then
   return call.reply('no_gate')
 end
 
-local reading = { now = clock.now, taken = gate.taken }
+local reading = { now = clock.now, taken = gate.taken, is_paused = require('shard').is_paused(gate) }
 local version, terms = (redis.call('GET', call.key('card', voucher)) or ''):match('^(%d+):(.*)')
 if version and tonumber(version) >= gate.version then
   reading.version = tonumber(version)

@@ -4,12 +4,12 @@
 -- A closed gate is being filled from a reading of Postgres that may be older than an update of its
 -- buyers, so that update waits. A missing gate will be filled from a later one, and needs none.
 --
--- Keys   outbox, released, and for each gate: gate, buyers, entrants, permit
+-- Keys   outbox, and for each gate: gate, buyers, entrants, permit
 -- Args   updates = [{gate, campaign (its gate), kind, …}], as in src/gate/update.rs; rebuild (a new id, so that
 --        no earlier marker can open a gate that this call closes)
 -- Reply  for each: 'done' | 'leased' (done, but instances may not know yet) | 'waits'
 
-local call, clock, shard, gates = require('call'), require('clock'), require('shard'), require('gates')
+local call, shard, gates = require('call'), require('shard'), require('gates')
 local apply = {}
 
 -- A permit is good once, so a gate that has sold and gone missing never opens empty again.
@@ -26,28 +26,13 @@ function apply.terms(update, gate)
   end
 end
 
--- The stream `released` remembers the orders for an hour, in case Postgres forgets that they ended.
 function apply.give_back(update, gate, campaign)
-  local REMEMBER_MS, ended, units = 3600 * 1000, {}, 0
+  local units = 0
   for _, order in ipairs(update.orders) do
-    local holding, freed = gates.take_back(gate, order)
-    local in_campaign = campaign and gates.take_back(campaign, order)
-    holding, units = holding or in_campaign, units + freed
-    ended[#ended + 1] = holding and order.keeps == 0 and { order.user, holding, order.status } or nil
+    units = units + select(2, gates.take_back(gate, order))
+    if campaign then gates.take_back(campaign, order) end
   end
   if units > 0 then redis.call('HINCRBY', gate.key, 'taken', -units) end
-  if #ended > 0 then
-    local oldest = call.digits(clock.now - REMEMBER_MS)
-    redis.call('XADD', call.key('released'), 'MINID', '~', oldest, '*', gate.id, cjson.encode(ended))
-    redis.call('PEXPIRE', call.key('released'), REMEMBER_MS)
-  end
-end
-
--- The count of events that shows any other loss follows only a moment later.
-function apply.paid(update)
-  if update.at >= (tonumber(redis.call('HGET', call.key('ledger'), 'paid_at')) or 0) then
-    redis.call('HSET', call.key('ledger'), 'paid_order', update.order, 'paid_at', call.digits(update.at))
-  end
 end
 
 -- What the user has won or entered since stays theirs. Entries go, since a receipt is made from the id.
@@ -84,7 +69,7 @@ end
 
 -- A gate that has got further than Postgres had stored is kept. What it sent brings its sale back.
 function apply.drop(update, gate)
-  if gate.state ~= 'open' or gate.generation == update.generation and gate.seq == update.seq then
+  if gate.state ~= 'open' or not gates.is_behind(update, gate) then
     redis.call('UNLINK', gate.key, gate.buyers, call.key('entrants', gate.id))
   end
 end

@@ -18,9 +18,14 @@ for i, id in ipairs(call.args.gates) do
   }
 end
 
+local pauses = {}
+for field, actor in pairs(shard) do
+  if field:find('^pause:') then pauses[field:sub(7)] = actor end
+end
+
 return call.reply({
   now = now, backlog = shard.backlog(),
   accepted_through = call.digits(shard.last), stored_through = call.digits(shard.stored_tick),
   busy_since = call.digits(shard.busy_since), has_unsent = outbox.has_any(outbox.after(shard.sent), '+'),
-  gates = call.list(found),
+  stored_order = call.digits(shard.stored_order), pauses = pauses, gates = call.list(found),
 })

@@ -24,26 +24,32 @@ pub(super) fn expire(case: &Case<'_>) -> Ruling {
     end_unpaid(case, OrderStatus::Expired, What::Expired)
 }
 
-/// An order that is paid can only have been refunded. That voids its code, and leaves its payment
-/// applied until somebody says what became of the money.
-pub(super) fn end_as(case: &Case<'_>, ending: OrderStatus) -> Ruling {
+/// Only a refund takes units from an order that is paid, and it leaves it those that are spent. That voids
+/// its code, and leaves its payment applied until somebody says what became of the money.
+pub(super) fn keep_only(case: &Case<'_>, kept: i64) -> Ruling {
     let order = case.order;
-    match (order.status, ending) {
-        (OrderStatus::Paid, _) | (OrderStatus::Unpaid, OrderStatus::Refunded) => {
-            let (status, units) =
-                (OrderStatus::Refunded, order.paid_at.map_or(0, |_| order.unspent()));
-            let refunded = Order {
-                status,
-                redeemed_quantity: 0,
-                refunded_quantity: order.quantity,
-                ..order.clone()
-            };
-            Ok(case.step(refunded, What::Refunded, units, None))
-        }
-        (OrderStatus::Unpaid, OrderStatus::Expired) => end_unpaid(case, ending, What::Expired),
-        (OrderStatus::Unpaid, _) => cancel(case),
-        (status, _) => Err(Outcome::Impossible(status)),
+    if kept >= order.held() {
+        return Err(Outcome::Impossible(order.status));
     }
+    if (order.status, kept) == (OrderStatus::Unpaid, 0) {
+        return cancel(case);
+    }
+    let status = if kept == 0 { OrderStatus::Refunded } else { OrderStatus::Redeemed };
+    let after = Order {
+        status,
+        redeemed_quantity: kept,
+        refunded_quantity: order.quantity - kept,
+        ..order.clone()
+    };
+    // The books get these units only once they have the payment.
+    let booked = |units: i64| order.paid_at.map_or(0, |_| units);
+    let mut change = case.step(after, What::Refunded, booked(order.held() - kept), None);
+    let spent = booked(kept - order.redeemed_quantity);
+    if let Some(after) = change.order.as_ref().filter(|_| spent != 0) {
+        let what = if spent > 0 { What::Redeemed } else { What::Undone };
+        change.steps.insert(0, case.note(after, what, spent.abs(), after.worth(spent.abs()), None));
+    }
+    Ok(change)
 }
 
 pub(super) fn lapse(case: &Case<'_>) -> Ruling {
@@ -60,7 +66,12 @@ pub(super) fn refund(case: &Case<'_>, is_due: bool, reason: &str) -> Ruling {
         (known.payment.order_id, known.payment.status) == (order.id, PaymentStatus::Applied)
     };
     let given_back = case.payments.iter().find(is_applied).map(|applied| StoredPayment {
-        payment: Payment { status: money, reason: Some(reason.into()), ..applied.payment.clone() },
+        payment: Payment {
+            status: money,
+            reason: Some(reason.into()),
+            updated_at: case.now,
+            ..applied.payment.clone()
+        },
         was_applied: true,
         ..*applied
     });
@@ -107,7 +118,7 @@ pub(super) fn refund_made(case: &Case<'_>, is_meant: impl Fn(&StoredPayment) -> 
     };
     let due = case.payments.iter().filter(is_due).find(|due| is_meant(due));
     let mut made = due.ok_or_else(|| case.unchanged())?.clone();
-    made.payment.status = PaymentStatus::Refunded;
+    (made.payment.status, made.payment.updated_at) = (PaymentStatus::Refunded, case.now);
     let Payment { id, amount, .. } = &made.payment;
     let steps = vec![case.note(case.order, What::RefundMade, 0, *amount, Some(id.as_str()))];
     Ok(Change { steps, changed_payment: Some(made), ..Change::default() })

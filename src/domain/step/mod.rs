@@ -14,13 +14,17 @@ mod till;
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::pay::{Late, Report};
 use super::{
     Amount, Label, Order, OrderId, OrderStatus, OrderStep, Payment, PaymentStatus, StepId,
     StoredPayment, Time, What,
 };
 
-#[derive(Clone, Debug)]
+/// The journal has these as JSON, so their names are part of the stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Request {
     Pay(Report, Late),
     Cancel,
@@ -47,10 +51,24 @@ pub enum Request {
         within: Duration,
         of_any_till: bool,
     },
-    /// A repair: the order ended so in a history that Postgres has lost.
-    EndAs(OrderStatus),
+    /// No payment could be recorded since then. An unpaid order gets the time that it had left, or `at_least`.
+    Extend {
+        stopped: Time,
+        at_least_seconds: i64,
+    },
+    /// A repair: in a history that is lost, the order gave back all but so many units.
+    KeepOnly(i64),
     /// A repair: takes an unpaid order's deadline away, or gives it one of so many seconds from now.
     PayWithin(Option<i64>),
+}
+
+impl Request {
+    pub fn may_free_units(&self) -> bool {
+        matches!(
+            self,
+            Self::Cancel | Self::Expire | Self::Refund { .. } | Self::Lapse | Self::KeepOnly(_)
+        )
+    }
 }
 
 /// All that a request is decided by.
@@ -96,6 +114,13 @@ pub enum Outcome {
     TooLateToUndo,
 }
 
+impl Outcome {
+    /// By this request or an earlier one.
+    pub fn is_recorded(&self) -> bool {
+        matches!(self, Self::Made(_) | Self::RefundDue(_) | Self::PaidInstead(_))
+    }
+}
+
 /// A request that changes nothing has its outcome at once.
 pub type Ruling = Result<Change, Outcome>;
 
@@ -110,7 +135,10 @@ pub fn decide(case: &Case<'_>, request: &Request) -> Ruling {
         Request::Check => till::check(case).and_then(|()| Err(case.unchanged())),
         Request::Redeem { id, quantity } => till::redeem(case, id, *quantity),
         Request::Undo { id, within, of_any_till } => till::undo(case, id, *within, *of_any_till),
-        Request::EndAs(status) => end::end_as(case, *status),
+        Request::Extend { stopped, at_least_seconds } => {
+            pay::extend(case, *stopped, *at_least_seconds)
+        }
+        Request::KeepOnly(units) => end::keep_only(case, *units),
         Request::PayWithin(seconds) => pay::pay_within(case, *seconds),
     }
 }

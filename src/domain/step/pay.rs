@@ -4,14 +4,15 @@
 //! order since.
 
 use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
 
 use super::{Case, Change, Outcome, Ruling};
 use crate::domain::{
-    Amount, Label, Order, OrderId, OrderStatus, PaymentStatus, StoredPayment, What,
+    Amount, Label, Order, OrderId, OrderStatus, PaymentStatus, StoredPayment, Time, What,
 };
 
 /// What the platform says that it has taken.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub order: OrderId,
     pub payment_id: Label,
@@ -19,7 +20,8 @@ pub struct Report {
 }
 
 /// What becomes of a new payment that comes too late.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Late {
     Refund,
     /// If its order has expired, or the one that it is offered to instead cannot take it, it stays undecided.
@@ -59,9 +61,7 @@ pub(super) fn pay(case: &Case<'_>, report: &Report, late: Late) -> Ruling {
         return Ok(Change { steps, new_payment, ..Change::default() });
     }
 
-    // An order whose payment and refund were both lost in a rollback stays refunded.
-    let is_refunded = order.status == OrderStatus::Refunded;
-    let status = if is_refunded { OrderStatus::Refunded } else { OrderStatus::Paid };
+    let status = if has_lost_its_payment(order) { order.status } else { OrderStatus::Paid };
     let paid = Order {
         status,
         payment_id: Some(id.to_string()),
@@ -69,19 +69,29 @@ pub(super) fn pay(case: &Case<'_>, report: &Report, late: Late) -> Ruling {
         ..order.clone()
     };
     let mut change = case.step(paid, What::Paid, order.quantity, Some(id.as_str()));
-    change.new_payment = record(PaymentStatus::Applied, None, false);
-    if let Some(paid) = change.order.as_ref().filter(|_| is_refunded) {
-        change.steps.push(case.note(paid, What::Refunded, paid.quantity, amount, None));
-        change.new_payment = record(PaymentStatus::Refunded, Some("refund".into()), true);
+    let since =
+        [(What::Redeemed, order.redeemed_quantity), (What::Refunded, order.refunded_quantity)];
+    for (what, units) in since.into_iter().filter(|(_, units)| *units > 0) {
+        change.steps.extend(
+            change.order.as_ref().map(|paid| case.note(paid, what, units, paid.worth(units), None)),
+        );
     }
+    change.new_payment = match status {
+        OrderStatus::Refunded => record(PaymentStatus::Refunded, Some("refund".into()), true),
+        _ => record(PaymentStatus::Applied, None, false),
+    };
     Ok(change)
+}
+
+/// A repair knew of its refund, but not of the payment before that.
+fn has_lost_its_payment(order: &Order) -> bool {
+    order.refunded_quantity > 0 && order.paid_at.is_none()
 }
 
 /// An order past its deadline that the timer has not reached still holds its unit, and the buyer has
 /// paid, so that is no obstacle.
 fn obstacle(Case { order, now, .. }: &Case<'_>, amount: Amount) -> Option<String> {
-    let has_lost_its_payment = order.status == OrderStatus::Refunded && order.paid_at.is_none();
-    if order.status != OrderStatus::Unpaid && !has_lost_its_payment {
+    if order.status != OrderStatus::Unpaid && !has_lost_its_payment(order) {
         return Some(format!("order_{}", order.status));
     }
     if order.status == OrderStatus::Unpaid
@@ -90,6 +100,20 @@ fn obstacle(Case { order, now, .. }: &Case<'_>, amount: Amount) -> Option<String
         return Some("code_expired".to_owned());
     }
     (amount != order.total).then(|| "wrong_amount".to_owned())
+}
+
+/// An order that was stored or extended since the clock stopped has used none of what it was given then.
+pub(super) fn extend(case: &Case<'_>, stopped: Time, at_least_seconds: i64) -> Ruling {
+    let order = case.order;
+    let deadline =
+        order.pay_by.filter(|deadline| order.status == OrderStatus::Unpaid && *deadline > stopped);
+    let left = deadline.ok_or(Outcome::Impossible(order.status))?
+        - stopped.max(order.updated_at).min(case.now);
+    let pay_by = Some(case.now + left.max(TimeDelta::seconds(at_least_seconds)));
+    Ok(Change {
+        order: Some(case.next_version(Order { pay_by, ..order.clone() })),
+        ..Change::default()
+    })
 }
 
 pub(super) fn pay_within(case: &Case<'_>, seconds: Option<i64>) -> Ruling {

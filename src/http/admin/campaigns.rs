@@ -1,7 +1,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use utoipa::ToSchema;
 
 use crate::domain::{Campaign, CampaignChange, CampaignId, CampaignRules, Page, Paging, fields};
@@ -10,6 +10,7 @@ use crate::http::auth::access::{ShopAdmin, ShopReader};
 use crate::http::support::problem::{Problem, no_such_campaign};
 use crate::http::support::request::{Body, PageParameters};
 use crate::voucher::campaign;
+use crate::voucher::pause::{self, Paused};
 
 /// Describes what [`create_campaign`] reads.
 #[derive(ToSchema, serde::Serialize)]
@@ -84,23 +85,36 @@ pub async fn get_campaign(
 
 /// Change a campaign
 ///
-/// A pause holds for all of its vouchers as soon as this answers.
+/// A pause holds for all of its vouchers as soon as this answers. `{"paused": true}` by itself works
+/// while Postgres is down, with a key from the settings.
 #[utoipa::path(
     patch, path = "/api/v1/admin/campaigns/{campaign}", tag = "operators", security(("key" = ["admin"])),
     params(("campaign" = CampaignId, Path)),
     request_body(content = CampaignChange, example = json!({"paused": true})),
-    responses((status = 200, description = "The campaign", body = Campaign)),
+    responses(
+        (status = 200, description = "The campaign", body = Campaign),
+        (status = 202, description = "It is paused, although Postgres is down", body = Paused),
+    ),
 )]
 pub async fn change_campaign(
     app: State,
-    _: ShopAdmin,
+    key: ShopAdmin,
     id: CampaignId,
     Body(mut body): Body,
-) -> Result<Json<Campaign>, Problem> {
+) -> Result<Response, Problem> {
     let change = CampaignChange::read(&mut body);
     body.finish()?;
     tracing::info!(campaign = %id, change = %serde_json::json!(change), "changing a campaign");
-    let changed = campaign::change(&app.stores, id, &change).await?;
+    if change.paused == Some(false) {
+        pause::store(&app.stores, id.into()).await?;
+    }
+    let answer = match campaign::change(&app.stores, id, &change, None).await {
+        Ok(changed) => Json(changed.ok_or_else(no_such_campaign)?).into_response(),
+        Err(fault) => {
+            let paused = pause::without_postgres(&app.stores, id.into(), &change, &key.name, fault);
+            (StatusCode::ACCEPTED, Json(paused.await?)).into_response()
+        }
+    };
     app.catalog.forget();
-    changed.map(Json).ok_or_else(no_such_campaign)
+    Ok(answer)
 }

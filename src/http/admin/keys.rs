@@ -66,7 +66,7 @@ pub async fn create_key(
         return Err(not_its_shop());
     }
     let shop = maker.shop_for(shop.flatten())?;
-    let (key, secret) = keys::create(&app.stores.db, &name, &scopes, shop.as_ref()).await?;
+    let (key, secret) = keys::create(&app.stores, &name, &scopes, shop.as_ref()).await?;
     Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(MadeKey { key, secret })))
 }
 

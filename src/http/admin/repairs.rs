@@ -1,19 +1,51 @@
-//! What was put right after Postgres went back in time.
+//! For when Postgres has lost more than the journal has.
 
 use axum::Json;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::{Page, Paging, Repair, RepairId, Terms, fields};
+use crate::domain::{Gap, Page, Paging, Repair, RepairId, Terms, fields};
 use crate::http::State;
 use crate::http::auth::access::{Admin, Reader};
-use crate::http::support::problem::{Problem, no_such_repair};
-use crate::http::support::request::{Body, PageParameters};
-use crate::rollback::repairs;
+use crate::http::support::problem::{Code, Problem, no_such_repair};
+use crate::http::support::request::{Body, NoBody, PageParameters};
+use crate::rollback::{gap, repairs};
 
-/// List repairs after a rollback
+fn no_gap() -> Problem {
+    Code::RepairNotFound.because("there is no gap")
+}
+
+/// Read the gap
 ///
-/// When Postgres goes back in time, orders and vouchers are put right from Redis, and listed here.
+/// If Postgres has lost more than the journal has, it stays out of use until this is accepted. Meanwhile
+/// only keys from the settings work.
+#[utoipa::path(
+    get, path = "/api/v1/admin/repairs/gap", tag = "operators", security(("key" = ["read"])),
+    responses((status = 200, description = "The time that is missing", body = Gap)),
+    extensions(("x-problems" = json!(["repair_not_found"]))),
+)]
+pub async fn get_gap(app: State, _: Reader) -> Result<Json<Gap>, Problem> {
+    gap::find(&app.unchecked_db).await?.map(Json).ok_or_else(no_gap)
+}
+
+/// Accept the gap
+///
+/// Its payments, refunds, redemptions and revocations are lost. Orders and vouchers are salvaged from
+/// Redis, and listed as repairs.
+#[utoipa::path(
+    post, path = "/api/v1/admin/repairs/accept", tag = "operators", security(("key" = ["admin"])),
+    responses((status = 200, description = "The gap", body = Gap)),
+    extensions(("x-problems" = json!(["repair_not_found"]))),
+)]
+pub async fn accept_gap(app: State, key: Admin, _: NoBody) -> Result<Json<Gap>, Problem> {
+    let gap = gap::accept(&app.unchecked_db).await?.ok_or_else(no_gap)?;
+    tracing::warn!(key = &*key.name, after = %gap.after, before = %gap.before, "the gap is accepted");
+    Ok(Json(gap))
+}
+
+/// List repairs after a gap
+///
+/// The orders and vouchers that were salvaged from Redis.
 #[utoipa::path(
     get, path = "/api/v1/admin/repairs", tag = "operators", security(("key" = ["read"])),
     params(PageParameters),
@@ -58,7 +90,7 @@ pub async fn resolve_repair(
     body: Body,
 ) -> Result<Json<Repair>, Problem> {
     let pay_within = Resolution::read(body)?.pay_within_seconds;
-    repairs::resolve(&app.stores.db, id, pay_within).await?.map(Json).ok_or_else(no_such_repair)
+    repairs::resolve(&app.stores, id, pay_within).await?.map(Json).ok_or_else(no_such_repair)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -78,5 +110,5 @@ pub async fn resolve_all_repairs(
     body: Body,
 ) -> Result<Json<Resolved>, Problem> {
     let pay_within = Resolution::read(body)?.pay_within_seconds;
-    Ok(Json(Resolved { resolved: repairs::resolve_all(&app.stores.db, pay_within).await? }))
+    Ok(Json(Resolved { resolved: repairs::resolve_all(&app.stores, pay_within).await? }))
 }

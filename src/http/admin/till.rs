@@ -23,7 +23,11 @@ async fn at_till(app: &App, till: &Till, code: &Label, request: Request) -> Resu
         Code::OrderNotFound.because(format!("no order has this code, which {invalid}"))
     })?;
     let (actor, shop) = (Some(till.name.clone()), till.shop.clone());
-    match app.checkout.step(Command { target: Target::Code(code), request, actor, shop }).await? {
+    match app
+        .checkout
+        .step(Command { target: Target::Code(code), request, actor, shop, replays: None })
+        .await?
+    {
         Outcome::NoSuchOrder => Err(app
             .limits
             .refuse_code(till.digest, Code::OrderNotFound.because("no order has this code"))

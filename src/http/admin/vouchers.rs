@@ -15,6 +15,7 @@ use crate::http::support::request::{Body, NoBody, PageParameters, Query};
 use crate::http::{App, State};
 use crate::service::audit::{self, VoucherAudit};
 use crate::shop::{self, Possession};
+use crate::voucher::pause::{self, Paused};
 use crate::voucher::{self, Editor, Listing, Rejection};
 
 /// List all vouchers, drafts and unlisted ones included
@@ -115,11 +116,15 @@ fn editor<'a>(key: &'a ShopAdmin, headers: &HeaderMap) -> Editor<'a> {
 ///
 /// Pause, resume, reschedule, reprice or restock, also in the middle of a rush. Orders keep the
 /// price and payment period at which they were won. `stock` is the new total, so a repeat is safe.
+/// `{"paused": true}` by itself works while Postgres is down, with a key from the settings and no `If-Match`.
 #[utoipa::path(
     patch, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["admin"])),
     params(("id" = VoucherId, Path), IfMatch),
     request_body(content = TermsChange, example = json!({"paused": true})),
-    responses((status = 200, description = "The voucher", body = Voucher)),
+    responses(
+        (status = 200, description = "The voucher", body = Voucher),
+        (status = 202, description = "It is paused, although Postgres is down", body = Paused),
+    ),
     extensions(("x-problems" = json!(["stock_below_taken", "external_id_taken", "precondition_failed"]))),
 )]
 pub async fn change_voucher(
@@ -131,9 +136,19 @@ pub async fn change_voucher(
 ) -> Result<Response, Problem> {
     let change = terms(&app, &key, body).await?;
     tracing::info!(voucher = %id, change = %serde_json::json!(change), "changing terms");
-    let changed = voucher::change(&app.stores, id, change, &editor(&key, &headers)).await?;
+    if change.paused == Some(false) {
+        pause::store(&app.stores, id.into()).await?;
+    }
+    let editor = editor(&key, &headers);
+    let answer = match voucher::change(&app.stores, id, change.clone(), &editor).await {
+        Err(fault) if editor.if_version.is_none() => {
+            let paused = pause::without_postgres(&app.stores, id.into(), &change, &key.name, fault);
+            (StatusCode::ACCEPTED, Json(paused.await?)).into_response()
+        }
+        changed => to_operator(&changed??),
+    };
     app.catalog.forget();
-    Ok(to_operator(&changed?))
+    Ok(answer)
 }
 
 /// Delete a voucher that has no orders or entries

@@ -18,7 +18,7 @@ use crate::service::status::{self, Status};
     responses((status = 200, description = "The servers, the backlog, and what waits for a person", body = Status)),
 )]
 pub async fn service_status(app: State, _: Reader) -> Json<Status> {
-    Json(status::read(&app.stores, &app.publisher).await)
+    Json(status::read(&app.stores, &app.unchecked_db, &app.publisher).await)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::domain::{ApiKey, Claims, Label, Scope};
-use crate::infra::postgres::Db;
+use crate::gate::Stores;
 use crate::infra::{Fault, unique_name};
 use crate::service::settings::{Access, items};
 use crate::shop::keys::{Digest, PREFIX, SIGN_IN_LIFETIME, StoredKeys, digest_of};
@@ -45,12 +45,12 @@ pub struct Keyring {
 }
 
 impl Keyring {
-    pub fn new(access: &Access, db: Db) -> anyhow::Result<Self> {
+    pub fn new(access: &Access, stores: Stores) -> anyhow::Result<Self> {
         const FORM: &str = "each of SECKILL_API_KEYS must be name:scope:secret, with the scope admin, payments, redeem, read, buy or support";
         let admin_key = access.admin_key.expose_secret();
         let mut keys = Self {
             from_settings: Vec::new(),
-            stored: StoredKeys::new(db),
+            stored: StoredKeys::new(stores),
             sign_ins_of_stored: SignIns::new("console of a stored key", admin_key)?,
         };
         keys.add("admin", Scope::Admin, admin_key)?;

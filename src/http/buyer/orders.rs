@@ -92,7 +92,7 @@ pub async fn buy_for_user(
         Purchase::Won(order) => {
             let _ = timeout(
                 Duration::from_millis(500),
-                store::note_buyer(&app.stores.db, order, &key.name),
+                store::note_buyer(&app.stores, order, &key.name),
             )
             .await;
         }

@@ -100,11 +100,6 @@ impl Primary {
         self.switched_at.send_replace(Instant::now());
     }
 
-    /// Changes whenever the pools leave a server.
-    pub fn switches(&self) -> watch::Receiver<Instant> {
-        self.switched_at.subscribe()
-    }
-
     /// Has the pools make their next connections to this server.
     pub fn point_at(&self, server: &PgConnectOptions) {
         let pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);

@@ -6,6 +6,7 @@
 
 mod address;
 mod discovery;
+mod keeping;
 mod node;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::address::{InvalidRedisUrl, RedisUrl};
 use self::discovery::Routes;
+pub use self::keeping::Keeping;
 pub use self::node::{Connection, Node};
 use super::{Fault, Server, supervisor};
 

@@ -10,6 +10,7 @@ use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, Client, ConnectionInfo, FromRedisValue, RedisFuture, Script};
 
+use super::keeping::{Belief, Keeping};
 use super::{DEADLINE, RedisRequest};
 use crate::infra::{Fault, Server};
 
@@ -24,6 +25,7 @@ pub struct Node {
     info: ConnectionInfo,
     alias: Option<Arc<ConnectionInfo>>,
     pool: Pool<Manager>,
+    belief: Arc<Belief>,
 }
 
 impl Node {
@@ -45,17 +47,24 @@ impl Node {
         let by_alias = |(ip, info): &(_, _)| {
             connector(info, AsyncConnectionConfig::new().set_dns_resolver(AlwaysAt(*ip)))
         };
+        let belief = Arc::<Belief>::default();
         let manager = Manager {
+            belief: belief.clone(),
             direct: connector(&info, AsyncConnectionConfig::new())?,
             by_alias: alias.as_ref().map(by_alias).transpose()?,
         };
         let pool = Pool::builder(manager).max_size(MAX_CONNECTIONS).queue_mode(QueueMode::Lifo);
         let pool = pool.build().map_err(|error| Server::Redis.unusable(error))?;
-        Ok(Self { info, alias: alias.map(|(_, info)| info.into()), pool })
+        Ok(Self { info, alias: alias.map(|(_, info)| info.into()), pool, belief })
     }
 
     pub fn address(&self) -> &redis::ConnectionAddr {
         self.info.addr()
+    }
+
+    /// As it was last seen, if ever.
+    pub fn keeping(&self) -> Option<Keeping> {
+        self.belief.last()
     }
 
     /// Sends a request to this very server, whichever keys it serves.
@@ -69,7 +78,9 @@ impl Node {
 
     pub(super) async fn connect(&self) -> Result<Connection, Fault> {
         match self.pool.get().await {
-            Ok(object) => Ok(Connection { object: Some(object), sound: true }),
+            Ok(object) => {
+                Ok(Connection { object: Some(object), sound: true, belief: self.belief.clone() })
+            }
             Err(PoolError::Backend(error)) => Err(error.into()),
             Err(error) => Err(Server::Redis.unusable(error)),
         }
@@ -93,6 +104,7 @@ pub struct Connection {
     object: Option<Object<Manager>>,
     /// False from a request until its reply, so that a timeout retires the connection.
     sound: bool,
+    belief: Arc<Belief>,
 }
 
 impl Connection {
@@ -121,6 +133,10 @@ impl Connection {
         Ok(reply?)
     }
 
+    pub async fn keeping(&mut self) -> Result<Keeping, Fault> {
+        Server::Redis.within(DEADLINE, self.belief.clone().renewed(self)).await
+    }
+
     /// Returns once `replicas` have everything that this connection has written or read.
     pub async fn await_replicas(mut self, scratch_key: &str, replicas: u8) -> Result<(), Fault> {
         let wait = async {
@@ -146,6 +162,7 @@ impl Drop for Connection {
 struct Manager {
     direct: deadpool_redis::Manager,
     by_alias: Option<deadpool_redis::Manager>,
+    belief: Arc<Belief>,
 }
 
 impl managed::Manager for Manager {
@@ -153,6 +170,7 @@ impl managed::Manager for Manager {
     type Error = redis::RedisError;
 
     async fn create(&self) -> redis::RedisResult<MultiplexedConnection> {
+        self.belief.outdate();
         match (self.direct.create().await, &self.by_alias) {
             (Err(error), Some(by_alias)) if is_bad_certificate(&error) => by_alias.create().await,
             (direct, _) => direct,

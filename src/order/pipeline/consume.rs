@@ -12,10 +12,11 @@ use lapin::options::BasicAckOptions;
 
 use super::message::Record;
 use super::parked;
-use super::record::{self, Received};
+use super::record::{self, Received, Recorder};
 use crate::domain::{OrderId, Shard};
-use crate::gate::{Announcement, Reached, Span, Stores};
+use crate::gate::{Gates, Reached, Span, Stores};
 use crate::infra::broker::{self, Broker, Queue};
+use crate::infra::postgres::Tx;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Server};
 use crate::lock::{self, Locks};
@@ -57,7 +58,8 @@ impl Consumer {
     async fn subscribe(&mut self) -> Result<(), Fault> {
         if !self.subscription.as_ref().is_some_and(|(queue, _)| queue.is_open()) {
             self.unsubscribe().await;
-            let queue = self.broker.queue(&self.stores.gates.keys.queue(self.shard)).await?;
+            let queue =
+                super::open_queue(&self.broker, &self.stores.gates, self.shard, true).await?;
             let deliveries = queue.consume(PREFETCH).await?;
             self.subscription = Some((queue, deliveries));
         }
@@ -133,22 +135,16 @@ impl Consumer {
                 Err(reason) => parked::park(&self.stores.db, self.shard, raw, &reason).await?,
             }
         }
-        let recorded = record::record(&self.stores.db, self.shard, token, &records).await?;
+        let holder = LockHolder { stores: &self.stores, shard: self.shard, token };
+        let last_order = record::record(&holder, self.shard, &records).await?;
 
         let latest = records.iter().map(|one| (one.record.last, one.record.issued)).max();
         let (last, issued) = latest.unwrap_or_default();
-        let last_order = recorded.latest.map(OrderId::tick).unwrap_or_default();
-        let reached = Reached {
-            last,
-            issued,
-            last_order,
-            last_entry: recorded.last_entry,
-            life: recorded.life,
-        };
-        match self.stores.gates.announce(self.shard, &arrival, reached).await? {
-            Announcement::Announced => {}
-            Announcement::PostgresChanged => return Err(Fault::PostgresChanged),
-        }
+        let last_order = last_order.map(OrderId::tick).unwrap_or_default();
+        self.stores
+            .gates
+            .announce(self.shard, &arrival, Reached { last, issued, last_order })
+            .await?;
         for one in &records {
             let Some(marker) = &one.record.rebuild else { continue };
             match self.rebuilds.begin(&self.stores, marker.gate, &marker.id, token).await {
@@ -159,6 +155,22 @@ impl Consumer {
             }
         }
         Ok(())
+    }
+}
+
+struct LockHolder<'a> {
+    stores: &'a Stores,
+    shard: Shard,
+    token: u64,
+}
+
+impl Recorder for LockHolder<'_> {
+    async fn begin(&self) -> Result<Tx, Fault> {
+        self.stores.db.begin_fenced(self.shard, self.token).await
+    }
+
+    fn gates(&self) -> Option<&Gates> {
+        Some(&self.stores.gates)
     }
 }
 

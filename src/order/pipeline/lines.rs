@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use super::message::{LineStep, Record, Win};
 use super::tally::{Tallies, Tally};
-use crate::domain::{EntryStatus, OrderId, Receipt, Shard, Tick, UserId, VoucherId};
+use crate::domain::{EntryStatus, OrderId, Receipt, UserId, VoucherId};
 use crate::gate::Entrant;
 use crate::infra::postgres::Tx;
 use crate::infra::{Fault, rows, sql};
@@ -35,7 +35,6 @@ pub struct Lines {
     /// The entries that the batch names, any others of their users that wait, and whether each has changed.
     entries: HashMap<(VoucherId, UserId), Vec<(StoredEntry, bool)>>,
     servings: HashMap<OrderId, Unserved>,
-    last_entry: Tick,
 }
 
 impl Lines {
@@ -57,10 +56,8 @@ impl Lines {
         for (step, line) in
             steps.iter().filter_map(|step| Some((step, all.lines.get(&step.voucher)?)))
         {
-            for (user, change) in &step.changes {
-                users.push(user.as_str());
-                receipts.push(Receipt::new(&line.salt, change.nonce, user));
-            }
+            users.extend(step.changes.iter().map(|(user, _)| user.as_str()));
+            receipts.extend(step.receipts(&line.salt));
         }
         // As a condition, the voucher would tempt the planner to read all of its entries.
         let query = sqlx::query_as(sql!(
@@ -91,14 +88,12 @@ impl Lines {
         else {
             return Err("its voucher has no line");
         };
-        self.last_entry = self.last_entry.max(record.last);
         let mut is_news = step.seals && !std::mem::replace(&mut line.is_sealed, true);
         let after = step.served.map_or(i64::MAX, |ranks| ranks.after.into());
         let mut all_had_their_turn = after <= line.served_through;
 
-        for (user, change) in &step.changes {
+        for ((user, change), receipt) in step.changes.iter().zip(step.receipts(&line.salt)) {
             let own = self.entries.entry((step.voucher, user.clone())).or_default();
-            let receipt = Receipt::new(&line.salt, change.nonce, user);
             let known = own.iter().position(|(entry, _)| entry.receipt == receipt);
             let old = known.map(|place| own[place].0.clone());
             if old.as_ref().is_some_and(|old| old.entrant.changed >= change.changed) {
@@ -154,10 +149,13 @@ impl Lines {
             .for_each(|(own, _)| *own = entry.clone());
     }
 
-    /// Returns the tick of the latest change.
-    pub async fn save(self, db: &mut Tx, shard: Shard) -> Result<Tick, Fault> {
+    pub fn receipts(&self, step: &LineStep) -> Vec<Receipt> {
+        self.lines.get(&step.voucher).map(|line| step.receipts(&line.salt)).unwrap_or_default()
+    }
+
+    pub async fn save(self, db: &mut Tx) -> Result<(), Fault> {
         if self.lines.is_empty() {
-            return Ok(self.last_entry);
+            return Ok(());
         }
         let changed = self.entries.into_values().flatten().filter(|(_, has_changed)| *has_changed);
         entries::save(db, &Vec::from_iter(changed.map(|(entry, _)| entry))).await?;
@@ -165,8 +163,7 @@ impl Lines {
         let lines = Vec::from_iter(self.lines.values());
         let update = rows!(
             sqlx::query,
-            "WITH noted AS (UPDATE fences SET last_entry = greatest(last_entry, $6) WHERE shard = $5)
-             UPDATE lines SET is_sealed = sealed, last_late = late, served_through = rank
+            "UPDATE lines SET is_sealed = sealed, last_late = late, served_through = rank
              FROM {ROWS} WHERE voucher_id = ANY($1) AND voucher_id = id",
             line in lines => {
                 id: bigint = line.voucher_id,
@@ -175,12 +172,11 @@ impl Lines {
                 rank: bigint = line.served_through,
             }
         );
-        update.bind(shard.index() as i16).bind(self.last_entry).execute(db).await?;
-        Ok(self.last_entry)
+        Ok(update.execute(db).await.map(drop)?)
     }
 }
 
-/// A rollback can take the end of a late entry, which Redis forgets when its user enters again. The
+/// A gap in the journal can take the end of a late entry, which Redis forgets when its user enters again. The
 /// repair cannot tell whether that end is still in the outbox, but it would have come before `later`.
 fn end_superseded(own: &mut [(StoredEntry, bool)], later: Entrant) {
     for (StoredEntry { entrant, .. }, has_changed) in own {

@@ -1,24 +1,31 @@
 //! What travels through an outbox and a queue. A message is outbox items as the Lua scripts wrote
 //! them: records in JSON, with newlines between. Each format has only added fields to a record.
+//! The journal has them too. A script rewrites them there, and would make an object of an empty list.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::domain::{Amount, Currency, OrderId, Shard, Terms, Tick, UserId, VoucherId};
+use crate::domain::{
+    Amount, Currency, OrderId, Receipt, Shard, Terms, Tick, Time, UserId, VoucherId,
+};
 use crate::gate::{Entrant, GateId, RebuildId};
 use crate::infra::postgres::schema::FORMAT;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
+    format: i32,
     /// How many orders the shard had accepted, and the last tick that it had handed out.
     pub issued: u64,
     pub last: Tick,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub wins: Option<Wins>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub entries: Option<LineStep>,
+    #[serde(skip_serializing)]
     pub rebuild: Option<Marker>,
 }
 
 /// What one call did to a voucher's line. It is one step of the gate's sequence, behind the wins.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LineStep {
     pub voucher: VoucherId,
     pub generation: i64,
@@ -26,12 +33,15 @@ pub struct LineStep {
     /// The seal comes before the changes.
     #[serde(default)]
     pub seals: bool,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<(UserId, Entrant)>,
+    /// In the journal, one for each change: an erasure there replaces the user that it is made from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub receipts: Vec<Receipt>,
     pub served: Option<Ranks>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Ranks {
     pub after: u32,
     pub through: u32,
@@ -39,7 +49,7 @@ pub struct Ranks {
 
 /// Orders for one voucher. They have consecutive ticks and sequence numbers, which end at the
 /// record's `last` and at `last_seq`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wins {
     pub voucher: VoucherId,
     pub generation: i64,
@@ -49,14 +59,20 @@ pub struct Wins {
     pub pay_within: Option<i64>,
     pub users: Vec<UserId>,
     /// One for each user, unless all have one unit.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     quantities: Vec<i64>,
     /// Of the terms, and of the campaign's rules, under which they were won.
     pub version: Option<i64>,
     pub campaign_version: Option<i64>,
+    /// In the journal, those that Postgres refused. A replay may have other units free.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<OrderId>,
+    /// In a replay, when they were first stored.
+    #[serde(skip)]
+    pub stored_at: Option<Time>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Marker {
     #[serde(rename = "voucher")]
     pub gate: GateId,
@@ -71,6 +87,17 @@ pub struct Win<'a> {
     pub user: &'a UserId,
     pub quantity: i64,
     pub of: &'a Wins,
+}
+
+impl LineStep {
+    pub fn receipts(&self, salt: &str) -> Vec<Receipt> {
+        let made = self.changes.iter().map(|(user, change)| Receipt::new(salt, change.nonce, user));
+        if self.receipts.len() == self.changes.len() {
+            self.receipts.clone()
+        } else {
+            made.collect()
+        }
+    }
 }
 
 impl Record {
@@ -129,9 +156,15 @@ impl Record {
         }
         let alone = |Win { id, seq, user, quantity, of }: Win<'_>| {
             let (users, currency) = (vec![user.clone()], of.currency.clone());
-            let wins =
-                Some(Wins { last_seq: seq, users, quantities: vec![quantity], currency, ..*of });
-            Self { issued: self.issued, last: id.tick(), wins, entries: None, rebuild: None }
+            let wins = Some(Wins {
+                last_seq: seq,
+                users,
+                quantities: vec![quantity],
+                currency,
+                rejected: of.rejected.clone(),
+                ..*of
+            });
+            Self { last: id.tick(), wins, entries: None, rebuild: None, ..*self }
         };
         self.wins().map(alone).collect()
     }

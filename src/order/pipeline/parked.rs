@@ -78,7 +78,6 @@ pub async fn replay(stores: &Stores, id: ParkedId) -> Result<Option<Parked>, Fau
     if let Some(voucher) = voucher {
         tracing::info!(%voucher, "a parked order is being replayed, and its gate closes for a rebuild");
     }
-    // Should this fail, the worker sends it.
-    let _ = update.finish(stores).await;
+    update.try_to_finish(stores).await?;
     Ok(Some(parked))
 }

@@ -10,11 +10,12 @@ use super::lines::Lines;
 use super::message::{Record, Win};
 use super::parked::park;
 use super::tally::{self, Tallies};
-use crate::domain::{OrderId, OrderStatus, Shard, Tick, UserId, VoucherId};
-use crate::gate::{Holding, Position};
-use crate::infra::postgres::{Db, Tx, column, is_refused_by, refused_data};
+use crate::domain::{OrderId, OrderStatus, Shard, UserId, VoucherId};
+use crate::gate::{CommitKind, Gates, Holding, Position, Update};
+use crate::infra::postgres::{Tx, column, is_refused_by, refused_data};
 use crate::infra::{Fault, METRICS, sql};
 use crate::order::store::{self, NewOrder};
+use crate::sync;
 
 /// Far fewer than Postgres stores within a transaction's deadline.
 const ORDERS_PER_TRANSACTION: usize = 4000;
@@ -31,29 +32,21 @@ enum Fit {
     Broken,
 }
 
-#[derive(Default)]
-pub struct Recorded {
-    /// The latest of the orders that Postgres now has.
-    pub latest: Option<OrderId>,
-    pub last_entry: Tick,
-    /// That of the first server that stored any.
-    pub life: Option<String>,
+/// Whoever may store orders: a consumer with its shard's lock, or a replay.
+pub trait Recorder: Sync {
+    fn begin(&self) -> impl Future<Output = Result<Tx, Fault>> + Send;
+
+    /// For the journal, unless the records come from there.
+    fn gates(&self) -> Option<&Gates>;
 }
 
-impl Recorded {
-    fn add(&mut self, later: Self) {
-        (self.latest, self.life) = (self.latest.max(later.latest), self.life.take().or(later.life));
-        self.last_entry = self.last_entry.max(later.last_entry);
-    }
-}
-
+/// Returns the latest of the orders that Postgres now has.
 pub async fn record(
-    db: &Db,
+    by: &impl Recorder,
     shard: Shard,
-    token: u64,
     mut records: &[Received<'_>],
-) -> Result<Recorded, Fault> {
-    let mut all = Recorded::default();
+) -> Result<Option<OrderId>, Fault> {
+    let mut latest = None;
     while !records.is_empty() {
         let mut orders = 0;
         let fills_transaction = |one: &Received<'_>| {
@@ -63,53 +56,53 @@ pub async fn record(
         let length =
             records.iter().position(fills_transaction).map_or(records.len(), |last| last + 1);
         let (batch, rest) = records.split_at(length);
-        all.add(match transact(db, shard, token, batch, Fit::Untried).await {
-            Err(fault) if refused_data(&fault) => record_singly(db, shard, token, batch).await?,
+        latest = latest.max(match transact(by, shard, batch, Fit::Untried).await {
+            Err(fault) if refused_data(&fault) => record_singly(by, shard, batch).await?,
             done => done?,
         });
         records = rest;
     }
-    Ok(all)
+    Ok(latest)
 }
 
 /// Finds the order that Postgres refuses: by a rule, or for a reason that no check foresaw.
 async fn record_singly(
-    db: &Db,
+    by: &impl Recorder,
     shard: Shard,
-    token: u64,
     records: &[Received<'_>],
-) -> Result<Recorded, Fault> {
-    let mut all = Recorded::default();
+) -> Result<Option<OrderId>, Fault> {
+    let mut latest = None;
     for &Received { raw, ref record } in records {
         for record in record.split() {
             let alone = [Received { raw, record }];
-            let mut outcome = transact(db, shard, token, &alone, Fit::Untried).await;
+            let mut outcome = transact(by, shard, &alone, Fit::Untried).await;
             if outcome.as_ref().is_err_and(|fault| is_refused_by("within_the_rules", fault)) {
-                outcome = transact(db, shard, token, &alone, Fit::Broken).await;
+                outcome = transact(by, shard, &alone, Fit::Broken).await;
             }
             match outcome {
                 Err(fault) if refused_data(&fault) => {
-                    park(db, shard, raw, &fault.to_string()).await?
+                    let mut tx = by.begin().await?;
+                    park(&mut tx, shard, raw, &fault.to_string()).await?;
+                    tx.commit().await?;
                 }
-                done => all.add(done?),
+                done => latest = latest.max(done?),
             }
         }
     }
-    Ok(all)
+    Ok(latest)
 }
 
 async fn transact(
-    db: &Db,
+    by: &impl Recorder,
     shard: Shard,
-    token: u64,
     records: &[Received<'_>],
     fit: Fit,
-) -> Result<Recorded, Fault> {
+) -> Result<Option<OrderId>, Fault> {
     let vouchers: Vec<_> = records.iter().flat_map(|one| one.record.vouchers()).collect();
     if vouchers.is_empty() {
-        return Ok(Recorded::default());
+        return Ok(None);
     }
-    let mut tx = db.begin_fenced(shard, token).await?;
+    let mut tx = by.begin().await?;
     let mut tallies = tally::lock(&mut tx, &vouchers).await?;
     let mut known = known_orders(&mut tx, records).await?;
 
@@ -131,11 +124,15 @@ async fn transact(
         tallies.get(&win.of.voucher).is_some_and(|tally| tally.has_line)
             && !lines.has_served(win.id)
     };
-    let mut refused: Vec<_> =
-        fresh.extract_if(.., |win| fit == Fit::Broken || jumps_line(win)).collect();
+    let mut refused: Vec<_> = fresh
+        .extract_if(.., |win| {
+            fit == Fit::Broken || jumps_line(win) || win.of.rejected.contains(&win.id)
+        })
+        .collect();
     refused.extend(store_live(&mut tx, fresh, &mut tallies).await?);
     refused.iter().for_each(|win| lines.put_back(win.id));
-    let last_entry = lines.save(&mut tx, shard).await?;
+    let commit = by.gates().map(|gates| (gates, for_journal(records, &tallies, &lines, &refused)));
+    lines.save(&mut tx).await?;
     if !refused.is_empty() {
         tracing::error!(%shard, orders = refused.len(), "orders rejected: they break a limit");
         insert(&mut tx, &refused, &tallies, |_| OrderStatus::Rejected).await?;
@@ -143,10 +140,38 @@ async fn transact(
             tallies.entry(win.of.voucher).and_modify(|tally| tally.needs_rebuild = true);
         }
     }
-    let life = tally::save(&mut tx, &tallies).await?;
-    tx.commit().await?;
+    tally::save(&mut tx, &tallies).await?;
+    match commit {
+        // Also for copies: only if Redis takes this Postgres's word may they leave the outbox.
+        Some((gates, commit)) => sync::commit(tx, vec![commit], gates).await.map(drop)?,
+        None => tx.commit().await?,
+    }
     METRICS.rejected_orders.inc_by(refused.len() as u64);
-    Ok(Recorded { latest: known.into_keys().max(), last_entry, life })
+    Ok(known.into_keys().max())
+}
+
+fn for_journal(
+    records: &[Received<'_>],
+    tallies: &Tallies,
+    lines: &Lines,
+    refused: &[Win<'_>],
+) -> Update {
+    let refused: HashSet<_> = refused.iter().map(|win| win.id).collect();
+    let complete = |Received { record, .. }: &Received<'_>| {
+        let rejected = record.wins().map(|win| win.id).filter(|id| refused.contains(id)).collect();
+        let mut record = record.clone();
+        if let Some(wins) = &mut record.wins {
+            wins.rejected = rejected;
+        }
+        if let Some(step) = &mut record.entries {
+            step.receipts = lines.receipts(step);
+        }
+        record
+    };
+    // No erasure would find the users of any other.
+    let of_vouchers =
+        records.iter().filter(|one| one.record.vouchers().any(|id| tallies.contains_key(&id)));
+    Update::commit(CommitKind::Records, &Vec::from_iter(of_vouchers.map(complete)))
 }
 
 /// Picks out a record's new orders. The error is the reason for parking it.
@@ -235,6 +260,7 @@ async fn insert(
         pay_within: of.pay_within,
         edition: tallies.get(&of.voucher).and_then(|tally| tally.edition_of(of)),
         campaign_version: of.campaign_version,
+        stored_at: of.stored_at,
     });
     store::insert(db, &orders).await
 }

@@ -80,7 +80,7 @@ impl Worker for Relay {
         // The queue comes first, so that a relay that cannot reach it does not go on duty.
         let queue = match self.queue.take().filter(Queue::is_open) {
             Some(queue) => queue,
-            None => self.broker.queue(&self.stores.gates.keys.queue(self.shard)).await?,
+            None => super::open_queue(&self.broker, &self.stores.gates, self.shard, false).await?,
         };
         let next = self.take_duty(DUTY).await;
         let queue = self.queue.insert(queue);

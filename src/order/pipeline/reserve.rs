@@ -1,6 +1,6 @@
 //! Step 1: one Lua call decides a batch of buyers.
 //!
-//! A win is durable once the call returns, since the script writes to the outbox itself.
+//! The script writes to the outbox itself, so a win is as durable as Redis once the call returns.
 //! Repeating it is safe, since a buyer who holds an order is given that order.
 
 use std::collections::{BTreeMap, HashMap};
@@ -63,6 +63,7 @@ pub struct Held {
     /// As it is while it is queued.
     pub order: Order,
     pub has_left_queue: bool,
+    is_kept: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -70,6 +71,18 @@ pub struct Place {
     pub entrant: Entrant,
     pub is_new: bool,
     pub line: LineState,
+    is_kept: bool,
+}
+
+impl Decision {
+    /// The win or change of an entry that it tells of, and whether that would outlast a crash of Redis.
+    pub fn fact(&self) -> Option<(Tick, bool)> {
+        match self {
+            Self::Won(held) | Self::Held(held) => Some((held.order.id.tick(), held.is_kept)),
+            Self::InLine(place) => Some((place.entrant.changed, place.is_kept)),
+            _ => None,
+        }
+    }
 }
 
 /// For each voucher, and apart from it for its line, the indexes of its askers, with buyers first.
@@ -188,7 +201,7 @@ impl Reserver {
         Err(Fault::Silent(Server::Redis))
     }
 
-    fn decide(&self, ask: &Ask, answer: Answer, sale: &OpenSale, stored_through: Tick) -> Decision {
+    fn decide(&self, ask: &Ask, answer: Answer, sale: &OpenSale, call: &Decided) -> Decision {
         let held = |Holding { tick, price, units }| {
             let order = QueuedOrder {
                 id: OrderId::new(tick, ask.voucher.shard()),
@@ -199,7 +212,11 @@ impl Reserver {
                 currency: sale.currency.clone(),
             };
             let order = order.with(sale.edition_at(tick)?);
-            Some(Box::new(Held { order, has_left_queue: tick <= stored_through }))
+            Some(Box::new(Held {
+                order,
+                has_left_queue: tick <= call.stored_through,
+                is_kept: tick <= call.kept_through(),
+            }))
         };
         Decision::Refused(match answer {
             Answer::Won(tick) => {
@@ -211,7 +228,9 @@ impl Reserver {
             }
             Answer::Entered(entrant) | Answer::Entry(Some(entrant)) => {
                 let is_new = matches!(answer, Answer::Entered(_));
-                let place = |line| Decision::InLine(Box::new(Place { entrant, is_new, line }));
+                let is_kept = entrant.changed <= call.kept_through();
+                let place =
+                    |line| Decision::InLine(Box::new(Place { entrant, is_new, line, is_kept }));
                 return sale.line.clone().map_or(Decision::NoGate, place);
             }
             Answer::Holds(None) | Answer::Entry(None) => return Decision::NoGate,
@@ -268,7 +287,8 @@ impl Handler for Reserver {
         groups.values_mut().for_each(|members| members.sort_by_key(|&index| asks[index].purpose));
 
         let asked_at = Instant::now();
-        let Decided { stored_through, sales, last_tick, .. } = self.run(asks, &groups).await?;
+        let mut call = self.run(asks, &groups).await?;
+        let sales = std::mem::take(&mut call.sales);
         let mut decisions = vec![Decision::NoGate; asks.len()];
         for (((voucher, is_for_line), members), sale) in groups.into_iter().zip(sales) {
             match sale {
@@ -280,7 +300,7 @@ impl Handler for Reserver {
                     }
                     let mut counts = Counts::default();
                     for (index, &answer) in members.into_iter().zip(&sale.answers) {
-                        decisions[index] = self.decide(&asks[index], answer, &sale, stored_through);
+                        decisions[index] = self.decide(&asks[index], answer, &sale, &call);
                         match decisions[index] {
                             Decision::Won(_) => counts.won += asks[index].wish.quantity,
                             Decision::Refused(_) | Decision::Backlog => counts.refused += 1,
@@ -298,7 +318,7 @@ impl Handler for Reserver {
                 SaleAnswers::NoGate => {}
             }
         }
-        if let Some(last_tick) = last_tick {
+        if let Some(last_tick) = call.last_tick {
             self.last_tick = last_tick.max(self.last_tick);
             self.relays.wake(self.shard);
         }

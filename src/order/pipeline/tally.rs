@@ -66,13 +66,12 @@ pub async fn lock(tx: &mut Tx, ids: &[VoucherId]) -> Result<Tallies, Fault> {
     Ok(tallies.into_iter().map(|tally| (tally.id, tally)).collect())
 }
 
-/// Returns the life of this Postgres.
-pub async fn save(tx: &mut Tx, tallies: &Tallies) -> Result<Option<String>, Fault> {
+pub async fn save(tx: &mut Tx, tallies: &Tallies) -> Result<(), Fault> {
     let tallies = Vec::from_iter(tallies.values());
     let update = rows!(
-        sqlx::query_scalar,
+        sqlx::query,
         "UPDATE vouchers SET (stored_seq, units_sold, needs_rebuild, archived) = (seq, sold, is_wrong, archived AND NOT is_wrong)
-         FROM {ROWS} WHERE id = ANY($1) AND id = voucher RETURNING (SELECT postgres_life())",
+         FROM {ROWS} WHERE id = ANY($1) AND id = voucher",
         tally in tallies => {
             voucher: bigint = tally.id,
             seq: bigint = tally.stored_seq,
@@ -80,5 +79,5 @@ pub async fn save(tx: &mut Tx, tallies: &Tallies) -> Result<Option<String>, Faul
             is_wrong: boolean = tally.needs_rebuild,
         }
     );
-    Ok(update.fetch_all(tx).await?.pop())
+    Ok(update.execute(tx).await.map(drop)?)
 }

@@ -104,14 +104,3 @@ pub async fn by_ids(db: &Db, ids: &[OrderId]) -> Result<HashMap<OrderId, Order>,
     let orders: Vec<Order> = query.bind(ids).fetch_all(db).await?;
     Ok(orders.into_iter().map(|order| (order.id, order)).collect())
 }
-
-/// An order that was won instead of this expired one, and whose payment and refund a rollback has lost.
-pub async fn refunded_without_payment(db: &Db, expired: &Order) -> Result<Option<OrderId>, Fault> {
-    let query = sqlx::query_scalar(sql!(
-        "SELECT min(id + 0) FROM orders WHERE user_id = $1 AND voucher_id + 0 = $2 AND id > $3
-             AND status = 'refunded' AND paid_at IS NULL AND price * quantity = $4"
-    ));
-    let query =
-        query.bind(&expired.user_id).bind(expired.voucher_id).bind(expired.id).bind(expired.total);
-    Ok(query.fetch_one(db).await?)
-}

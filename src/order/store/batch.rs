@@ -5,6 +5,9 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+
 use super::{Command, IfLocked, Taken, take_steps};
 use crate::domain::step::{Outcome, Request};
 use crate::gate::{Leased, Stores};
@@ -12,8 +15,8 @@ use crate::infra::batcher::{Batcher, Handler};
 use crate::infra::postgres::{DEADLINE, Tx, is_contention, is_refused_by, refused_data};
 use crate::infra::{Fault, METRICS, Pace};
 
-/// For telling Redis, so that units are on sale by the time of the answer. The step is taken either way.
-const COURTESY: Duration = Duration::from_millis(250);
+/// Ends once Redis has been told of a batch, or has had its chance. The next batch does not wait for that.
+pub(super) type Hurried = Shared<BoxFuture<'static, Result<Leased, Fault>>>;
 
 pub struct Stepper {
     stores: Stores,
@@ -28,12 +31,12 @@ pub(super) async fn commit(
     mut tx: Tx,
     commands: &[Command],
     if_locked: IfLocked,
-) -> Result<Vec<(Option<Outcome>, Leased)>, Fault> {
+) -> Result<(Vec<Option<Outcome>>, Hurried), Fault> {
     let Taken { outcomes, updates } = take_steps(&mut tx, commands, if_locked).await?;
     tx.commit().await?;
-    let told = tokio::time::timeout(COURTESY, updates.hurry(&stores.gates)).await;
-    let leased = told.ok().and_then(Result::ok).unwrap_or_default();
-    Ok(outcomes.into_iter().map(|outcome| (outcome, leased)).collect())
+    let gates = stores.gates.clone();
+    let hurried = tokio::spawn(async move { updates.hurry(&gates).await });
+    Ok((outcomes, hurried.map(|hurried| hurried.unwrap_or(Err(Fault::Late))).boxed().shared()))
 }
 
 impl Stepper {
@@ -45,26 +48,29 @@ impl Stepper {
     pub async fn take(&self, command: Command) -> Result<Outcome, Fault> {
         let alone = async || {
             let (tx, commands) = (self.stores.db.begin().await?, std::slice::from_ref(&command));
-            Ok(commit(&self.stores, tx, commands, IfLocked::Wait).await?.pop().unwrap_or_default())
+            let (mut outcomes, hurried) =
+                commit(&self.stores, tx, commands, IfLocked::Wait).await?;
+            Ok::<_, Fault>((outcomes.pop().flatten().unwrap_or(Outcome::NoSuchOrder), hurried))
         };
-        let (outcome, leased) = match self.batcher.ask(command.clone()).await? {
-            (None, _) => match alone().await {
+        let (outcome, hurried) = match self.batcher.ask(command.clone()).await? {
+            Some(answer) => answer,
+            None => match alone().await {
                 // Another order has just taken the payment's id, which a second look will find.
                 Err(fault) if is_refused_by("payments_pkey", &fault) => alone().await?,
                 answer => answer?,
             },
-            answer => answer,
         };
+        let leased = hurried.await?;
         if matches!(command.request, Request::Cancel | Request::Refund { .. }) {
             leased.wait_out().await;
         }
-        Ok(outcome.unwrap_or(Outcome::NoSuchOrder))
+        Ok(outcome)
     }
 }
 
 impl Handler for Batches {
     type Question = Command;
-    type Answer = (Option<Outcome>, Leased);
+    type Answer = Option<(Outcome, Hurried)>;
 
     const MAX_BATCH: usize = 256;
     const MAX_QUEUED: usize = 4096;
@@ -75,9 +81,11 @@ impl Handler for Batches {
         let tx = self.0.db.begin_with("BEGIN; SET LOCAL lock_timeout = '250ms'", DEADLINE).await?;
         match commit(&self.0, tx, commands, IfLocked::Skip).await {
             Err(fault) if refused_data(&fault) || is_contention(&fault) => {
-                Ok(commands.iter().map(|_| Default::default()).collect())
+                Ok(commands.iter().map(|_| None).collect())
             }
-            answers => answers,
+            taken => taken.map(|(outcomes, hurried)| {
+                outcomes.into_iter().map(|outcome| Some((outcome?, hurried.clone()))).collect()
+            }),
         }
     }
 }

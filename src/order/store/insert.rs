@@ -23,6 +23,8 @@ pub struct NewOrder<'a> {
     /// What it was won under. With none, Postgres goes by its time.
     pub edition: Option<i64>,
     pub campaign_version: Option<i64>,
+    /// In a replay, when it was first stored.
+    pub stored_at: Option<Time>,
 }
 
 impl NewOrder<'_> {
@@ -35,6 +37,7 @@ impl NewOrder<'_> {
 struct Inserted {
     status: OrderStatus,
     shop_id: Option<Label>,
+    at: Time,
     ids: Vec<OrderId>,
 }
 
@@ -45,17 +48,17 @@ pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<HashSet<Orde
         sqlx::query_as,
         "WITH new AS (
              INSERT INTO orders (id, voucher_id, user_id, status, price, quantity, currency, created_at, generation, seq,
-                 edition, campaign_version, pay_by, updated_at, paid_at, redemption_code, returned)
+                 edition, campaign_version, pay_by, updated_at, paid_at, redemption_code)
              SELECT id, voucher_id, user_id, status, price, quantity, currency, created_at, generation, seq,
-                 edition, campaign_version, CASE status WHEN 'unpaid' THEN now() + pay_within * interval '1 second' END, now(),
-                 CASE status WHEN 'paid' THEN now() END,
-                 CASE status WHEN 'paid' THEN redemption_code((SELECT key FROM code_key), id) END,
-                 CASE status WHEN 'refunded' THEN quantity ELSE 0 END
-             FROM {ROWS} ON CONFLICT (user_id, voucher_id) WHERE is_live(status) DO NOTHING
-             RETURNING id, status, voucher_id, edition
+                 edition, campaign_version, CASE status WHEN 'unpaid' THEN at + pay_within * interval '1 second' END, at,
+                 CASE status WHEN 'paid' THEN at END,
+                 CASE status WHEN 'paid' THEN redemption_code((SELECT key FROM code_key), id) END
+             FROM {ROWS}, LATERAL (SELECT coalesce(stored_at, now()) AS at) AS stored
+             ON CONFLICT (user_id, voucher_id) WHERE is_live(status) DO NOTHING
+             RETURNING id, status, voucher_id, edition, updated_at AS at
          )
-         SELECT status, ids, (SELECT shop_id FROM editions WHERE (voucher_id, edition) = (sold.voucher_id, sold.edition))
-         FROM (SELECT status, voucher_id, edition, array_agg(id) AS ids FROM new GROUP BY 1, 2, 3) AS sold ORDER BY ids",
+         SELECT status, at, ids, (SELECT shop_id FROM editions WHERE (voucher_id, edition) = (sold.voucher_id, sold.edition))
+         FROM (SELECT voucher_id, edition, at, status, array_agg(id) AS ids FROM new GROUP BY 1, 2, 3, 4) AS sold ORDER BY ids",
         order in orders => {
             id: bigint = order.id(),
             voucher_id: bigint = order.voucher,
@@ -70,30 +73,32 @@ pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<HashSet<Orde
             pay_within: bigint = order.pay_within,
             edition: bigint = order.edition,
             campaign_version: bigint = order.campaign_version,
+            stored_at: timestamptz = order.stored_at,
         }
     );
     let inserted: Vec<Inserted> = insert.fetch_all(&mut *tx).await?;
 
     let (mut events, mut shops) = (NewEvents::default(), HashMap::new());
-    for Inserted { status, shop_id, ids } in &inserted {
+    for Inserted { status, shop_id, at, ids } in &inserted {
         for id in ids {
-            events.add(Family::Order, status.into(), shop_id.as_ref(), id.0);
-            shops.insert(*id, shop_id);
+            events.add_at(Some(*at), Family::Order, status.into(), shop_id.as_ref(), id.0);
+            shops.insert(*id, (shop_id, *at));
         }
     }
     let free = orders.iter().filter(|order| order.status == OrderStatus::Paid);
     let paid = |order: &NewOrder<'_>| {
+        let &(shop, at) = shops.get(&order.id())?;
         Some(OrderStep {
             id: StepId::default(),
             order_id: order.id(),
-            at: Time::default(),
+            at,
             what: What::Paid,
             actor: None,
             reference: None,
             units: order.holding.units,
             amount: Amount::default(),
             currency: order.currency.cloned(),
-            shop_id: (*shops.get(&order.id())?).clone(),
+            shop_id: shop.clone(),
             status: order.status,
             version: 1,
             spent: 0,

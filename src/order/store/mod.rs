@@ -2,27 +2,34 @@
 //!
 //! [`take_steps`] locks stored orders, has `domain::step` decide each request, and writes what that changes.
 //! [`insert`] stores new ones. An order, its history, its events and what Redis must learn are durable together,
-//! once the caller commits. Repeating a request is safe, since the decision finds its step taken.
+//! once the caller commits. Repeating a request is safe, since the decision finds its step taken. After a
+//! rollback the same requests come again from the journal, and are decided as of their own time.
 
 mod batch;
+mod clock;
 mod insert;
 mod timer;
 mod write;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::batch::Stepper;
+pub use self::clock::PaymentClock;
 pub use self::insert::{NewOrder, insert};
 pub use self::timer::Timer;
-pub use self::write::note_buyer;
+pub use self::write::{note_buyer, note_buyer_again};
 use super::payments::STORED_PAYMENT;
 use super::{ORDER, ORDERS, history};
 use crate::domain::step::{self, Case, Outcome, Request};
 use crate::domain::{Label, Order, OrderId, RedemptionCode, StoredPayment, Time};
+use crate::gate::{CommitKind, Update};
 use crate::infra::postgres::Tx;
 use crate::infra::{Fault, sql};
-use crate::sync::Pending;
+use crate::sync::{self, Pending};
 
 #[derive(Clone)]
 pub struct Command {
@@ -32,6 +39,35 @@ pub struct Command {
     pub actor: Option<Arc<str>>,
     /// Any other shop's order is not found.
     pub shop: Option<Label>,
+    pub replays: Option<Original>,
+}
+
+/// When a step was first taken, and the version that its order had until then.
+#[derive(Clone, Copy)]
+pub struct Original {
+    pub at: Time,
+    pub version: i32,
+}
+
+/// A step as the journal has it: its order, that one's version before it, its actor and its request.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JournaledStep<'a>(OrderId, i32, Option<Cow<'a, str>>, Cow<'a, Request>);
+
+impl JournaledStep<'_> {
+    pub fn order(&self) -> OrderId {
+        self.0
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.3
+    }
+
+    pub fn command(&self, at: Time) -> Command {
+        let Self(order, version, actor, request) = self;
+        let (actor, replays) =
+            (actor.as_deref().map(Into::into), Some(Original { at, version: *version }));
+        Command { actor, replays, ..Command::new(*order, request.clone().into_owned()) }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -42,7 +78,7 @@ pub enum Target {
 
 impl Command {
     pub fn new(order: OrderId, request: Request) -> Self {
-        Self { target: Target::Order(order), request, actor: None, shop: None }
+        Self { target: Target::Order(order), request, actor: None, shop: None, replays: None }
     }
 
     pub fn by(self, actor: &Arc<str>) -> Self {
@@ -105,7 +141,9 @@ pub async fn take_steps(
 
     let (mut changed, mut reported, mut changes) = (HashMap::new(), HashSet::new(), Vec::new());
     let mut outcomes: Vec<_> = commands.iter().map(|_| None).collect();
-    for (place, (Command { request, actor, .. }, locked)) in commands.iter().zip(found).enumerate()
+    let mut journaled = Vec::new();
+    for (place, (Command { request, actor, replays, .. }, locked)) in
+        commands.iter().zip(found).enumerate()
     {
         let Some(Locked { order, now }) = locked else { continue };
         let is_second_report =
@@ -113,9 +151,23 @@ pub async fn take_steps(
         if is_second_report || changed.contains_key(&order.id) {
             continue;
         }
+        if replays.is_some_and(|original| order.version > original.version) {
+            outcomes[place] = Some(Outcome::Made(order.clone().into()));
+            continue;
+        }
+        let now = replays.map_or(*now, |original| original.at);
         let history = histories.get(&order.id).map_or(&[][..], Vec::as_slice);
-        let case = Case { order, history, payments: &payments, actor: actor.as_deref(), now: *now };
-        match step::decide(&case, request) {
+        let case = Case { order, history, payments: &payments, actor: actor.as_deref(), now };
+        let ruling = step::decide(&case, request);
+        // An operator's repeat goes into the journal too, since the first one's call may not have reached it.
+        let is_repeat = actor.is_some()
+            && !matches!(request, Request::Check)
+            && ruling.as_ref().is_err_and(Outcome::is_recorded);
+        if replays.is_none() && (ruling.is_ok() || is_repeat) {
+            let actor = actor.as_deref().map(Cow::from);
+            journaled.push(JournaledStep(order.id, order.version, actor, Cow::Borrowed(request)));
+        }
+        match ruling {
             Err(outcome) => outcomes[place] = Some(outcome),
             Ok(change) => {
                 outcomes[place] = change.order.is_none().then(|| match &change.new_payment {
@@ -128,7 +180,9 @@ pub async fn take_steps(
         }
     }
 
-    let (orders, updates) = write::write(tx, &changes).await?;
+    let (orders, mut updates) = write::write(tx, &changes).await?;
+    updates.extend((!journaled.is_empty()).then(|| Update::commit(CommitKind::Steps, &journaled)));
+    let updates = sync::write(tx, updates).await?;
     for order in orders {
         if let Some(&place) = changed.get(&order.id) {
             outcomes[place] = Some(Outcome::Made(order.into()));

@@ -1,7 +1,8 @@
 //! Expires unpaid orders, and refunds what is unspent of those whose codes have run out.
 //!
 //! Deadlines are rows rather than timers, so a restart forgets none. An order that a payment or
-//! another instance has locked is skipped, and judged afresh in the next round.
+//! another instance has locked is skipped, and judged afresh in the next round. A deadline has passed only
+//! once the payment clock has run past it.
 
 use std::time::Duration;
 
@@ -26,7 +27,8 @@ impl Timer {
         if commands.is_empty() {
             return Ok(false);
         }
-        Ok(batch::commit(&self.0, tx, &commands, IfLocked::Skip).await?.len() == BATCH)
+        let (outcomes, hurried) = batch::commit(&self.0, tx, &commands, IfLocked::Skip).await?;
+        hurried.await.map(|_| outcomes.len() == BATCH)
     }
 }
 
@@ -36,7 +38,7 @@ impl Worker for Timer {
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         const OLDEST: &str = const_format::formatcp!("LIMIT {BATCH} FOR NO KEY UPDATE SKIP LOCKED");
         let unpaid = sql!(
-            "SELECT id FROM orders WHERE status = 'unpaid' AND pay_by <= now() ORDER BY pay_by {OLDEST}"
+            "SELECT id FROM orders WHERE status = 'unpaid' AND pay_by <= (SELECT ran_until FROM payment_clock) ORDER BY pay_by {OLDEST}"
         );
         let unused = sql!(
             "SELECT id FROM orders WHERE status = 'paid' AND refund_at <= now() ORDER BY refund_at {OLDEST}"

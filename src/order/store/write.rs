@@ -1,18 +1,18 @@
 //! Writes what has been decided, with one statement for each table.
 
 use crate::domain::step::Change;
-use crate::domain::{Family, Label, Order, OrderStep, PaymentStatus, StoredPayment, What};
-use crate::gate::{News, Update};
-use crate::infra::postgres::{Db, NewEvents, Tx};
-use crate::infra::{Fault, rows};
+use crate::domain::{Family, Label, Order, OrderStep, PaymentStatus, StoredPayment, Time};
+use crate::gate::{CommitKind, Stores, Update};
+use crate::infra::postgres::{NewEvents, Tx};
+use crate::infra::{Fault, rows, sql};
 use crate::order::{ORDER, ORDERS, history};
-use crate::sync::{self, Pending};
+use crate::sync;
 
-/// Each change comes with its order as it was. Returns the orders that have changed.
+/// Each change comes with its order as it was. Returns the orders that have changed, and what their gates must learn.
 pub(super) async fn write(
     tx: &mut Tx,
     changes: &[(&Order, Change)],
-) -> Result<(Vec<Order>, Pending), Fault> {
+) -> Result<(Vec<Order>, Vec<Update>), Fault> {
     let mut events = NewEvents::default();
     let steps: Vec<_> = changes.iter().flat_map(|(_, change)| &change.steps).collect();
     write_history(tx, &steps, &mut events).await?;
@@ -24,21 +24,20 @@ pub(super) async fn write(
         .collect();
     let orders = write_orders(tx, &Vec::from_iter(changed.iter().map(|(_, after)| *after))).await?;
     for (_, after) in changed.iter().filter(|(before, after)| before.status != after.status) {
-        events.add(Family::Order, after.status.into(), after.edition.shop_id.as_ref(), after.id.0);
+        events.add_at(
+            Some(after.updated_at),
+            Family::Order,
+            after.status.into(),
+            after.edition.shop_id.as_ref(),
+            after.id.0,
+        );
     }
     events.write(tx).await?;
 
     let freed = changed.iter().filter(|(before, after)| after.held() < before.held());
-    let mut updates = sync::giving_back(freed.map(|(_, after)| *after));
-    // A transaction is lost whole or not at all, so one of its payments stands for the others.
-    updates.extend(steps.iter().find(|step| step.what == What::Paid).map(|step| {
-        let news = News::Paid { order: step.order_id, at: step.at.timestamp_millis() };
-        Update { shard: step.order_id.shard(), gate: None, campaign: None, news }
-    }));
-    Ok((orders, sync::write(tx, updates).await?))
+    Ok((orders, sync::giving_back(freed.map(|(_, after)| *after))))
 }
 
-/// A step has the time of its transaction.
 pub(super) async fn write_history(
     tx: &mut Tx,
     steps: &[&OrderStep],
@@ -49,10 +48,11 @@ pub(super) async fn write_history(
     }
     let insert = rows!(
         sqlx::query_as,
-        "WITH added AS (INSERT INTO order_history ({COLUMNS}) SELECT * FROM {ROWS} RETURNING id, what, shop_id)
-         SELECT id, what = 'undone', shop_id FROM added WHERE what IN ('redeemed', 'undone')",
+        "WITH added AS (INSERT INTO order_history ({COLUMNS}) SELECT * FROM {ROWS} RETURNING id, at, what, shop_id)
+         SELECT id, at, what = 'undone', shop_id FROM added WHERE what IN ('redeemed', 'undone')",
         step in steps => {
             order_id: bigint = step.order_id,
+            at: timestamptz = step.at,
             what: text = <&str>::from(step.what),
             actor: text = step.actor.as_deref(),
             reference: text = step.reference.as_deref(),
@@ -66,9 +66,10 @@ pub(super) async fn write_history(
             undoes: bigint = step.undoes,
         }
     );
-    let at_tills: Vec<(i64, bool, Option<Label>)> = insert.fetch_all(tx).await?;
-    for (id, is_undone, shop) in at_tills {
-        events.add(
+    let at_tills: Vec<(i64, Time, bool, Option<Label>)> = insert.fetch_all(tx).await?;
+    for (id, at, is_undone, shop) in at_tills {
+        events.add_at(
+            Some(at),
             Family::Redemption,
             if is_undone { "undone" } else { "made" },
             shop.as_ref(),
@@ -79,10 +80,20 @@ pub(super) async fn write_history(
 }
 
 /// An order's own row tells of its win, but not of a key that bought it.
-pub async fn note_buyer(db: &Db, order: &Order, actor: &str) -> Result<(), Fault> {
-    let (mut tx, win) = (db.begin().await?, history::win(order, Some(actor.into())));
+pub async fn note_buyer(stores: &Stores, order: &Order, actor: &str) -> Result<(), Fault> {
+    let (mut tx, win) = (stores.db.begin().await?, history::win(order, Some(actor.into())));
     write_history(&mut tx, &[&win], &mut NewEvents::default()).await?;
-    tx.commit().await
+    sync::commit(tx, vec![Update::commit(CommitKind::Buyer, &win)], &stores.gates).await.map(drop)
+}
+
+pub async fn note_buyer_again(tx: &mut Tx, wins: &[OrderStep]) -> Result<(), Fault> {
+    let known = sqlx::query_scalar(sql!(
+        "SELECT order_id FROM order_history WHERE order_id = ANY($1) AND what = 'won'"
+    ));
+    let known =
+        known.bind(Vec::from_iter(wins.iter().map(|win| win.order_id))).fetch_all(&mut *tx).await?;
+    let lost = Vec::from_iter(wins.iter().filter(|win| !known.contains(&win.order_id)));
+    write_history(tx, &lost, &mut NewEvents::default()).await
 }
 
 async fn write_payments(
@@ -96,11 +107,11 @@ async fn write_payments(
         .collect();
     let changed: Vec<_> =
         changes.iter().filter_map(|(_, change)| change.changed_payment.as_ref()).collect();
-    let mut written: Vec<(i64, PaymentStatus, Option<Label>)> = Vec::new();
+    let mut written: Vec<(i64, PaymentStatus, Option<Label>, Time)> = Vec::new();
     if !new.is_empty() {
         let insert = rows!(
             sqlx::query_as,
-            "INSERT INTO payments ({COLUMNS}) SELECT * FROM {ROWS} RETURNING serial, status, shop_id",
+            "INSERT INTO payments ({COLUMNS}) SELECT * FROM {ROWS} RETURNING serial, status, shop_id, updated_at",
             (order, new) in new => {
                 id: text = new.payment.id.as_str(),
                 order_id: bigint = order.id,
@@ -112,6 +123,8 @@ async fn write_payments(
                 refund_of: text = new.payment.refund_of.as_deref(),
                 was_applied: boolean = new.was_applied,
                 reported_for: bigint = new.reported_for,
+                created_at: timestamptz = new.payment.created_at,
+                updated_at: timestamptz = new.payment.updated_at,
             }
         );
         written.extend(insert.fetch_all(&mut *tx).await?);
@@ -119,21 +132,22 @@ async fn write_payments(
     if !changed.is_empty() {
         let update = rows!(
             sqlx::query_as,
-            "UPDATE payments SET ({COLUMNS}) = ROW(given.*), updated_at = now() FROM {ROWS}
-             WHERE payments.id = ANY($1) AND payments.id = given.id RETURNING serial, payments.status, shop_id",
+            "UPDATE payments SET ({COLUMNS}) = ROW(given.*) FROM {ROWS}
+             WHERE payments.id = ANY($1) AND payments.id = given.id RETURNING serial, payments.status, shop_id, payments.updated_at",
             changed in changed => {
                 id: text = changed.payment.id.as_str(),
                 status: text = <&str>::from(changed.payment.status),
                 reason: text = changed.payment.reason.as_deref(),
                 was_applied: boolean = changed.was_applied,
+                updated_at: timestamptz = changed.payment.updated_at,
             }
         );
         written.extend(update.fetch_all(tx).await?);
     }
-    for (serial, _, shop) in
-        written.iter().filter(|(_, status, _)| *status == PaymentStatus::RefundDue)
+    for (serial, _, shop, at) in
+        written.iter().filter(|(_, status, ..)| *status == PaymentStatus::RefundDue)
     {
-        events.add(Family::Payment, "refund_due", shop.as_ref(), *serial);
+        events.add_at(Some(*at), Family::Payment, "refund_due", shop.as_ref(), *serial);
     }
     Ok(())
 }

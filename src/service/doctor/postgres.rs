@@ -1,7 +1,7 @@
 use super::{Examination, Gravity};
 use crate::gate::{Gates, Stores};
 use crate::infra::postgres::{self, PostgresUrl};
-use crate::infra::sql;
+use crate::infra::{Fault, sql};
 use crate::rollback;
 
 const OLDEST_POSTGRES: i32 = 14;
@@ -21,21 +21,14 @@ pub async fn examine(report: &mut Examination, url: &PostgresUrl, gates: &Gates)
 }
 
 async fn examine_settings(report: &mut Examination, stores: &Stores) -> Option<()> {
-    // Neon's own servers keep the log, so it runs without fsync. A logical replica is no standby.
+    // Neon's own servers keep the log, so it runs without fsync.
     let query = sqlx::query_as(sql!(
         "SELECT current_setting('server_version_num')::int / 10000,
              (current_setting('fsync') = 'on' OR current_setting('neon.timeline_id', true) IS NOT NULL)
                  AND current_setting('synchronous_commit') <> 'off',
-             current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII'),
-             (current_setting('synchronous_standby_names') = '' OR current_setting('synchronous_commit') = 'local')
-                 AND EXISTS (
-                     SELECT FROM pg_stat_replication
-                     WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal') AND NOT EXISTS (
-                         SELECT FROM pg_replication_slots WHERE active_pid = pid AND slot_type = 'logical'
-                     )
-                 )"
+             current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')"
     ));
-    let (major, is_durable, takes_any_text, has_lagging_standbys): (i32, bool, bool, bool) =
+    let (major, is_durable, takes_any_text): (i32, bool, bool) =
         report.reached(query.fetch_one(&stores.db).await.map_err(Into::into))?;
     report.risk_if(
         major < OLDEST_POSTGRES,
@@ -52,20 +45,27 @@ async fn examine_settings(report: &mut Examination, stores: &Stores) -> Option<(
         "its encoding cannot store every user's id",
         "Create the database with ENCODING 'UTF8'.",
     );
-    report.risk_if(
-        has_lagging_standbys,
-        "it has only asynchronous standbys, so a failover loses the last payments and redemptions",
-        "Name a standby in `synchronous_standby_names`, with `synchronous_commit = on`.",
-    );
     Some(())
 }
 
 /// A database without a schema yet, or one that no instance has used, has none of these.
 async fn examine_data(report: &mut Examination, stores: &Stores) {
+    let (is_behind, gap) =
+        (rollback::is_behind(stores).await, rollback::gap::find(&stores.db).await);
     report.risk_if(
-        rollback::is_behind(stores).await.unwrap_or(false),
+        matches!(is_behind, Err(Fault::Foreign(_))),
+        "it belongs to another deployment than Redis",
+        "Check the URLs and SECKILL_NAMESPACE.",
+    );
+    report.risk_if(
+        matches!(gap, Ok(Some(_))),
+        "it has lost more than the journal has, and is out of use",
+        "See `seckill repair gap`.",
+    );
+    report.risk_if(
+        matches!((is_behind, gap), (Ok(true), Ok(None))),
         "it has gone back in time, and is behind Redis",
-        "Start an instance, which restores what Redis knows. Do not empty Redis.",
+        "Start an instance, which replays the journal. Do not empty Redis.",
     );
     report.risk_if(
         rollback::repairs::count(&stores.db).await.is_ok_and(|count| count > 0),

@@ -36,18 +36,15 @@ pub async fn examine(report: &mut Examination, node: &Node, gates: &Gates) -> Op
         "its version is too old to run the scripts",
         "Upgrade to Redis 7.0 or later, or to Valkey.",
     );
+    let replicas: Option<u8> = fact("connected_slaves").and_then(|count| count.parse().ok());
     let has_no_aof = setting("appendonly").is_some_and(|on| on == "no")
         || fact("aof_enabled").is_some_and(|on| on == "0");
-    report.risk_if(
-        has_no_aof,
-        "it keeps no append-only file, so a restart loses accepted orders",
-        "Set `appendonly yes` and `appendfsync always`.",
-    );
-    report.risk_if(
-        !has_no_aof && setting("appendfsync").is_some_and(|when| when != "always"),
-        "it answers before syncing to disk, so a power cut loses accepted orders",
-        "Set `appendfsync always`.",
-    );
+    let is_lazy = has_no_aof || setting("appendfsync").is_some_and(|when| when != "always");
+    if is_lazy && replica_acks.unwrap_or(replicas.unwrap_or(0)) == 0 {
+        let finding =
+            "it answers before a write is on its disk, so each win has to wait for RabbitMQ";
+        report.note(Gravity::Warning, finding, "Set `appendonly yes` and `appendfsync always`.");
+    }
     report.risk_if(
         setting("maxmemory-policy")
             .or(fact("maxmemory_policy"))
@@ -56,11 +53,10 @@ pub async fn examine(report: &mut Examination, node: &Node, gates: &Gates) -> Op
         "Set `maxmemory-policy noeviction`.",
     );
 
-    let replicas: Option<u8> = fact("connected_slaves").and_then(|count| count.parse().ok());
     report.risk_if(
-        replica_acks == 0 && replicas.map_or(gates.redis.can_fail_over(), |count| count > 0),
+        replica_acks == Some(0) && replicas.map_or(gates.redis.can_fail_over(), |count| count > 0),
         "orders are answered before a replica has them, so a failover loses some",
-        "Set SECKILL_REDIS_REPLICA_ACKS=1.",
+        "Leave SECKILL_REDIS_REPLICA_ACKS unset.",
     );
     let replicas = replicas?;
     report.risk_if(
@@ -70,7 +66,7 @@ pub async fn examine(report: &mut Examination, node: &Node, gates: &Gates) -> Op
         "Set `min-replicas-to-write 1`.",
     );
     report.risk_if(
-        replicas < replica_acks,
+        Some(replicas) < replica_acks,
         TOO_FEW_REPLICAS,
         "Add replicas, or lower SECKILL_REDIS_REPLICA_ACKS.",
     );
@@ -82,7 +78,7 @@ pub async fn try_acknowledgements(report: &mut Examination, gates: &Gates) {
     let is_explained = |symptom: &super::Symptom| {
         symptom.gravity == Gravity::Unreachable || symptom.finding == TOO_FEW_REPLICAS
     };
-    if gates.replica_acks == 0 || report.symptoms.iter().any(is_explained) {
+    if gates.replica_acks == Some(0) || report.symptoms.iter().any(is_explained) {
         return;
     }
     if let Err(fault) = try_join_all(Shard::all().map(|shard| gates.await_replicas(shard))).await {

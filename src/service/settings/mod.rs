@@ -95,6 +95,15 @@ pub struct Settings {
     )]
     pub sale_retention_seconds: u32,
 
+    /// After a time in which no payment could be recorded, each unpaid order has at least this long
+    #[arg(
+        long,
+        env = "SECKILL_PAYMENT_GRACE_SECONDS",
+        default_value_t = 60,
+        value_name = "SECONDS"
+    )]
+    pub payment_grace_seconds: u32,
+
     /// How long a till can undo a redemption
     #[arg(long, env = "SECKILL_UNDO_SECONDS", default_value_t = 3600, value_name = "SECONDS")]
     pub undo_seconds: u32,

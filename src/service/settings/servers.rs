@@ -1,13 +1,14 @@
 //! Where Redis and RabbitMQ are, and the three servers together.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Database, secret};
-use crate::gate::{Gates, Keys, Namespace, Stores};
+use crate::gate::{Gates, JournalLimits, Keys, Namespace, Stores};
 use crate::infra::broker::BrokerUrl;
 use crate::infra::postgres;
 use crate::infra::redis::{Redis, RedisUrl};
@@ -51,9 +52,19 @@ pub struct RedisSettings {
     #[arg(long, env = "SECKILL_REDIS_CA_FILE", value_name = "FILE")]
     redis_ca_file: Option<PathBuf>,
 
-    /// Redis replicas that must have an order before it is answered
-    #[arg(long, env = "SECKILL_REDIS_REPLICA_ACKS", default_value_t = 0, value_name = "N")]
-    redis_replica_acks: u8,
+    /// Redis replicas that must have an order before it is answered [default: 1, if there is any]
+    #[arg(long, env = "SECKILL_REDIS_REPLICA_ACKS", value_name = "N")]
+    redis_replica_acks: Option<u8>,
+
+    /// How far back Redis keeps what Postgres has committed
+    #[arg(long, env = "SECKILL_JOURNAL_SECONDS", default_value_t = JournalLimits::default().age.as_secs(), value_name = "SECONDS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=366 * 86_400))]
+    journal_seconds: u64,
+
+    /// The most that this takes of Redis's memory. It takes no more than a quarter of `maxmemory`
+    #[arg(long, env = "SECKILL_JOURNAL_MEGABYTES", default_value_t = JournalLimits::default().bytes >> 20, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1 << 20))]
+    journal_megabytes: u64,
 
     /// Starts the names of Redis keys and of queues
     #[arg(long, env = "SECKILL_NAMESPACE", default_value = "seckill", value_name = "NAME")]
@@ -76,7 +87,11 @@ impl RedisSettings {
 
     pub fn open(&self) -> anyhow::Result<Gates> {
         let (redis, keys) = (Redis::new(&self.url()?)?, Keys::new(&self.namespace));
-        Ok(Gates { redis, keys, replica_acks: self.redis_replica_acks })
+        let journal = JournalLimits {
+            age: Duration::from_secs(self.journal_seconds),
+            bytes: self.journal_megabytes << 20,
+        };
+        Ok(Gates { redis, keys, replica_acks: self.redis_replica_acks, journal })
     }
 }
 

@@ -16,13 +16,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Rig;
-use super::history::{Action, CAMPAIGN_LIMIT, History, Response, Try};
+use super::history::{Action, CAMPAIGN_LIMIT, History, PRICE, Response, Try};
 use crate::domain::{Claims, OrderId, VoucherId};
 use crate::tools::stack::{Credentials, http_client};
 
 const ARRIVAL: Duration = Duration::from_millis(10);
 const MAX_AT_ONCE: usize = 600;
-const PRICE: i64 = 100;
 const PLENTY: usize = 1_000_000;
 /// Its orders expire quickly, so it sells out and comes back all through the drill.
 const SCARCE: usize = 25;
@@ -44,11 +43,14 @@ struct Storefront {
 pub struct Crowd {
     shop: Arc<Storefront>,
     arrivals: AbortOnDropHandle<()>,
+    payment_periods: HashMap<VoucherId, i64>,
+    shop_id: String,
 }
 
 impl Crowd {
     pub async fn gather(rig: &mut Rig, seed: u64) -> anyhow::Result<Self> {
-        let mut vouchers = Vec::new();
+        let (mut vouchers, mut payment_periods, shop_id) =
+            (Vec::new(), HashMap::new(), crate::infra::unique_name());
         let campaign = rig.stack.create_campaign(CAMPAIGN_LIMIT).await?.id;
         for (stock, pay_within, has_rules) in [
             (PLENTY, None, false),
@@ -56,15 +58,14 @@ impl Crowd {
             (SCARCE, Some(2), true),
             (RARE, Some(3), false),
         ] {
-            let mut terms = json!({"title": "Drill", "stock": stock, "price": PRICE, "currency": "CNY", "pay_within_seconds": pay_within});
+            let mut terms = json!({"title": "Drill", "stock": stock, "price": PRICE, "currency": "CNY", "pay_within_seconds": pay_within, "shop_id": shop_id});
             if has_rules {
                 (terms["max_quantity"], terms["campaign_id"]) = (json!(3), json!(campaign));
                 terms["requires"] = json!({"tier": ["gold"]});
             }
-            vouchers.push((
-                rig.stack.create_voucher(&crate::infra::unique_name(), &terms).await?.id,
-                stock,
-            ));
+            let id = rig.stack.create_voucher(&crate::infra::unique_name(), &terms).await?.id;
+            vouchers.push((id, stock));
+            payment_periods.extend(pay_within.map(|seconds| (id, seconds)));
         }
         rig.voucher_on_sale = vouchers[0].0;
         let shop = Arc::new(Storefront {
@@ -78,7 +79,12 @@ impl Crowd {
             customers: 0.into(),
             closing: CancellationToken::new(),
         });
-        Ok(Self { arrivals: AbortOnDropHandle::new(tokio::spawn(shop.clone().admit(seed))), shop })
+        Ok(Self {
+            arrivals: AbortOnDropHandle::new(tokio::spawn(shop.clone().admit(seed))),
+            shop,
+            payment_periods,
+            shop_id,
+        })
     }
 
     /// Returns once a new buyer's order has been stored through each instance, for each voucher
@@ -110,6 +116,8 @@ impl Crowd {
             vouchers: self.shop.vouchers.clone(),
             campaign: self.shop.campaign.clone(),
             attempts,
+            payment_periods: self.payment_periods,
+            shop: self.shop_id,
             ..History::default()
         }
     }
@@ -256,7 +264,7 @@ impl Customer<'_> {
             Action::Cancel(order) => post(format!("{orders}/{order}/cancel")).bearer_auth(token),
             Action::Pay(order) => as_shop(order, "pay")
                 .json(&json!({"payment_id": order, "amount": PRICE * self.quantity})),
-            Action::Refund(order) => as_shop(order, "refund"),
+            Action::Refund(order) => as_shop(order, "refund").json(&json!({"refund_due": true})),
             Action::Redeem(order, visit) | Action::Undo(order, visit) => {
                 let mut body =
                     json!({"code": codes().get(&order), "redemption_id": visit.to_string()});

@@ -2,6 +2,7 @@
 //! mistake cannot blind both.
 
 pub mod lines;
+mod money;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -13,7 +14,7 @@ use crate::domain::{OrderId, Time, VoucherId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Breach {
-    /// An accepted order, or a confirmed payment, cancellation or refund, is not in Postgres.
+    /// An accepted order, or anything that the shop was told had been done, is not in Postgres.
     Lost,
     /// An entry, or an order that was only ever shown as queued, went when Redis's data was destroyed.
     LostWithRedis,
@@ -27,7 +28,7 @@ pub enum Breach {
     Phantom,
     /// An order that had ended was live again.
     Revived,
-    /// A gate was rebuilt although neither store had lost anything, so healing may have hidden a fault.
+    /// A gate was rebuilt although Redis had lost nothing, so healing may have hidden a fault.
     Rebuilt,
     /// A line's draw is not the one that was promised, or that somebody was told of.
     Redrawn,
@@ -96,6 +97,9 @@ pub fn check(history: &History, world: &World) -> Vec<Violation> {
     case.every_win_is_stored();
     case.every_confirmed_move_is_stored();
     case.every_visit_counted_once();
+    case.the_settlement_adds_up();
+    case.every_key_is_as_confirmed();
+    case.no_outage_used_up_a_payment_period();
     case.never_too_many_at_once();
     case.every_retry_got_its_order();
     case.every_refusal_had_a_cause();
@@ -161,66 +165,6 @@ impl<'a> Scene<'a> {
     fn is_only_buy_so_far(&self, buy: &Try) -> bool {
         let is_rival = |other: &&Try| other.user == buy.user && other.sent <= buy.answered;
         self.history.attempts.iter().filter(is_rival).count() == 1
-    }
-
-    fn every_confirmed_move_is_stored(&mut self) {
-        for attempt in self
-            .history
-            .attempts
-            .iter()
-            .filter(|attempt| matches!(attempt.outcome, Response::Won { .. }))
-        {
-            let holds = |order, check: fn(&StoredOrder) -> bool| {
-                self.rows.get(&order).is_none_or(|row| check(row))
-            };
-            let is_stored = match attempt.action {
-                Action::Buy | Action::Redeem(..) | Action::Undo(..) => true,
-                // Only Postgres knew of it, and the shop has to report it again.
-                Action::Pay(_) if self.history.was_rolled_back(attempt) => true,
-                Action::Pay(order) => holds(order, |row| row.is_paid && row.status != "expired"),
-                Action::Cancel(order) => holds(order, |row| row.status == "cancelled"),
-                Action::Refund(order) => holds(order, |row| row.status == "refunded"),
-            };
-            if !is_stored {
-                self.find(
-                    Breach::Lost,
-                    attempt.answered,
-                    format!("{:?} of {}", attempt.action, attempt.user),
-                );
-            }
-        }
-    }
-
-    /// A visit whose last request got no answer, or that a rollback may have taken, can count either way.
-    fn every_visit_counted_once(&mut self) {
-        let mut visits = BTreeMap::new();
-        for attempt in &self.history.attempts {
-            let (Action::Redeem(order, visit) | Action::Undo(order, visit)) = attempt.action else {
-                continue;
-            };
-            let units = i64::from(matches!(attempt.action, Action::Redeem(..)));
-            let (least, most, at) =
-                visits.entry((order, visit)).or_insert((0, 0, attempt.answered));
-            match attempt.outcome {
-                _ if self.history.was_rolled_back(attempt) => (*least, *most) = (0, 1),
-                Response::Won { .. } => (*least, *most, *at) = (units, units, attempt.answered),
-                Response::Unknown => (*least, *most) = (units.min(*least), units.max(*most)),
-                Response::Refused(_) => {}
-            }
-        }
-        for row in &self.world.orders {
-            let own = || visits.range((row.id, 0)..=(row.id, u8::MAX)).map(|(_, visit)| visit);
-            let (least, most) =
-                own().fold((0, 0), |(least, most), visit| (least + visit.0, most + visit.1));
-            if !(least..=most).contains(&row.spent) {
-                let kind = if row.spent < least { Breach::Lost } else { Breach::Duplicated };
-                let what = format!(
-                    "order {} has {} units spent, rather than {least} to {most}",
-                    row.id, row.spent
-                );
-                self.find(kind, own().next().map_or(row.updated_at, |visit| visit.2), what);
-            }
-        }
     }
 
     /// Checks every moment of the sale, not just its end.
@@ -332,10 +276,7 @@ impl<'a> Scene<'a> {
                     "not_eligible" => !attempt.is_eligible,
                     _ => false,
                 },
-                // The payment that gave the code may have been lost.
-                Action::Redeem(..) | Action::Undo(..) => {
-                    self.history.rollbacks.iter().any(|lost| lost.began <= attempt.answered)
-                }
+                Action::Redeem(..) | Action::Undo(..) => false,
                 Action::Pay(order) | Action::Cancel(order) | Action::Refund(order) => {
                     code != "order_not_found" || !self.rows.contains_key(&order)
                 }
@@ -386,9 +327,7 @@ impl<'a> Scene<'a> {
     }
 
     fn no_rebuild_without_cause(&mut self) {
-        let has_cause = self.history.had_failover
-            || !self.history.destructions.is_empty()
-            || !self.history.rollbacks.is_empty();
+        let has_cause = self.history.had_failover || !self.history.destructions.is_empty();
         for (voucher, _) in
             self.world.gates.iter().filter(|(_, gate)| gate.was_rebuilt && !has_cause)
         {
@@ -426,10 +365,7 @@ impl<'a> Scene<'a> {
     fn the_dead_stay_dead(&mut self) {
         let mut known_dead = HashMap::new();
         for attempt in &self.history.attempts {
-            // An expiry that had yet to reach Redis goes with the rest of a lost history.
-            let is_forgotten = matches!(attempt.outcome, Response::Refused(_))
-                && self.history.was_rolled_back(attempt);
-            if let Some(order) = attempt.shows_dead().filter(|_| !is_forgotten) {
+            if let Some(order) = attempt.shows_dead() {
                 let since = known_dead.entry(order).or_insert(attempt.answered);
                 *since = attempt.answered.min(*since);
             }

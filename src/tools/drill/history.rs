@@ -3,9 +3,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::domain::{OrderId, Time, VoucherId};
+use crate::domain::{KeyId, OrderId, Time, VoucherId};
 
 pub const CAMPAIGN_LIMIT: i64 = 4;
+pub const PRICE: i64 = 100;
+pub const GRACE_SECONDS: i64 = 5;
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -15,8 +17,13 @@ pub struct History {
     pub campaign: Vec<VoucherId>,
     pub attempts: Vec<Try>,
     pub destructions: Vec<Destruction>,
-    /// Times that Postgres has forgotten.
-    pub rollbacks: Vec<Destruction>,
+    /// Times in which no instance can have reached Postgres.
+    pub standstills: Vec<Destruction>,
+    /// The vouchers that have one, in seconds.
+    pub payment_periods: HashMap<VoucherId, i64>,
+    /// The shop that all of the vouchers belong to.
+    pub shop: String,
+    pub keys: Vec<KeyTold>,
     /// Every fault, in order, during which a unit may take any time to return.
     pub faults: Vec<Destruction>,
     pub redis_outages: Vec<Destruction>,
@@ -37,11 +44,20 @@ pub struct Try {
     pub outcome: Response,
 }
 
+/// An operator was told that a key is made, or revoked.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyTold {
+    pub id: KeyId,
+    pub is_revoked: bool,
+    pub answered: Time,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Buy,
     Pay(OrderId),
     Cancel(OrderId),
+    /// The money is then due.
     Refund(OrderId),
     /// One unit, at the visit with this number.
     Redeem(OrderId, u8),
@@ -71,10 +87,6 @@ fn any_between(times: &[Destruction], from: Time, until: Time) -> bool {
 }
 
 impl History {
-    pub fn was_rolled_back(&self, attempt: &Try) -> bool {
-        any_between(&self.rollbacks, attempt.sent, attempt.answered)
-    }
-
     /// Whether Redis may have missed that an order ended, and Postgres could not be asked about it.
     pub fn no_store_could_tell(&self, ended: Time, retry: &Try) -> bool {
         any_between(&self.redis_outages, ended, ended)
@@ -84,7 +96,6 @@ impl History {
     /// Whether a server may have lost orders in that time.
     pub fn had_loss(&self, from: Time, until: Time) -> bool {
         any_between(&self.destructions, from, until)
-            || any_between(&self.rollbacks, from, until)
             || (self.had_failover && any_between(&self.faults, from, until))
     }
 
@@ -100,6 +111,10 @@ pub struct World {
     pub gates: HashMap<VoucherId, GateContents>,
     /// No order is waiting to expire, and no unit to return.
     pub is_at_rest: bool,
+    /// Whether each is revoked.
+    pub keys: HashMap<KeyId, bool>,
+    /// What the settlement says was paid, redeemed and refunded.
+    pub settled: [i64; 3],
 }
 
 #[derive(Clone, Debug, sqlx::FromRow)]
@@ -113,11 +128,11 @@ pub struct StoredOrder {
     pub statuses: Vec<String>,
     pub created_at: Time,
     pub updated_at: Time,
-    /// Known only for an order that has a payment period, which starts then.
+    /// Known only for an order that has a payment period, which starts then or, after an outage, later.
     pub stored_at: Option<Time>,
-    pub is_paid: bool,
+    pub paid_at: Option<Time>,
     pub spent: i64,
-    pub was_ended_by_repair: bool,
+    pub refunds_due: i64,
 }
 
 #[derive(Clone, Debug, Default)]

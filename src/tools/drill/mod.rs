@@ -5,6 +5,7 @@ mod buyers;
 mod checker;
 mod faults;
 mod history;
+mod keys;
 mod lines;
 mod report;
 mod rig;
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep};
 use self::buyers::Crowd;
 pub use self::faults::InjectedFault;
 use self::history::{Action, Destruction, Response};
+use self::keys::KeyDrill;
 use self::lines::LineDrill;
 pub use self::report::{DrillReport, FaultRow};
 pub use self::rig::Rig;
@@ -32,6 +34,7 @@ struct Episode {
     faults: Vec<InjectedFault>,
     began: Time,
     lifted: Time,
+    standstill: Option<Destruction>,
     /// When every instance next stored an order. Later faults may have come first.
     recovered: Option<Time>,
 }
@@ -46,6 +49,7 @@ pub enum Schedule<'a> {
 pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Result<DrillReport> {
     let mut random = StdRng::seed_from_u64(seed);
     let crowd = Crowd::gather(rig, random.random()).await?;
+    let keys = KeyDrill::open(rig)?;
     sleep(Duration::from_secs(1)).await;
 
     let (mut episodes, mut lines) = (Vec::new(), LineDrill::default());
@@ -78,7 +82,8 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     }
     await_recovery(rig, &crowd, &mut episodes).await?;
 
-    let (mut history, lines) = tokio::join!(crowd.disperse(), lines.close());
+    let (mut history, lines, keys) = tokio::join!(crowd.disperse(), lines.close(), keys.close());
+    history.keys = keys?;
     history.had_failover =
         episodes.iter().any(|episode| episode.faults.contains(&InjectedFault::RedisFailover));
     let times_of = |is_wanted: fn(InjectedFault) -> bool| {
@@ -94,7 +99,7 @@ pub async fn run(rig: &mut Rig, seed: u64, schedule: Schedule<'_>) -> anyhow::Re
     history.redis_outages = times_of(InjectedFault::makes_redis_fail);
     history.postgres_outages = times_of(InjectedFault::makes_postgres_fail);
     history.destructions = times_of(InjectedFault::destroys_redis_data);
-    history.rollbacks = times_of(|fault| fault == InjectedFault::PostgresRollback);
+    history.standstills = episodes.iter().filter_map(|episode| episode.standstill).collect();
 
     // The last orders expire, and units return, for some seconds yet.
     let deadline = Instant::now() + RECOVERY_DEADLINE;
@@ -160,12 +165,20 @@ async fn strike(
             .map_err(|error| error.context(format!("{fault} did not fire")))?;
     }
     let must_be_outlasted = faults.iter().all(|fault| fault.hits_one_of_three());
-    let mut episode =
-        [Episode { faults: faults.clone(), began, lifted: Utc::now(), recovered: None }];
+    let mut episode = [Episode {
+        faults: faults.clone(),
+        began,
+        lifted: Utc::now(),
+        standstill: None,
+        recovered: None,
+    }];
     if must_be_outlasted {
         await_recovery(rig, crowd, &mut episode).await?;
     } else if !faults.iter().all(|fault| fault.is_momentary()) {
         sleep(hold).await;
+        let stands_still = faults.iter().any(|fault| fault.stops_postgres());
+        episode[0].standstill =
+            stands_still.then(|| Destruction { began: episode[0].lifted, healed: Utc::now() });
     }
     for fault in faults.iter().rev() {
         fault
@@ -189,5 +202,5 @@ async fn await_recovery(
     for episode in episodes {
         episode.recovered.get_or_insert_with(Utc::now);
     }
-    rig.resolve_repairs().await
+    Ok(())
 }

@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use chrono::{TimeDelta, Utc};
+use serde_json::Value;
 use sqlx::{Connection, PgConnection};
 
-use super::history::{GateContents, History, World};
+use super::history::{GRACE_SECONDS, GateContents, History, World};
 use crate::domain::VoucherId;
 use crate::gate::Keys;
 use crate::infra::redis::Redis;
@@ -31,6 +33,7 @@ impl Rig {
         stack.env.insert("DATABASE_URL", stack.postgres.url_of_both(&spare));
         let mut links = Vec::new();
         for instance in &mut stack.instances {
+            instance.set("PAYMENT_GRACE_SECONDS", &GRACE_SECONDS.to_string());
             links.push(Links::insert(instance, &stack.env, &stack.redis).await?);
         }
         Ok(Self {
@@ -47,15 +50,21 @@ impl Rig {
         PgConnection::connect(&self.stack.postgres.url("postgres")).await
     }
 
-    /// Does what an operator would after a rollback, so that unpaid orders expire again.
-    pub(super) async fn resolve_repairs(&self) -> anyhow::Result<()> {
-        let (http, url) =
-            (http_client()?, format!("{}/api/v1/admin/repairs/resolve", self.stack.url));
-        let resolve = async || {
-            let request = http.post(&url).bearer_auth(&self.stack.credentials.admin_key);
-            Ok(request.send().await?.error_for_status().map(drop)?)
+    /// Through the API, as the shop would.
+    async fn settled(&self, shop: &str) -> anyhow::Result<[i64; 3]> {
+        let [from, to] = [-1, 1].map(|days| (Utc::now() + TimeDelta::days(days)).date_naive());
+        let url = format!(
+            "{}/api/v1/admin/settlements?from={from}&to={to}&shop_id={shop}",
+            self.stack.url
+        );
+        let read = async || {
+            let request = http_client()?.get(&url).bearer_auth(&self.stack.credentials.admin_key);
+            Ok(request.send().await?.error_for_status()?.json::<Value>().await?)
         };
-        eventually(Duration::from_secs(30), resolve).await
+        let days = eventually(Duration::from_secs(30), read).await?;
+        let days = days["data"].as_array().into_iter().flatten();
+        Ok(["paid", "redeemed", "refunded"]
+            .map(|sum| days.clone().filter_map(|day| day[sum].as_i64()).sum()))
     }
 
     /// Reads the stores directly, with no help from the product.
@@ -66,9 +75,9 @@ impl Rig {
                  AND NOT EXISTS (SELECT FROM orders WHERE status = 'unpaid' AND pay_by IS NOT NULL)",
         );
         let orders = sqlx::query_as(
-            "SELECT id, voucher_id, user_id, quantity, spent, status, created_at, updated_at, paid_at IS NOT NULL AS is_paid,
+            "SELECT id, voucher_id, user_id, quantity, spent, status, created_at, updated_at, paid_at,
                  coalesce(statuses, '{}') AS statuses,
-                 id IN (SELECT order_id FROM repairs WHERE kind = 'ended_order') AS was_ended_by_repair,
+                 (SELECT coalesce(sum(amount), 0)::bigint FROM payments WHERE order_id = orders.id AND status = 'refund_due') AS refunds_due,
                  pay_by - (SELECT pay_within_seconds FROM vouchers WHERE id = voucher_id) * interval '1 second'
                      AS stored_at
              FROM orders LEFT JOIN (
@@ -77,17 +86,15 @@ impl Rig {
              ) AS events ON subject = id
              WHERE voucher_id = ANY($1)",
         );
+        let keys = sqlx::query_as("SELECT id, revoked_at IS NOT NULL FROM api_keys");
         let mut db = self.db().await?;
         let mut world = World {
             is_at_rest: at_rest.fetch_one(&mut db).await?,
             orders: orders.bind(&ids).fetch_all(&mut db).await?,
+            keys: keys.fetch_all(&mut db).await?.into_iter().collect(),
+            settled: self.settled(&history.shop).await?,
             ..World::default()
         };
-        // Such an order died at some time in the history that was lost.
-        for order in world.orders.iter_mut().filter(|order| order.was_ended_by_repair) {
-            let lost = history.rollbacks.iter().rfind(|lost| lost.began <= order.updated_at);
-            order.updated_at = lost.map_or(order.updated_at, |lost| lost.began);
-        }
         for id in ids {
             let (gate, mut read) = (self.keys.gate(id), redis::pipe());
             read.cmd("HMGET").arg(&gate).arg(&["stock", "taken", "generation"]);

@@ -100,9 +100,6 @@ impl Stack {
             ("NAMESPACE", "seckill".into()),
         ]);
 
-        if plan.redis != RedisSetup::Standalone {
-            env.insert("REDIS_REPLICA_ACKS", "1".into());
-        }
         let lock_nodes = RedisNode::lay_out_for_locks(&mut home, plan.lock_nodes)?;
         if !lock_nodes.is_empty() {
             env.insert("LOCK_URLS", RedisNode::urls(&lock_nodes).join(","));

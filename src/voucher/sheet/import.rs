@@ -138,8 +138,8 @@ async fn attempt(
     edits.extend(ids.iter().zip(new).map(|(id, terms)| Edit::new(*id, None, Some(terms))));
     match edit::save(stores, how.actor, &edits).await? {
         Saved::Done(_, updates) => {
-            // It is imported whatever happens now, and the worker applies what is left.
-            updates.finish(stores).await.unwrap_or_default().wait_out().await;
+            // It is imported even if Redis is down now, and the worker applies what is left.
+            updates.try_to_finish(stores).await?.0.wait_out().await;
             Ok(Ending::Over(Ok(report(plan, ids, false))))
         }
         Saved::Refused(rejections) => refuse(errors, rejections),

@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use seckill::domain::OrderStatus;
 use strum::VariantArray;
 
 use crate::api::buying::time;
@@ -124,13 +125,13 @@ async fn payment_racing_expiry_500_times_has_one_outcome_each() {
 }
 
 #[tokio::test]
-async fn a_payment_that_waits_for_an_expiry_in_progress_is_a_refund_due() {
+async fn a_payment_that_waits_for_a_cancellation_in_progress_is_a_refund_due() {
     let app = TestApp::start().await;
     let id = app.order(app.voucher(1).await, "ann").await.id();
-    let expiry = app.begin_step(&id, Request::EndAs(OrderStatus::Expired)).await;
+    let cancellation = app.begin_step(&id, Request::Cancel).await;
     let commit_once_contended = async {
         app.until_blocked("").await;
-        expiry.commit().await.unwrap();
+        cancellation.commit().await.unwrap();
     };
     tokio::join!(app.pay(&id, "p"), commit_once_contended).0.problem(409, "refund_due");
     app.finish().await;
@@ -219,7 +220,7 @@ async fn a_repeat_buy_gives_back_a_dead_order_itself_and_a_queued_one_cannot_be_
     let voucher = app.voucher(1).await;
     let dead = app.order(voucher, "ann").await.id();
     app.restart_with("ROLE", "api").await;
-    app.step_unknown_to_redis(&dead, Request::EndAs(OrderStatus::Expired)).await;
+    app.step_unknown_to_redis(&dead, Request::Cancel).await;
 
     let queued = app.buy(0, voucher, "ann").answer().await.is(202).id();
     assert_ne!(queued, dead);

@@ -161,9 +161,9 @@ async fn an_undo_has_a_time_limit_and_a_refund_marks_its_payment_once() {
         app.pay(&order, &order).await.is(200).has(json!({"status": "refunded"}));
     }
 
-    // As the repair after a rollback leaves it.
+    // As the repair after a gap leaves it.
     let (order, _) = app.paid(voucher, "eve", 1).await;
-    app.step_unknown_to_redis(&order, Request::EndAs(OrderStatus::Refunded)).await;
+    app.step_unknown_to_redis(&order, Request::KeepOnly(0)).await;
     app.admin(&format!("POST /admin/orders/{order}/refund"), json!({"refund_due": true}))
         .await
         .is(200);
@@ -368,23 +368,6 @@ async fn an_erasure_that_only_postgres_has_yet_alarms_no_audit_and_is_finished_b
     app.start_instances().await;
     app.until_count("SELECT count(*) FROM gate_updates", 0).await;
     assert!(!app.ask_redis::<bool>(&["HEXISTS", &buyers, "ann"]).await);
-    app.finish().await;
-}
-
-#[tokio::test]
-async fn an_erasure_reaches_every_page_of_the_orders_that_ended() {
-    let app = TestApp::start().await;
-    let voucher = app.voucher(5).await;
-    for user in ["zelda"].into_iter().chain(["bob"; 70]).chain(["zelda"]) {
-        app.operate(&app.order(voucher, user).await.id(), "cancel").await.is(200);
-    }
-    app.admin("POST /admin/users/zelda/erase", NONE).await.is(200).has(json!({"orders": 2}));
-    let key = app.stores.gates.keys.ended(voucher.shard());
-    let ended = format!(
-        "{:?}",
-        app.ask_redis::<Vec<(String, Vec<String>)>>(&["XRANGE", &key, "-", "+"]).await
-    );
-    assert_eq!(["zelda", "erased-", "bob"].map(|user| ended.matches(user).count()), [0, 2, 70]);
     app.finish().await;
 }
 

@@ -83,13 +83,20 @@ async fn after_the_commit() {
 async fn after_an_update() {
     let (mut app, voucher) = lone_instance().await;
     let first = app.order(voucher, "ann").await.id();
-    app.links[0].postgres.set(Link::BlackHoleAt(b"DELETE FROM gate_updates"));
+    app.until_count("SELECT count(*) FROM gate_updates", 0).await;
+    // Ticking an update off needs this row.
+    let mut obstacle = app.connect().await;
+    sqlx::raw_sql("BEGIN; SELECT FROM journal FOR UPDATE").execute(&mut obstacle).await.unwrap();
     app.step_unknown_to_redis(&first, Request::Cancel).await;
-    app.links[0].postgres.sprung().await;
+    app.until_blocked("DELETE FROM gate_updates").await;
 
     // The update will be repeated, and must not take this new order's unit.
     app.buy(0, voucher, "ann").answer().await.is(202);
-    assert_eq!(app.count("SELECT count(*) FROM gate_updates").await, 1);
+    assert_eq!(app.count("SELECT count(*) FROM gate_updates WHERE kind = 'give_back'").await, 1);
+    app.kill_instances();
+    let end_it = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    app.sql(end_it).await.unwrap();
+    drop(obstacle);
     crash_and_restart(&mut app).await;
     ann_has_the_last_unit(app, voucher).await;
 }
@@ -103,7 +110,7 @@ async fn in_the_middle_of_a_rebuild() {
     app.links[0].redis.sprung().await;
     crash_and_restart(&mut app).await;
 
-    assert_eq!(app.buy(0, voucher, "ann").retrying().await.is(200).body, won.body);
+    assert_eq!(app.buy(0, voucher, "ann").retrying().await.is(200).id(), won.id());
     app.buy(0, voucher, "bob").retrying().await.problem(409, "sold_out");
     app.finish_after_losses().await;
 }

@@ -8,8 +8,8 @@ use seckill::tools::stack::RedisSetup;
 
 use crate::support::*;
 
-async fn replicated(topology: RedisSetup, acks: u8) -> TestApp {
-    TestApp::builder().redis(topology).set("REDIS_REPLICA_ACKS", acks).proxied().start().await
+async fn replicated(topology: RedisSetup) -> TestApp {
+    TestApp::builder().redis(topology).proxied().start().await
 }
 
 async fn primary(app: &TestApp, voucher: VoucherId) -> usize {
@@ -46,7 +46,7 @@ enum Loss {
 
 /// RabbitMQ is out of reach throughout, so that only Redis has the accepted orders.
 async fn primary_lost_in_mid_sale(topology: RedisSetup, loss: Loss) {
-    let mut app = replicated(topology, 1).await;
+    let mut app = replicated(topology).await;
     let voucher = app.voucher(1500).await;
     let old = primary(&app, voucher).await;
     let replicas = replicas_of(&app, old).await;
@@ -81,8 +81,7 @@ async fn primary_lost_in_mid_sale(topology: RedisSetup, loss: Loss) {
 }
 
 /// Returns how many accepted orders were lost.
-async fn primary_lost_with_lagging_replicas(topology: RedisSetup, acks: u8) -> usize {
-    let mut app = replicated(topology, acks).await;
+async fn primary_lost_with_lagging_replicas(mut app: TestApp) -> usize {
     let voucher = app.voucher(150).await;
     let old = primary(&app, voucher).await;
     let replicas = replicas_of(&app, old).await;
@@ -90,12 +89,15 @@ async fn primary_lost_with_lagging_replicas(topology: RedisSetup, acks: u8) -> u
     app.until_sound().await;
     app.set_links(|links| &links.rabbitmq, Link::Cut);
 
-    // The filler would keep a slow disk busy for seconds, and this primary never comes back.
-    app.redis.nodes[old].ask::<()>(&["CONFIG", "SET", "appendonly", "no"]).await.unwrap();
     // A frozen replica's socket would still take the orders in, unless it is full.
     replicas.iter().for_each(|&replica| app.redis.nodes[replica].process.freeze());
     let filler = format!("{}:filler", app.stores.gates.keys.gate(voucher));
-    app.redis.nodes[old].ask::<()>(&["SET", &filler, &"x".repeat(40 << 20)]).await.unwrap();
+    // It stays out of the log, or it would keep a slow disk busy for seconds.
+    let fill = "redis.set_repl(redis.REPL_REPLICA) redis.call('SET', KEYS[1], ARGV[1])";
+    app.redis.nodes[old]
+        .ask::<()>(&["EVAL", fill, "1", &filler, &"x".repeat(40 << 20)])
+        .await
+        .unwrap();
     let while_lagging = users(50..100);
     answers.extend(
         futures_util::future::join_all(
@@ -124,7 +126,7 @@ macro_rules! on_topology {
 
             #[tokio::test]
             async fn sales() {
-                let app = replicated($topology, 1).await;
+                let app = replicated($topology).await;
                 crate::api::buying::sales(&app).await;
                 assert!(app.run(&["doctor"]).await.status.success());
                 app.finish().await;
@@ -142,12 +144,17 @@ macro_rules! on_topology {
 
             #[tokio::test]
             async fn lagging_replicas_lose_no_order() {
-                assert_eq!(primary_lost_with_lagging_replicas($topology, 1).await, 0);
+                assert_eq!(
+                    primary_lost_with_lagging_replicas(replicated($topology).await).await,
+                    0
+                );
             }
 
             #[tokio::test]
             async fn control_without_acknowledgement_loses_orders() {
-                assert!(primary_lost_with_lagging_replicas($topology, 0).await > 0);
+                let app =
+                    TestApp::builder().redis($topology).set("REDIS_REPLICA_ACKS", 0).proxied();
+                assert!(primary_lost_with_lagging_replicas(app.start().await).await > 0);
             }
         }
     };
@@ -156,8 +163,25 @@ on_topology!(sentinel, RedisSetup::Sentinel);
 on_topology!(cluster, RedisSetup::Cluster);
 
 #[tokio::test]
+async fn a_primary_that_denies_info_sells_on_when_its_replicas_are_gone() {
+    let mut app = TestApp::builder().redis(RedisSetup::Sentinel).lay_out().await;
+    app.redis.nodes[0].ask::<()>(&["CONFIG", "SET", "min-replicas-to-write", "0"]).await.unwrap();
+    let rules = ["ACL", "SETUSER", "shop", "on", ">secret", "~*", "&*", "+@all", "-@dangerous"];
+    app.redis.nodes[0].ask::<()>(&rules).await.unwrap();
+    let (_, hosts) = app.redis.url.split_once('@').unwrap();
+    app.restart_with("REDIS_URL", &format!("redis+sentinel://shop:secret@{hosts}")).await;
+    let voucher = app.voucher(2).await;
+    app.order(voucher, "ann").await;
+
+    app.redis.nodes[1..].iter_mut().for_each(|replica| replica.process.kill());
+    app.allow_retries();
+    app.order(voucher, "bob").await;
+    app.finish().await;
+}
+
+#[tokio::test]
 async fn vouchers_spread_over_a_cluster_and_sell_through_a_resharding() {
-    let app = replicated(RedisSetup::Cluster, 1).await;
+    let app = replicated(RedisSetup::Cluster).await;
     let mut primaries = BTreeSet::new();
     for id in 1..=16 {
         primaries.insert(primary(&app, VoucherId(id)).await);

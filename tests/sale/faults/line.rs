@@ -2,7 +2,8 @@
 
 use crate::api::commands::text;
 use crate::api::line::{enter_all, line_with, ranked, start_now};
-use crate::faults::rollback::{promote_copy, start, take_copy};
+use crate::faults::gap::{outlive_journal, promote_and_accept};
+use crate::faults::rollback::{start, take_copy};
 use crate::support::*;
 
 #[tokio::test]
@@ -88,7 +89,7 @@ async fn a_redis_that_has_forgotten_the_seal_or_the_line_changes_no_draw_and_jum
 }
 
 #[tokio::test]
-async fn a_rollback_that_loses_entries_or_the_whole_draw_comes_to_the_same_draw() {
+async fn a_gap_that_takes_entries_or_the_whole_draw_comes_to_the_same_draw() {
     for loses_the_draw in [false, true] {
         let mut app = start().await;
         let voucher = line_with(&app, json!({"stock": 2})).await;
@@ -100,8 +101,8 @@ async fn a_rollback_that_loses_entries_or_the_whole_draw_comes_to_the_same_draw(
             before = Some(ranked(&app, voucher, &entrants).await);
             app.until_count("SELECT count(*) FROM orders", 2).await;
         }
-        app.until_sound().await;
-        promote_copy(&mut app).await;
+        outlive_journal(&app).await;
+        promote_and_accept(&mut app).await;
 
         app.change(voucher, json!({"starts_at": "2020-01-01T00:00:00Z", "stock": 3})).await.is(200);
         let order = ranked(&app, voucher, &entrants).await;
@@ -114,7 +115,7 @@ async fn a_rollback_that_loses_entries_or_the_whole_draw_comes_to_the_same_draw(
 }
 
 #[tokio::test]
-async fn a_late_entry_whose_end_a_rollback_took_ends_when_its_users_next_one_is_stored() {
+async fn a_late_entry_whose_end_a_gap_took_ends_when_its_users_next_one_is_stored() {
     let mut app = start().await;
     let voucher = line_with(&app, json!({"stock": 1})).await;
     enter_all(&app, voucher, users(0..1)).await;
@@ -126,11 +127,11 @@ async fn a_late_entry_whose_end_a_rollback_took_ends_when_its_users_next_one_is_
 
     app.in_line("DELETE", voucher, "ann", Value::Null).await.is(200);
     app.until_count("SELECT count(*) FROM entries WHERE status = 'left'", 1).await;
-    app.until_sound().await;
+    outlive_journal(&app).await;
     // Nothing is stored, so the new entry stays in the outbox.
     app.restart_with("ROLE", "api").await;
     app.in_line("PUT", voucher, "ann", Value::Null).await.is(201);
-    promote_copy(&mut app).await;
+    promote_and_accept(&mut app).await;
     app.restart_with("ROLE", "all").await;
 
     app.until_count("SELECT count(*) FROM entries WHERE late = 2 AND changed > 0", 1).await;

@@ -16,13 +16,13 @@ async fn with_a_standby() -> (TestApp, VoucherId, Answer) {
     (app, voucher, order)
 }
 
-/// A failover that loses nothing changes nothing.
+/// A failover that loses nothing changes nothing but deadlines.
 async fn goes_on_as_before(mut app: TestApp, voucher: VoucherId, before: Answer) {
     app.swap_servers();
     app.allow_retries();
     let after = app.order(voucher, "after").await;
     for via in 0..2 {
-        assert_eq!(app.buy(via, voucher, "before").retrying().await.is(200).body, before.body);
+        assert_eq!(app.buy(via, voucher, "before").retrying().await.is(200).id(), before.id());
         let pause = app.as_operator(via, &format!("PATCH /admin/vouchers/{voucher}"));
         pause.json(&json!({"paused": true})).retrying().await.is(200);
     }
@@ -35,8 +35,7 @@ async fn goes_on_as_before(mut app: TestApp, voucher: VoucherId, before: Answer)
 #[tokio::test]
 async fn a_switchover_is_followed_while_the_old_primary_goes_on_as_a_standby() {
     let (mut app, voucher, before) = with_a_standby().await;
-    let doctor = app.run(&["doctor"]).await;
-    assert!(text(&doctor.stdout).contains("only asynchronous standbys"), "{doctor:?}");
+    assert!(app.run(&["doctor"]).await.status.success());
     let (primary, standby) = app.servers();
     primary.switch_over_to(standby).await.unwrap();
     goes_on_as_before(app, voucher, before).await;

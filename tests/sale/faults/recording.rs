@@ -13,9 +13,8 @@ async fn sell_into_outbox(
     app.set_links(|links| &links.rabbitmq, Link::Cut);
     let answers = app.rush(voucher, &users(0..buyers)).await;
     let outbox = app.stores.gates.keys.outbox(voucher.shard());
-    let entries: Vec<(String, (String, String))> =
-        app.ask_redis(&["XRANGE", &outbox, "-", "+"]).await;
-    (answers, entries.into_iter().map(|(_, (_, entry))| entry).collect())
+    let entries: Vec<(String, [String; 4])> = app.ask_redis(&["XRANGE", &outbox, "-", "+"]).await;
+    (answers, entries.into_iter().map(|(_, [_, entry, ..])| entry).collect())
 }
 
 #[tokio::test]

@@ -1,11 +1,14 @@
-//! Postgres goes back in time, and gets back from Redis what it has lost.
+//! Postgres goes back in time, and the journal gives it back all that it has lost.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use futures_util::{StreamExt, stream};
 use seckill::domain::{Shard, VoucherId};
 
 use crate::api::commands::text;
 use crate::support::*;
+
+const NONE: Value = Value::Null;
 
 pub async fn start() -> TestApp {
     let mut app = TestApp::builder().own_postgres().lay_out().await;
@@ -28,33 +31,274 @@ pub async fn promote_copy(app: &mut TestApp) {
     app.allow_retries();
 }
 
-async fn read(app: &TestApp, route: &str) -> Value {
-    app.as_operator(0, &format!("GET /admin/{route}")).retrying().await.is(200).body
+/// Every row that the journal stands for, less the ids that a replay gives anew.
+async fn books(app: &TestApp) -> BTreeSet<String> {
+    let mut all = BTreeSet::new();
+    for (table, anew) in [
+        ("orders", ""),
+        ("order_history", "id,undoes"),
+        ("payments", "serial"),
+        ("vouchers", ""),
+        ("voucher_history", "id"),
+        ("editions", "since"),
+        ("campaigns", ""),
+        ("campaign_limits", ""),
+        ("entries", ""),
+        ("lines", "drawer_until"),
+        ("api_keys", "last_used_at"),
+        ("sign_outs", "until"),
+        ("parked_messages", ""),
+        ("repairs", ""),
+    ] {
+        let query = format!(
+            "SELECT '{table} ' || (to_jsonb(own) - '{{{anew}}}'::text[])::text FROM {table} AS own"
+        );
+        let query = sqlx::query_scalar::<_, String>(sqlx::AssertSqlSafe(query));
+        for row in query.fetch_all(&app.stores.db).await.unwrap() {
+            assert!(all.insert(row), "{table} has a row twice");
+        }
+    }
+    all
 }
 
-async fn order(app: &TestApp, won: &Answer) -> Value {
-    read(app, &format!("orders/{}", won.id())).await
+/// Loses all since the copy, and finds it again.
+pub async fn assert_replayed(app: &mut TestApp) {
+    app.until_sound().await;
+    let before = books(app).await;
+    promote_copy(app).await;
+    app.until_sound().await;
+    assert_eq!(
+        Vec::from_iter(before.symmetric_difference(&books(app).await).take(6)),
+        Vec::<&String>::new()
+    );
 }
 
-/// The kind of each order's repair, and under `null` that of a voucher's.
-async fn repairs(app: &TestApp) -> BTreeMap<String, String> {
-    let page = read(app, "repairs?limit=100").await;
-    let entry = |repair: &Value| {
+async fn settlements(app: &TestApp) -> Value {
+    let [from, to] =
+        [-1, 1].map(|days| (chrono::Utc::now() + chrono::TimeDelta::days(days)).date_naive());
+    app.read(&format!("/admin/settlements?from={from}&to={to}")).await
+}
+
+/// With no deadlines, which the failover would move.
+async fn sale(app: &TestApp, mut terms: Value) -> VoucherId {
+    terms["pay_within_seconds"] = NONE;
+    app.voucher_with(terms).await
+}
+
+/// Returns what a shop finds wrong afterwards.
+async fn damage_of_a_lagging_standby(has_journal: bool) -> Vec<&'static str> {
+    let mut app = start().await;
+    let (voucher, scarce) =
+        (sale(&app, json!({})).await, sale(&app, json!({"stock": 3, "max_quantity": 3})).await);
+    let (admin, ended) = (app.key("old", "admin", None).await, sale(&app, json!({})).await);
+    let ((_, code), unpaid) =
+        (app.paid(voucher, "ann", 1).await, app.order(voucher, "bob").await.id());
+    let (refunded, (partly, partly_spent)) =
+        (app.paid(voucher, "cy", 1).await.0, app.paid(scarce, "dee", 3).await);
+    let (erased, spent) = app.paid(ended, "zelda", 1).await;
+    app.redeem(&spent, "long ago").await.is(200);
+    app.change(ended, json!({"ends_at": chrono::Utc::now()})).await.is(200);
+
+    take_copy(&mut app).await;
+    app.redeem(&code, "first").await.is(200);
+    app.pay(&unpaid, "bob's").await.is(200);
+    app.admin(&format!("POST /admin/orders/{refunded}/refund"), json!({"refund_due": true}))
+        .await
+        .is(200);
+    app.admin("DELETE /admin/keys/1", NONE).await.is(200);
+    app.admin(
+        "POST /admin/redemptions",
+        json!({"code": partly_spent, "redemption_id": "one", "quantity": 1}),
+    )
+    .await
+    .is(200);
+    app.operate(&partly, "refund").await.is(200);
+    let (resold, _) = app.paid(scarce, "eve", 2).await;
+    app.admin("POST /admin/users/zelda/erase", NONE).await.is(200);
+    let settled = settlements(&app).await;
+    app.until_sound().await;
+    if !has_journal {
+        app.until_count("SELECT count(*) FROM gate_updates", 0).await;
+        app.kill_instances();
+        let keys = &app.stores.gates.keys;
+        app.ask_redis::<()>(&["DEL", &keys.journal(), &keys.journal_head()]).await;
+        for shard in Shard::all() {
+            app.stores.gates.forget_latest_order(shard).await.unwrap();
+        }
+    }
+    promote_copy(&mut app).await;
+    app.start_instances().await;
+
+    let order = async |id: &str| app.admin(&format!("GET /admin/orders/{id}"), NONE).await.body;
+    let findings = [
+        ("the settlement has changed", settlements(&app).await != settled),
+        ("a code works twice", app.redeem(&code, "second").await.status == 200),
+        ("a paid order is unpaid", order(&unpaid).await["status"] != "paid"),
         (
-            repair["order_id"].to_string().replace('"', ""),
-            repair["kind"].as_str().unwrap().to_owned(),
-        )
+            "a refund due is gone",
+            app.read("/admin/payments?status=refund_due").await["data"] == json!([]),
+        ),
+        ("a revoked key works", app.with_key(&admin, "GET /admin/keys", NONE).await.status == 200),
+        ("the buyer of refunded units has lost them", order(&resold).await["status"] != "paid"),
+        ("an erased user is back", order(&erased).await["user_id"] == "zelda"),
+    ];
+    if !has_journal {
+        app.sql("UPDATE vouchers SET needs_rebuild = true").await.unwrap();
+    }
+    app.until_sound().await;
+    app.finish_after_losses().await;
+    findings.into_iter().filter_map(|(finding, is_so)| is_so.then_some(finding)).collect()
+}
+
+#[tokio::test]
+async fn a_standby_that_lagged_costs_no_money_key_or_erasure() {
+    assert_eq!(damage_of_a_lagging_standby(true).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn control_without_the_journal_it_costs_them_all() {
+    assert_eq!(damage_of_a_lagging_standby(false).await.len(), 7);
+}
+
+#[tokio::test]
+async fn every_kind_of_commit_comes_back_with_its_time_and_actor() {
+    let mut app = start().await;
+    let (kept, doomed) = (sale(&app, json!({"max_quantity": 3})).await, app.voucher(1).await);
+    let (early, early_code) = app.paid(kept, "ann", 3).await;
+    let sold_before = sale(&app, json!({})).await;
+    app.redeem(&app.paid(sold_before, "a/\"b\u{e9}", 1).await.1, "r").await.is(200);
+
+    take_copy(&mut app).await;
+    let (till, campaign) = (app.key("till 1", "redeem", None).await, app.campaign(3).await);
+    let rich = json!({
+        "campaign_id": campaign, "max_quantity": 3, "description": "火锅 \"for two\"", "shop_id": "east",
+        "metadata": {"tags": [], "rating": 4.5}, "external_id": "x", "valid_for_days": 3, "refund_unused": true,
+    });
+    let (new, free) = (sale(&app, rich).await, sale(&app, json!({"price": 0})).await);
+    app.paid(new, "bob", 2).await;
+    app.admin(
+        &format!("PATCH /admin/campaigns/{campaign}"),
+        json!({"max_units_per_user": 1, "name": "Less"}),
+    )
+    .await
+    .is(200);
+    app.change(new, json!({"title": "Tea", "stock": 4, "requires": {"tier": ["gold"]}}))
+        .await
+        .is(200);
+    let gift = app
+        .as_operator(0, &format!("POST /admin/vouchers/{free}/orders"))
+        .json(&json!({"user_id": "cy"}));
+    gift.header("Prefer", "wait=10").answer().await.is(201);
+    app.admin(&format!("DELETE /admin/vouchers/{doomed}"), NONE).await.is(204);
+
+    for (step, id) in [("", "1"), ("/undo", "1"), ("", "2")] {
+        let mut visit = json!({"code": early_code, "redemption_id": id});
+        if step.is_empty() {
+            visit["quantity"] = json!(1);
+        }
+        app.at_till(&till, step, visit).await.is(200);
+    }
+    app.admin(&format!("POST /admin/orders/{early}/refund"), json!({"refund_due": true}))
+        .await
+        .is(200);
+    app.pay(&early, "twice").await.problem(409, "refund_due");
+    app.admin("POST /admin/payments/twice/refund", NONE).await.is(200);
+
+    app.sql(&format!("UPDATE vouchers SET needs_rebuild = true WHERE id = {kept}")).await.unwrap();
+    app.until_count("SELECT max(generation) FROM vouchers", 2).await;
+    app.until_sound().await;
+    app.operate(&app.order(kept, "a/\"b\u{e9}").await.id(), "cancel").await.is(200);
+    app.change(sold_before, json!({"ends_at": chrono::Utc::now()})).await.is(200);
+    app.admin("POST /admin/users/a%2F%22b%C3%A9/erase", NONE)
+        .await
+        .is(200)
+        .has(json!({"orders": 2}));
+    app.order(kept, "a/\"b\u{e9}").await;
+
+    let brief = app.voucher_with(json!({"pay_within_seconds": 1, "stock": 1})).await;
+    app.order(brief, "dee").await;
+    app.until_count("SELECT count(*) FROM orders WHERE status = 'expired'", 1).await;
+    let session = format!("{}/console/session", app.instances[0].url);
+    let sign_in = app
+        .http
+        .post(&session)
+        .header("Seckill-Console", "1")
+        .json(&json!({"key": till}))
+        .answer()
+        .await
+        .is(200);
+    let cookie = sign_in.header("set-cookie").split(';').next().unwrap();
+    app.http
+        .delete(&session)
+        .header("Seckill-Console", "1")
+        .header("Cookie", cookie)
+        .answer()
+        .await
+        .is(204);
+
+    let backup = Backup::of_copy(&mut app);
+    assert_replayed(&mut app).await;
+    assert_ne!(app.campaign(1).await, campaign);
+    // The same backup once more, which lacks the first replay too.
+    app.order(kept, "eve").await;
+    backup.restore(&mut app);
+    assert_replayed(&mut app).await;
+    app.finish_after_losses().await;
+}
+
+#[tokio::test]
+async fn units_that_change_hands_again_and_again_come_back_in_order() {
+    let mut app = start().await;
+    let campaign = app.campaign(1).await;
+    let terms = json!({"stock": 6, "campaign_id": campaign});
+    let vouchers = [sale(&app, terms.clone()).await, sale(&app, terms).await];
+    take_copy(&mut app).await;
+    let shop = async |visit: usize| {
+        let order =
+            app.wish(vouchers[visit / 7 % 2], &format!("user-{}", visit % 11), json!({})).await;
+        if order.status == 201 && visit.is_multiple_of(2) {
+            app.pay(&order.id(), &order.id()).await.is(200);
+        }
+        if order.status == 201 {
+            app.operate(&order.id(), ["refund", "cancel"][visit % 2]).await.is(200);
+        }
     };
-    page["data"].as_array().unwrap().iter().map(entry).collect()
+    stream::iter(0..300).map(shop).buffer_unordered(10).collect::<()>().await;
+    assert!(app.count("SELECT count(*) FROM orders").await > 50);
+    assert_replayed(&mut app).await;
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_line_comes_back_with_its_draw_and_its_erased_users() {
+    let mut app = start().await;
+    let line =
+        crate::api::line::line_with(&app, json!({"stock": 2, "pay_within_seconds": null})).await;
+    app.in_line("PUT", line, "zelda", NONE).await.is(201);
+    take_copy(&mut app).await;
+    app.in_line("DELETE", line, "zelda", NONE).await.is(200);
+    for user in users(0..5) {
+        app.in_line("PUT", line, &user, NONE).await.is(201);
+    }
+    app.change(line, json!({"starts_at": chrono::Utc::now()})).await.is(200);
+    app.until_count("SELECT count(*) FROM entries WHERE status = 'served'", 2).await;
+    app.in_line("PUT", line, "zelda", NONE).await.is(201);
+    app.change(line, json!({"ends_at": chrono::Utc::now()})).await.is(200);
+    app.admin("POST /admin/users/zelda/erase", NONE).await.is(200);
+    let draw = app.read(&format!("/vouchers/{line}/draw")).await;
+    assert_replayed(&mut app).await;
+    app.until_count("SELECT count(*) FROM draws", 1).await;
+    assert_eq!(app.read(&format!("/vouchers/{line}/draw")).await["seed"], draw["seed"]);
+    app.finish_after_losses().await;
 }
 
 #[tokio::test]
 async fn no_unit_is_sold_twice_although_every_instance_restarted_meanwhile() {
     let mut app = start().await;
-    let voucher = app.voucher(2500).await;
+    let voucher = app.voucher(5000).await;
     let mut answers = app.rush(voucher, &users(0..20)).await;
     take_copy(&mut app).await;
-    answers.extend(app.rush(voucher, &users(20..2400)).await);
+    answers.extend(app.rush(voucher, &users(20..4900)).await);
     app.until_sound().await;
     app.kill_instances();
     promote_copy(&mut app).await;
@@ -63,156 +307,37 @@ async fn no_unit_is_sold_twice_although_every_instance_restarted_meanwhile() {
     assert!(text(&app.run(&["doctor"]).await.stdout).contains("is behind Redis"));
 
     app.start_instances().await;
-    answers.extend(app.rush(voucher, &users(2400..2700)).await);
-    assert_eq!(app.assert_stored(voucher, &answers).await, 2500);
-    assert_eq!(app.count("SELECT count(*) FROM orders WHERE pay_by IS NULL").await, 2400);
-    assert_eq!(read(&app, "status").await["repairs"]["rollback_repairs"], 2400);
-    assert!(text(&app.run(&["doctor"]).await.stdout).contains("seckill repair resolve"));
-    assert!(text(&app.run(&["repair", "list"]).await.stdout).contains("--starting-after"));
-
-    assert!(text(&app.run(&["repair", "resolve", "--all"]).await.stdout).contains("2400"));
+    answers.extend(app.rush(voucher, &users(4900..5200)).await);
+    assert_eq!(app.assert_stored(voucher, &answers).await, 5000);
     assert_eq!(app.count("SELECT count(*) FROM orders WHERE pay_by IS NULL").await, 0);
     assert!(app.run(&["doctor"]).await.status.success());
-    app.until_sound().await;
-    app.finish_after_losses().await;
+    app.finish().await;
 }
 
 #[tokio::test]
-async fn every_order_ends_as_redis_last_knew_it_and_a_repeated_payment_has_its_old_code() {
+async fn a_commit_that_reaches_redis_only_after_the_replay_is_not_answered_with_success() {
     let mut app = start().await;
-    let (voucher, free) = (app.voucher(4).await, app.voucher_with(json!({"price": 0})).await);
-    let [cancelled, refunded, paid_and_refunded, paid] = futures_util::future::join_all(
-        ["ann", "bob", "cy", "dee"].map(|user| app.order(voucher, user)),
-    )
-    .await
-    .try_into()
-    .unwrap();
-    let void_code = app.pay(&refunded.id(), "bob's").await.body["redemption_code"].take();
-
+    let order = app.order(sale(&app, json!({})).await, "ann").await.id();
     take_copy(&mut app).await;
-    app.operate(&cancelled.id(), "cancel").await.is(200);
-    app.operate(&refunded.id(), "refund").await.is(200);
-    app.pay(&paid_and_refunded.id(), "cy's").await.is(200);
-    app.operate(&paid_and_refunded.id(), "refund").await.is(200);
-    let fleeting = app.order(voucher, "eve").await;
-    app.expire(&fleeting.id()).await;
-    app.change(voucher, json!({"stock": 5, "price": 8000, "pay_within_seconds": 77})).await.is(200);
-    let mut later = Vec::new();
-    for user in ["ann", "fay", "gus", "hal"] {
-        later.push(app.order(voucher, user).await);
-    }
-    let gift = app.order(free, "ann").await;
-    let mut codes = Vec::new();
-    for won in [&paid, &later[0]] {
-        codes.push((
-            won,
-            app.pay(&won.id(), &won.id()).await.is(200).body["redemption_code"].take(),
-        ));
-    }
-    assert_ne!(codes[0].1, codes[1].1);
-    app.until_sound().await;
-    promote_copy(&mut app).await;
-
-    let mut expected = BTreeMap::from([(paid.id(), "unpaid_order".to_owned())]);
-    for (won, status) in [
-        (&cancelled, "cancelled"),
-        (&refunded, "refunded"),
-        (&paid_and_refunded, "refunded"),
-        (&fleeting, "expired"),
-    ] {
-        assert_eq!(order(&app, won).await["status"], status);
-        expected.insert(won.id(), "ended_order".into());
-    }
-    for won in later.iter().chain([&gift]) {
-        let restored = order(&app, won).await;
-        for field in ["user_id", "status", "price", "currency", "created_at", "redemption_code"] {
-            assert_eq!(restored[field], won.body[field], "{field}");
-        }
-        assert!(restored["pay_by"].is_null());
-        expected.insert(won.id(), "restored_order".into());
-    }
-    assert_eq!(repairs(&app).await, expected);
-    app.buy(0, voucher, "ida").retrying().await.problem(409, "sold_out");
-    app.redeem(void_code.as_str().unwrap(), "till").await.problem(409, "order_refunded");
-
-    assert_eq!(app.pay(&paid_and_refunded.id(), "cy's").await.is(200).body["status"], "refunded");
-    for (won, code) in codes {
-        assert_eq!(app.pay(&won.id(), &won.id()).await.is(200).body["redemption_code"], code);
-    }
-    assert_eq!(read(&app, "status").await["repairs"]["refunds_due"], 0);
-
-    let listed = read(&app, "repairs").await["data"].take();
-    let fays = listed
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|repair| repair["order_id"] == later[1].id())
-        .unwrap();
-    let resolve = format!("POST /admin/repairs/{}/resolve", fays["id"].as_str().unwrap());
-    for seconds in [1, 3600] {
-        app.as_operator(0, &resolve)
-            .json(&json!({"pay_within_seconds": seconds}))
-            .answer()
+    app.kill_instances();
+    let mut tx = app.stores.db.begin().await.unwrap();
+    let cancel = [seckill::order::store::Command::new(order.parse().unwrap(), Request::Cancel)];
+    let taken =
+        seckill::order::store::take_steps(&mut tx, &cancel, seckill::order::store::IfLocked::Wait)
             .await
-            .is(200);
-    }
-    app.as_operator(0, "POST /admin/repairs/999/resolve")
-        .answer()
-        .await
-        .problem(404, "repair_not_found");
-    app.until_remaining(voucher, 1).await;
-    let shown = app.request(0, &format!("GET /vouchers/{voucher}")).answer().await.body;
-    assert_eq!((&shown["stock"], &shown["pay_within_seconds"]), (&json!(5), &json!(77)));
+            .unwrap();
+    tx.commit().await.unwrap();
+    promote_copy(&mut app).await;
+    app.start_instances().await;
     app.until_sound().await;
-    app.finish_after_losses().await;
-}
 
-#[tokio::test]
-async fn each_kind_of_evidence_is_enough_by_itself() {
-    for evidence in ["an order", "a release", "terms", "events"] {
-        let mut app = start().await;
-        let voucher = app.voucher(2).await;
-        let (first, keys) = (app.order(voucher, "ann").await, app.stores.gates.keys.clone());
-        take_copy(&mut app).await;
-        let witness = keys.counters(seckill::domain::Shard::of(0));
-        match evidence {
-            "an order" => drop(app.order(voucher, "bob").await),
-            "terms" => drop(app.change(voucher, json!({"paused": true})).await),
-            _ => drop(app.operate(&first.id(), "cancel").await),
-        }
-        app.until_sound().await;
-        app.until_outbox_has(voucher, 0).await;
-        until(async || {
-            ensure!(
-                evidence != "events"
-                    || app.ask_redis::<u32>(&["HGET", &witness, "events"]).await == 3
-            );
-            Ok(())
-        })
-        .await;
-        app.kill_instances();
-        match evidence {
-            // As if the release were more than an hour old.
-            "events" => app.ask_redis::<()>(&["DEL", &keys.ended(voucher.shard())]).await,
-            _ => app.ask_redis::<()>(&["HSET", &witness, "events", "0"]).await,
-        }
-        promote_copy(&mut app).await;
-        app.start_instances().await;
-
-        let kinds: Vec<_> = repairs(&app).await.into_values().collect();
-        let expected: &[&str] = match evidence {
-            "an order" => &["unpaid_order", "restored_order"],
-            "terms" => &["unpaid_order"],
-            _ => &["ended_order"],
-        };
-        assert_eq!(kinds, expected, "{evidence}");
-        app.until_sound().await;
-        app.finish_after_losses().await;
-    }
+    assert!(taken.updates.hurry(&app.stores.gates).await.is_err());
+    app.pay(&order, "p").await.is(200);
+    app.finish().await;
 }
 
 async fn event_ids(app: &TestApp, query: &str) -> Vec<String> {
-    let page = read(app, &format!("events?{query}")).await;
+    let page = app.read(&format!("/admin/events?{query}")).await;
     page["data"]
         .as_array()
         .unwrap()
@@ -222,30 +347,49 @@ async fn event_ids(app: &TestApp, query: &str) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn no_id_is_reused_and_a_lost_voucher_keeps_its_orders_but_sells_nothing() {
+async fn events_come_again_under_new_ids() {
     let mut app = start().await;
     app.order(app.voucher(1).await, "ann").await;
     assert_eq!(event_ids(&app, "").await, ["2"]);
     take_copy(&mut app).await;
     let cheap = app.voucher_with(json!({"price": 1})).await;
-    let won = app.order(cheap, "bob").await;
-    assert_eq!(event_ids(&app, "starting_after=2").await, ["4"]);
-    app.until_sound().await;
+    app.order(cheap, "bob").await;
+    let first = app.read("/admin/events?starting_after=2").await["data"][0].take();
+    assert_eq!(first["id"], "4");
     promote_copy(&mut app).await;
 
-    let dear = app.voucher_with(json!({"price": 500_000})).await;
-    assert_ne!(dear, cheap);
-    assert_eq!(app.order(dear, "cy").await.body["price"], 500_000);
-    app.buy(0, cheap, "cy").retrying().await.problem(409, "paused");
-    assert_eq!(app.buy(1, cheap, "bob").retrying().await.is(200).id(), won.id());
-    assert_eq!(repairs(&app).await["null"], "restored_voucher");
-
-    let lost = app.as_operator(0, "GET /admin/events?starting_after=4").answer().await;
+    assert_ne!(app.voucher(1).await, cheap);
+    let lost = app.as_operator(0, "GET /admin/events?starting_after=4").retrying().await;
     assert!(lost.problem(410, "cursor_lost").text.contains("starting_after=2\""));
-    let later = event_ids(&app, "starting_after=2").await;
-    assert!(later.len() == 2 && !later.contains(&"4".into()), "{later:?}");
-    app.until_sound().await;
-    app.finish_after_losses().await;
+    let again = app.read("/admin/events?starting_after=2").await["data"][0].take();
+    assert_ne!(again["id"], first["id"]);
+    assert_eq!(
+        (&again["timestamp"], &again["data"]["id"]),
+        (&first["timestamp"], &first["data"]["id"])
+    );
+    app.finish().await;
+}
+
+struct Backup(std::path::PathBuf);
+
+impl Backup {
+    fn of_copy(app: &mut TestApp) -> Self {
+        let folder = app.home.path().join("backup");
+        Self::copy(&app.servers().1.data, &folder);
+        Self(folder)
+    }
+
+    /// It becomes the copy.
+    fn restore(&self, app: &mut TestApp) {
+        Self::copy(&self.0, &app.servers().1.data);
+    }
+
+    fn copy(from: &std::path::Path, to: &std::path::Path) {
+        std::fs::remove_dir_all(to).ok();
+        assert!(
+            std::process::Command::new("cp").arg("-a").args([from, to]).status().unwrap().success()
+        );
+    }
 }
 
 #[tokio::test]
@@ -253,15 +397,7 @@ async fn a_backup_that_is_restored_twice_into_empty_servers_reuses_no_id() {
     let mut app = start().await;
     app.order(app.voucher(1).await, "ann").await;
     take_copy(&mut app).await;
-    let (backup, mut seen) = (app.home.path().join("backup"), BTreeSet::<(&str, String)>::new());
-    let copy = |from: &std::path::Path, to: &std::path::Path| {
-        std::fs::remove_dir_all(to).ok();
-        assert!(
-            std::process::Command::new("cp").arg("-a").args([from, to]).status().unwrap().success()
-        );
-    };
-    copy(&app.servers().1.data, &backup);
-
+    let (backup, mut seen) = (Backup::of_copy(&mut app), BTreeSet::<(&str, String)>::new());
     for _ in 0..3 {
         let voucher: VoucherId = app.voucher(1).await;
         app.order(voucher, "bob").await;
@@ -275,7 +411,7 @@ async fn a_backup_that_is_restored_twice_into_empty_servers_reuses_no_id() {
 
         app.kill_instances();
         app.ask_redis::<()>(&["FLUSHALL"]).await;
-        copy(&backup, &app.servers().1.data);
+        backup.restore(&mut app);
         promote_copy(&mut app).await;
         app.start_instances().await;
     }
@@ -301,116 +437,6 @@ async fn what_redis_lacks_after_a_restart_of_postgres_ends_no_order() {
     app.servers().0.start().await.unwrap();
     app.restart_with("ROLE", "all").await;
     app.until_sound().await;
-    assert_eq!(order(&app, &bobs).await, bobs.body);
-    assert_eq!(repairs(&app).await, BTreeMap::new());
-    app.until_sound().await;
+    assert_eq!(app.read(&format!("/admin/orders/{}", bobs.id())).await["status"], "unpaid");
     app.finish_after_losses().await;
-}
-
-#[tokio::test]
-async fn an_order_that_cannot_be_restored_is_parked_and_holds_up_no_other() {
-    let mut app = start().await;
-    let voucher = app.voucher(3).await;
-    app.sql("ALTER TABLE orders ADD CONSTRAINT obstacle CHECK (user_id <> 'ann')").await.unwrap();
-    take_copy(&mut app).await;
-    app.sql("ALTER TABLE orders DROP CONSTRAINT obstacle").await.unwrap();
-    let answers = [app.order(voucher, "ann").await, app.order(voucher, "bob").await];
-    app.until_sound().await;
-    promote_copy(&mut app).await;
-
-    let parked = read(&app, "parked").await["data"][0]["id"].take();
-    assert_eq!(app.assert_stored(voucher, &answers[1..]).await, 1);
-    app.sql("ALTER TABLE orders DROP CONSTRAINT obstacle").await.unwrap();
-    let replay = format!("POST /admin/parked/{}/replay", parked.as_str().unwrap());
-    app.as_operator(0, &replay).answer().await.is(200);
-    assert_eq!(app.assert_stored(voucher, &answers).await, 2);
-    app.finish_after_losses().await;
-}
-
-/// The obstacle stands in for the triggers, which make offering every order again slow.
-#[tokio::test]
-async fn a_repair_offers_postgres_only_the_orders_that_it_lacks() {
-    let mut app = start().await;
-    let voucher = app.voucher(3).await;
-    app.pay(&app.order(voucher, "kept").await.id(), "payment").await.is(200);
-    app.operate(&app.order(voucher, "ended").await.id(), "cancel").await.is(200);
-    let obstacle = "ALTER TABLE orders ADD CONSTRAINT obstacle CHECK (user_id = 'lost') NOT VALID";
-    app.sql(obstacle).await.unwrap();
-    take_copy(&mut app).await;
-    let lost = app.order(voucher, "lost").await;
-    app.until_sound().await;
-    promote_copy(&mut app).await;
-
-    assert_eq!(repairs(&app).await, BTreeMap::from([(lost.id(), "restored_order".into())]));
-    assert_eq!(app.count("SELECT count(*) FROM parked_messages").await, 0);
-    app.until_sound().await;
-    app.finish_after_losses().await;
-}
-
-#[tokio::test]
-async fn the_last_moments_payment_is_missed_and_a_later_restart_is_no_rollback() {
-    let mut app = start().await;
-    let (voucher, ledger) = (app.voucher(5).await, app.stores.gates.keys.counters(Shard::of(0)));
-    let won = app.order(voucher, "ann").await;
-    take_copy(&mut app).await;
-    app.pay(&won.id(), "lost").await.is(200);
-    let counters = app.stores.gates.keys.counters(voucher.shard());
-    until(async || {
-        ensure!(app.ask_redis::<bool>(&["HEXISTS", &counters, "paid_order"]).await);
-        Ok(())
-    })
-    .await;
-    app.kill_instances();
-    app.ask_redis::<()>(&["HDEL", &ledger, "events"]).await;
-    promote_copy(&mut app).await;
-    app.start_instances().await;
-    app.until_sound().await;
-    assert_eq!(repairs(&app).await, [(won.id(), "unpaid_order".to_owned())].into());
-
-    assert!(app.run(&["repair", "resolve", "--all"]).await.status.success());
-    app.servers().0.process.stop().await;
-    app.servers().0.process.start().await.unwrap();
-    app.order(voucher, "bob").await;
-    assert!(repairs(&app).await.is_empty());
-    app.until_sound().await;
-    app.finish_after_losses().await;
-}
-
-#[tokio::test]
-async fn a_lost_campaign_comes_back_with_its_vouchers_terms_and_quantities() {
-    let mut app = start().await;
-    take_copy(&mut app).await;
-    let campaign = app.campaign(3).await;
-    let rules = json!({"campaign_id": campaign, "max_quantity": 3, "title": "Tea"});
-    let (first, second) = (app.voucher_with(rules.clone()).await, app.voucher_with(rules).await);
-    let won = app.wish(first, "ann", json!({"quantity": 2})).await.is(201);
-    promote_copy(&mut app).await;
-
-    assert_has(&order(&app, &won).await, &json!({"quantity": 2, "total": 16_000, "title": "Tea"}));
-    app.change(second, json!({"paused": false})).await.is(200);
-    app.wish(second, "ann", json!({"quantity": 2})).await.problem(409, "campaign_limit");
-    assert_ne!(app.campaign(1).await, campaign);
-    app.until_sound().await;
-    app.finish_after_losses().await;
-}
-
-#[tokio::test]
-async fn a_gate_that_has_outlived_its_voucher_is_no_sign_of_a_rollback() {
-    let mut app = start().await;
-    let (deleted, other) = (app.voucher(1).await, app.voucher(1).await);
-    let unpaid = app.order(other, "ann").await;
-    let gate = app.stores.gates.keys.gate(deleted);
-    let dump: Vec<u8> = app.ask_redis(&["DUMP", &gate]).await;
-    app.admin(&format!("DELETE /admin/vouchers/{deleted}"), Value::Null).await.is(204);
-    app.stores
-        .gates
-        .redis
-        .send::<()>(&gate, redis::cmd("RESTORE").arg(&gate).arg(0).arg(dump))
-        .await
-        .unwrap();
-
-    app.servers().0.process.stop().await;
-    app.servers().0.process.start().await.unwrap();
-    assert_eq!((order(&app, &unpaid).await, repairs(&app).await), (unpaid.body, BTreeMap::new()));
-    app.finish().await;
 }

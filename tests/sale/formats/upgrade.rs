@@ -54,7 +54,8 @@ async fn everything(app: &TestApp, line: VoucherId) -> Value {
 async fn the_release_is_killed_in_mid_sale_and_this_build_has_all_that_it_had() {
     let mut app = running_the_release().await;
     let campaign = app.campaign(4).await;
-    let terms = json!({"stock": 1000, "max_quantity": 3, "campaign_id": campaign});
+    // The time without an instance would move deadlines.
+    let terms = json!({"stock": 1000, "max_quantity": 3, "campaign_id": campaign, "pay_within_seconds": null});
     let (voucher, rush) = (app.voucher_with(terms).await, app.voucher(5000).await);
     let [(_, spent), (partly, partly_spent), (_, unspent)] =
         join_all(["ann", "bob", "cy"].map(|user| app.paid(voucher, user, 3)))
@@ -69,7 +70,8 @@ async fn the_release_is_killed_in_mid_sale_and_this_build_has_all_that_it_had() 
         .is(200);
     let cancelled = app.order(voucher, "dee").await.id();
 
-    let line = crate::api::line::line_with(&app, json!({"stock": 2})).await;
+    let line =
+        crate::api::line::line_with(&app, json!({"stock": 2, "pay_within_seconds": null})).await;
     for user in users(0..5) {
         app.in_line("PUT", line, &user, Value::Null).await.is(201);
     }

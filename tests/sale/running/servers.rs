@@ -157,19 +157,11 @@ async fn sales_on_valkey() {
 
 #[tokio::test]
 async fn the_doctor_names_each_risk_and_its_remedy() {
-    let mut app = TestApp::builder()
-        .instances(1)
-        .redis(RedisSetup::Sentinel)
-        .set("REDIS_REPLICA_ACKS", 1)
-        .start()
-        .await;
+    let mut app = TestApp::builder().instances(1).redis(RedisSetup::Sentinel).start().await;
     let primary = &app.redis.nodes[0];
-    for (setting, risky, safe) in [
-        ("appendfsync", "everysec", "always"),
-        ("maxmemory-policy", "volatile-lru", "noeviction"),
-        ("min-replicas-to-write", "0", "1"),
-        ("appendonly", "no", "yes"),
-    ] {
+    for (setting, risky, safe) in
+        [("maxmemory-policy", "volatile-lru", "noeviction"), ("min-replicas-to-write", "0", "1")]
+    {
         primary.ask::<()>(&["CONFIG", "SET", setting, risky]).await.unwrap();
         let doctor = app.run(&["doctor"]).await;
         let report = text(&doctor.stdout);
@@ -191,6 +183,6 @@ async fn the_doctor_names_each_risk_and_its_remedy() {
     primary.ask::<()>(&["ACL", "SETUSER", "default", "+wait"]).await.unwrap();
 
     app.restart_with("REDIS_REPLICA_ACKS", "0").await;
-    app.until_logged("Set SECKILL_REDIS_REPLICA_ACKS=1").await;
+    app.until_logged("Leave SECKILL_REDIS_REPLICA_ACKS unset").await;
     app.finish().await;
 }

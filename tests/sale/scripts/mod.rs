@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use seckill::domain::fields::Fields;
 use seckill::domain::{
-    CampaignId, CampaignRules, OrderStatus, Shard, Terms, TermsChange, Tick, Time, UserId,
-    VoucherId, Wish,
+    CampaignId, CampaignRules, Shard, Terms, TermsChange, Tick, Time, UserId, VoucherId, Wish,
 };
 use seckill::gate::*;
 use seckill::infra::redis::Redis;
@@ -41,7 +40,7 @@ impl Server {
         let redis = Redis::new(&self.node.url.parse().unwrap()).unwrap();
         let keys = Keys::new(&unique_name().parse().unwrap());
         Caller {
-            gates: Gates { redis, keys, replica_acks: 0 },
+            gates: Gates::new(redis, keys),
             voucher: VoucherId(7),
             won: HashMap::new(),
             last_tick: Tick::default(),
@@ -138,13 +137,7 @@ impl Caller {
                     order.map_or(Tick(1), |order| order.tick),
                     keeps.iter().copied().map(number).sum(),
                 );
-                let orders = vec![ReturnedUnits {
-                    user,
-                    tick,
-                    status: OrderStatus::Expired,
-                    units: 1,
-                    keeps,
-                }];
+                let orders = vec![ReturnedUnits { user, tick, units: 1, keeps }];
                 match self.apply(voucher, News::GiveBack { orders }).await? {
                     Applied::Leased if self.leasing.is_none() => "done".into(),
                     applied => words(applied),
@@ -242,25 +235,11 @@ impl Caller {
                 self.arrival = Some(arrival);
                 if early.is_empty() { String::new() } else { format!("early {}", early.join(" ")) }
             }
-            ["stored", life @ ..] => {
+            ["stored"] => {
                 let last = gates.inspect(shard, &[]).await?.accepted_through;
-                let reached = Reached {
-                    last,
-                    issued: u64::MAX >> 12,
-                    last_order: self.last_tick,
-                    last_entry: Tick::default(),
-                    life: life.first().map(ToString::to_string),
-                };
-                words(gates.announce(shard, self.arrival.as_ref().unwrap(), reached).await?)
-            }
-            ["check"] => {
-                words(gates.evidence(shard, "new", &gates.all().await?).await?.gates.len())
-            }
-            ["ended"] => {
-                let (orders, _) = gates.ended_after(shard, StreamId::START).await?.unwrap();
-                let describe =
-                    |order: &EndedOrder| format!("{}:{}", order.user.as_str(), order.status);
-                orders.iter().map(describe).collect::<Vec<_>>().join(" ")
+                let reached = Reached { last, issued: u64::MAX >> 12, last_order: self.last_tick };
+                gates.announce(shard, self.arrival.as_ref().unwrap(), reached).await?;
+                String::new()
             }
             ["on", id] => {
                 self.voucher = id.parse()?;

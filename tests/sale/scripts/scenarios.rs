@@ -207,7 +207,7 @@ scenarios! {
         limit 2
         buy ann bob cy ann      => won@100 won@100 backlog holds#1
         arrive
-        stored                  => announced
+        stored
         buy cy                  => won@100"
 
     keys_that_are_missing_or_at_odds_are_no_gate: "
@@ -233,8 +233,7 @@ scenarios! {
         give-back ann 1         => done
         buy ann                 => won@100
         give-back ann 1         => done
-        buy ann bob             => holds#2 sold_out
-        ended                   => ann:expired"
+        buy ann bob             => holds#2 sold_out"
 
     a_cut_spares_what_is_taken_and_never_raises: "
         new 1 stock=5
@@ -277,7 +276,7 @@ scenarios! {
         new 1
         buy ann                 => won@100
         drop 1 0
-        drop 2 1
+        drop 0 9
         state                   => 1.1 1/1
         drop 1 1
         state                   => missing"
@@ -305,12 +304,12 @@ scenarios! {
         buy dee                 => won@100
         relay a+                => [dee]
         arrive 1 3              => early 3
-        stored                  => announced
+        stored
         relay a+                => [bob] [cy] [dee]
         arrive 4                => early 4
         relay a+                => empty
         arrive 1 5 3 4
-        stored                  => announced
+        stored
         relay a!                => empty"
 
     a_loss_with_nothing_behind_it_is_found_by_sending_the_newest_again: "
@@ -330,21 +329,8 @@ scenarios! {
         redis XTRIM outbox MAXLEN 0
         buy bob                 => won@100
         arrive 1
-        stored                  => announced
+        stored
         relay a                 => [bob]"
-
-    what_was_stored_before_postgres_was_checked_stays_in_the_outbox: "
-        new 1
-        buy ann                 => won@100
-        relay a                 => [ann]
-        arrive 1
-        check                   => 1
-        stored                  => postgres_changed
-        relay a!                => [ann]
-        arrive 1
-        stored old              => postgres_changed
-        stored new              => announced
-        relay a!                => empty"
 
     a_flush_goes_behind_the_orders_once: "
         new 1
@@ -357,7 +343,7 @@ scenarios! {
         flush                   => not_yet
         relay a                 => flush
         arrive 2
-        stored                  => announced
+        stored
         flush                   => through"
 
     a_gate_opens_empty_only_once: "

@@ -102,14 +102,14 @@ impl Builder {
             ("AMQP_URL", shared.rabbitmq.url.clone()),
             ("NAMESPACE", shared.namespace().await),
             ("DRAIN_SECONDS", "0".into()),
+            ("PAYMENT_GRACE_SECONDS", "1".into()),
         ]);
         let stores = Stores {
             db: postgres::pool(database_url.parse().unwrap(), 8),
-            gates: Gates {
-                redis: Redis::new(&redis.url.parse().unwrap()).unwrap(),
-                keys: Keys::new(&env["NAMESPACE"].parse().unwrap()),
-                replica_acks: 0,
-            },
+            gates: Gates::new(
+                Redis::new(&redis.url.parse().unwrap()).unwrap(),
+                Keys::new(&env["NAMESPACE"].parse().unwrap()),
+            ),
         };
         env.extend(self.env);
 

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 pub use anyhow::ensure;
 use nix::unistd::Pid;
-pub use seckill::domain::OrderStatus;
 pub use seckill::domain::step::Request;
 pub use seckill::tools::stack::proxy::{Link, Links};
 pub use serde_json::{Value, json};
@@ -19,6 +18,7 @@ pub use self::browser::Browser;
 pub use self::client::{Answer, Send, assert_has, users};
 pub use self::pgbouncer::PgBouncer;
 pub use self::receiver::Receiver;
+pub use self::shared::shared;
 
 /// Waits for a condition. The limit is generous, since it is there only to end a failing test.
 pub async fn until<T>(condition: impl AsyncFnMut() -> anyhow::Result<T>) -> T {

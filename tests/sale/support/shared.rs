@@ -56,6 +56,7 @@ impl Shared {
         };
         let broker = Broker::new(&self.rabbitmq.url.parse().unwrap(), "tests");
         let keys = Keys::new(&namespace.parse().unwrap());
+        broker.drop_claim(&keys.claim()).await.unwrap();
         for shard in Shard::all() {
             // RabbitMQ 3.10 closes the connection if the queue is still being created.
             super::until(async || {

@@ -48,17 +48,6 @@ pub fn check(history: &History, line: &LineHistory, world: &LineWorld) -> Vec<Vi
             .get(receipt)
             .is_none_or(|entry| told.order.is_some_and(|order| entry.order_id != Some(order)))
             || (told.is_in_draw && !line.told.iter().any(left) && !world.list.contains(receipt));
-        // Redis keeps only a user's latest late entry, so a rollback takes one that is over and done with.
-        let is_superseded = line.told.iter().any(|later| {
-            later.user == told.user && later.receipt != receipt && later.sent >= told.answered
-        });
-        if is_lost
-            && is_superseded
-            && !told.is_in_draw
-            && history.rollbacks.iter().any(|lost| lost.healed >= told.sent)
-        {
-            continue;
-        }
         if is_lost {
             find(
                 if was_at_risk { Breach::LostWithRedis } else { Breach::Lost },

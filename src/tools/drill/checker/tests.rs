@@ -1,7 +1,8 @@
 //! A checker that cannot fail shows nothing, so each kind of damage is fed to it.
 
-use super::super::history::{Destruction, GateContents};
+use super::super::history::{Destruction, GateContents, KeyTold};
 use super::*;
+use crate::domain::KeyId;
 
 const VOUCHER: VoucherId = VoucherId(1);
 
@@ -42,9 +43,9 @@ fn row(id: i64, user: &str, status: &str, second: i64) -> StoredOrder {
         created_at: at(second),
         updated_at: at(second),
         stored_at: None,
-        is_paid: false,
+        paid_at: None,
         spent: 0,
-        was_ended_by_repair: false,
+        refunds_due: 0,
     }
 }
 
@@ -288,26 +289,46 @@ fn it_finds_a_false_refusal_a_needless_rebuild_and_a_stuck_timer() {
 }
 
 #[test]
-fn a_rollback_excuses_a_lost_payment_but_no_lost_order_and_no_lost_cancellation() {
-    let after_rollback = |damage: fn(&mut History, &mut World)| {
+fn it_finds_a_payment_refund_due_settlement_or_revocation_that_is_not_as_confirmed() {
+    let after = |damage: fn(&mut World)| {
         kinds_after(|history, world| {
-            history.rollbacks.push(Destruction { began: at(25), healed: at(48) });
-            damage(history, world);
+            let made = Response::Won { order: OrderId(2), stored: true };
+            history.attempts.push(attempt(60, "bob", Action::Pay(OrderId(2)), made.clone()));
+            history.attempts.push(attempt(70, "bob", Action::Refund(OrderId(2)), made));
+            history.keys.push(KeyTold { id: KeyId(1), is_revoked: true, answered: at(60) });
+            world.orders[1] = StoredOrder {
+                created_at: at(20),
+                paid_at: Some(at(60)),
+                refunds_due: 100,
+                ..row(2, "bob", "refunded", 70)
+            };
+            (world.settled, world.keys) = ([100, 0, 100], [(KeyId(1), true)].into());
+            damage(world);
         })
     };
-    fn pay(second: i64) -> Try {
-        attempt(
-            second,
-            "bob",
-            Action::Pay(OrderId(2)),
-            Response::Won { order: OrderId(2), stored: true },
-        )
+    assert_eq!(after(|_| {}), []);
+    for damage in [
+        |world: &mut World| world.orders[1].paid_at = Some(at(65)),
+        |world: &mut World| world.orders[1].refunds_due = 0,
+        |world: &mut World| world.settled[2] = 200,
+        |world: &mut World| world.keys.clear(),
+        |world: &mut World| _ = world.keys.insert(KeyId(1), false),
+    ] {
+        assert_eq!(after(damage), [Breach::Lost]);
     }
-    assert_eq!(after_rollback(|history, _| history.attempts.push(pay(45))), []);
-    assert_eq!(after_rollback(|history, _| history.attempts.push(pay(49))), [Breach::Lost]);
-    assert!(after_rollback(|_, world| world.orders.truncate(2)).contains(&Breach::Lost));
-    assert!(
-        after_rollback(|_, world| world.orders[0].status = "unpaid".into())
-            .contains(&Breach::Revived)
+}
+
+#[test]
+fn it_finds_an_order_that_expired_because_postgres_stood_still() {
+    let expired_at = |second, stopped| {
+        kinds_after(|history, world| {
+            history.payment_periods.insert(VOUCHER, 10);
+            history.standstills.push(Destruction { began: at(stopped), healed: at(70) });
+            (world.orders[2].status, world.orders[2].updated_at) = ("expired".into(), at(second));
+        })
+    };
+    assert_eq!(
+        [expired_at(71, 45), expired_at(75, 45), expired_at(71, 51)],
+        [vec![Breach::Lost], vec![], vec![]]
     );
 }

@@ -154,7 +154,7 @@ impl InjectedFault {
                 &[RabbitMq, Postgres]
             }
             (InstanceClock, _) => &[LocalInstance, Postgres],
-            // A cancellation is lost if neither store has it.
+            // While Redis is down, only Postgres has what it commits.
             (PostgresRollback, _) => &[Postgres, Redis],
             (_, LocalInstance) => &[LocalInstance],
             (_, Redis) => &[Redis],
@@ -170,6 +170,11 @@ impl InjectedFault {
             || (self.anatomy().0 == Victim::Redis && self != Self::RedisScriptsFlushed)
     }
 
+    /// For every instance, and for as long as it lasts.
+    pub fn stops_postgres(self) -> bool {
+        matches!(self, Self::KillEverything | Self::PostgresKill | Self::PostgresFreeze)
+    }
+
     pub fn makes_postgres_fail(self) -> bool {
         use InjectedFault::*;
         matches!(self, KillEverything | RabbitmqWipe | RabbitmqDroppingPolicy)
@@ -179,11 +184,8 @@ impl InjectedFault {
     /// Two faults on one target would hide each other.
     pub fn goes_with(self, other: Self) -> bool {
         let pair = [self, other];
-        // The frozen instance may have told a buyer of a cancellation that it has yet to tell Redis.
-        let hides_from_redis =
-            pair.contains(&Self::PostgresRollback) && pair.contains(&Self::InstanceFreeze);
         let shares_a_target = self.targets().iter().any(|target| other.targets().contains(target));
-        !(shares_a_target || hides_from_redis || pair.iter().all(|fault| fault.destroys_data()))
+        !(shares_a_target || pair.iter().all(|fault| fault.destroys_data()))
     }
 }
 

@@ -8,7 +8,8 @@ import { t } from "./language.js";
 /**
  * @typedef {{ servers: Record<string, boolean>,
  *   backlog: { orders: number, oldest_seconds: number } | null,
- *   repairs: Record<string, number> | null, webhook_lag_seconds?: number | null }} Status
+ *   gap?: object | null, repairs: Record<string, number> | null,
+ *   webhook_lag_seconds?: number | null }} Status
  */
 
 const SERVERS = { redis: "Redis", rabbitmq: "RabbitMQ", postgres: "Postgres" };
@@ -22,6 +23,7 @@ function lights(status) {
   const all = Object.entries(SERVERS).map(([id, name]) =>
     servers[id] ? ["good", t("{name} up", { name })] : ["bad", t("{name} down", { name })],
   );
+  if (status.gap) all.push(["bad", t("Postgres has lost data: see Repairs")]);
   if (backlog) {
     const figures = { orders: count(backlog.orders), seconds: backlog.oldest_seconds.toFixed(1) };
     const tone = backlog.oldest_seconds < SLOW_SECONDS ? "good" : "warn";
@@ -39,7 +41,7 @@ function lights(status) {
 
 /** @param {AbortSignal} left */
 export function health(left) {
-  const items = Array.from({ length: 7 }, () => h("li", { hidden: "" }));
+  const items = Array.from({ length: 8 }, () => h("li", { hidden: "" }));
   poll(left, 1000, async () => {
     const shown = lights(await api("/admin/status").catch(() => null));
     items.forEach((item, n) => {

@@ -44,7 +44,8 @@ export function campaignsPage() {
   const cells = (campaign, notice, redraw) => {
     const { id, name, shop_id, paused, totals } = campaign;
     const limit = campaign[LIMIT];
-    const toggle = async () => redraw(await patch(`/admin/campaigns/${id}`, { paused: !paused }));
+    const toggle = async () =>
+      redraw({ ...campaign, ...(await patch(`/admin/campaigns/${id}`, { paused: !paused })) });
     return [
       h("span", {}, h("bdi", {}, name), " ", paused && badge("paused")),
       shop_id && h("bdi", {}, shop_id),

@@ -1,7 +1,7 @@
 // What waits for a person.
 
 import { may, mayEverywhere } from "../lib/access.js";
-import { post } from "../lib/api.js";
+import { api, post } from "../lib/api.js";
 import { button, card, h, Notice } from "../lib/dom.js";
 import { amount, moment } from "../lib/format.js";
 import { t, word } from "../lib/language.js";
@@ -123,6 +123,31 @@ const DEADLINES = t(
   "Have the last payments been reported again? An order that is still unpaid gets a deadline.",
 );
 
+/** It shows only while Postgres is out of use, when none of the lists can. */
+function gap() {
+  const [notice, place] = [new Notice(), h("div", { hidden: "" })];
+  /** @param {{ after: string, before: string }} time */
+  const show = ({ after, before }) => {
+    const missing = t(
+      "Payments, refunds, redemptions and revocations from {after} to {before} may be missing. Restore a later backup, or give them up.",
+      { after: moment(after), before: moment(before) },
+    );
+    const accept = remedies(notice, {
+      label: t("Give them up"),
+      path: "/admin/repairs/accept",
+      done: t("Its orders are being salvaged"),
+      question: t("Is there no later backup? Codes that were used in that time will work again."),
+    });
+    place.append(card(t("Postgres has lost data"), notice.element, h("p", {}, missing), accept));
+    place.hidden = false;
+  };
+  api("/admin/status").then(
+    (status) => status.gap && show(status.gap),
+    () => {},
+  );
+  return place;
+}
+
 function rollback() {
   const notice = new Notice();
   const all = h("div", { hidden: "" });
@@ -168,6 +193,7 @@ export function repairsPage() {
   ];
   return [
     h("h1", {}, t("Repairs")),
+    ...(mayEverywhere("read") ? [gap()] : []),
     card(t("Refunds due"), refunds()),
     ...(mayEverywhere("read") ? ofService() : []),
   ];

@@ -113,7 +113,12 @@ export function salePage(id, left) {
     actions.show(voucher);
   };
   /** @param {object} body */
-  const change = async (body) => showTerms(await patch(`/admin/vouchers/${id}`, body));
+  const change = async (body) => {
+    const changed = await patch(`/admin/vouchers/${id}`, body);
+    // A pause while Postgres is down comes back with no terms.
+    if (changed.version) showTerms(changed);
+    else fill(state, badge("paused"));
+  };
   const actions = controls(id, notice, change);
   const body = h(
     "div",

@@ -1,33 +1,15 @@
 //! Gives Postgres back what it has forgotten of a voucher, from the voucher's gate.
 
-use std::collections::HashMap;
-
 use sqlx::types::Json;
 
-use super::{repairs, shift::Shift};
 use crate::domain::{CampaignId, RepairKind, Terms, TermsChange, VoucherId};
 use crate::gate::GateEvidence;
-use crate::infra::postgres::Tx;
 use crate::infra::{Fault, sql};
+use crate::order::pipeline::Recorder;
+use crate::rollback::repairs;
+use crate::rollback::shift::Shift;
 use crate::sync::rows::{TERMS, VOUCHER_ROW, VoucherRow};
 use crate::sync::{self, Pending};
-
-/// Whether any of these gates has a voucher, a campaign, terms or a generation that Postgres lacks.
-pub async fn is_any_ahead(db: &mut Tx, gates: &[GateEvidence]) -> Result<bool, Fault> {
-    let query = sqlx::query_as(sql!(
-        "SELECT id::text, version, generation FROM vouchers WHERE id = ANY($1)
-         UNION ALL SELECT 'c' || id, version, generation FROM campaigns"
-    ));
-    let ids: Vec<_> = gates.iter().filter_map(|gate| gate.id.voucher()).collect();
-    let rows: Vec<(String, i64, i64)> = query.bind(ids).fetch_all(db).await?;
-    let rows: HashMap<_, _> =
-        rows.into_iter().map(|(id, version, generation)| (id, (version, generation))).collect();
-    Ok(gates.iter().any(|gate| {
-        rows.get(&gate.id.to_string()).is_none_or(|&(version, generation)| {
-            gate.version > version || gate.generation() > generation
-        })
-    }))
-}
 
 /// Puts back a forgotten campaign, or its later rules. Its name is not in Redis.
 pub async fn restore_campaign(
@@ -50,7 +32,7 @@ pub async fn restore_campaign(
 }
 
 /// Puts a forgotten voucher back, so that its orders can be. Redis
-/// has only some of its terms, so it is paused.
+/// has only some of its terms, so it is paused. Any other gets room for its orders.
 pub async fn restore(
     shift: &Shift<'_>,
     id: VoucherId,
@@ -67,9 +49,13 @@ pub async fn restore(
          WHERE campaign_id IS NULL OR campaign_id IN (SELECT id FROM campaigns)
          ON CONFLICT DO NOTHING RETURNING {VOUCHER_ROW}"
     ));
-    let insert = insert.bind(id).bind(gate.version + 1).bind(Json(terms));
+    let insert = insert.bind(id).bind(gate.version + 1).bind(Json(&terms));
     let mut tx = shift.begin().await?;
     let row: Option<VoucherRow> = insert.fetch_optional(&mut tx).await?;
+    let raise = sqlx::query(sql!(
+        "UPDATE vouchers SET stock = $2 WHERE id = $1 AND stock < $2 AND version < $3"
+    ));
+    raise.bind(id).bind(terms.stock).bind(gate.version).execute(&mut tx).await?;
     repairs::note(&mut tx, RepairKind::RestoredVoucher, row.iter().map(|_| (id, None)).collect())
         .await?;
     let updates = sync::write(&mut tx, row.iter().map(VoucherRow::update).collect()).await?;

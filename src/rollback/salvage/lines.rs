@@ -1,9 +1,10 @@
 //! Gives Postgres back a line's entries. Its draw then comes out as before, since Redis has the whole list.
 
-use super::shift::Shift;
 use crate::domain::{EntryStatus, Receipt, Tick, VoucherId};
 use crate::gate::{Entrant, GateEvidence, Gates, ScanCursor};
 use crate::infra::{Fault, sql};
+use crate::order::pipeline::Recorder;
+use crate::rollback::shift::Shift;
 use crate::sync::entries::{self, StoredEntry};
 
 /// What has happened since `stored_through` is still in the outbox.
