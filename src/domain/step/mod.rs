@@ -115,9 +115,9 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// By this request or an earlier one.
+    /// For this very order, by this request or an earlier one.
     pub fn is_recorded(&self) -> bool {
-        matches!(self, Self::Made(_) | Self::RefundDue(_) | Self::PaidInstead(_))
+        matches!(self, Self::Made(_) | Self::RefundDue(_))
     }
 }
 

@@ -161,8 +161,12 @@ pub async fn take_steps(
         let ruling = step::decide(&case, request);
         // An operator's repeat goes into the journal too, since the first one's call may not have reached it.
         let is_repeat = actor.is_some()
-            && !matches!(request, Request::Check)
-            && ruling.as_ref().is_err_and(Outcome::is_recorded);
+            && match (request, &ruling) {
+                (Request::Check, _) => false,
+                // A replay keeps only one order's steps in sequence, and this payment is another's.
+                (Request::Pay(report, _), _) if report.order != order.id => false,
+                (_, ruling) => ruling.as_ref().is_err_and(Outcome::is_recorded),
+            };
         if replays.is_none() && (ruling.is_ok() || is_repeat) {
             let actor = actor.as_deref().map(Cow::from);
             journaled.push(JournaledStep(order.id, order.version, actor, Cow::Borrowed(request)));

@@ -218,6 +218,15 @@ async fn every_kind_of_commit_comes_back_with_its_time_and_actor() {
     let brief = app.voucher_with(json!({"pay_within_seconds": 1, "stock": 1})).await;
     app.order(brief, "dee").await;
     app.until_count("SELECT count(*) FROM orders WHERE status = 'expired'", 1).await;
+    let late = app.read(&format!("/admin/orders?voucher_id={brief}")).await["data"][0]["id"].take();
+    app.until_remaining(brief, 1).await;
+    app.change(brief, json!({"pay_within_seconds": null})).await.is(200);
+    for rebuy in [true, true, false] {
+        let payment = json!({"payment_id": "late", "amount": 8000, "rebuy": rebuy});
+        app.admin(&format!("POST /admin/orders/{}/pay", late.as_str().unwrap()), payment)
+            .await
+            .is(200);
+    }
     let session = format!("{}/console/session", app.instances[0].url);
     let sign_in = app
         .http
