@@ -89,6 +89,8 @@ CREATE TABLE vouchers (
     idempotency_key    text UNIQUE,
     request            jsonb,
     created_at         timestamptz(3) NOT NULL DEFAULT now(),
+    -- With a random id, the one that it would have had. Lists go by that.
+    place              bigint,
     CONSTRAINT in_its_campaigns_shard CHECK ((id - campaign_id) % 16 = 0)
 ) WITH (fillfactor = 50); -- every batch of orders rewrites its voucher's row
 
@@ -96,17 +98,21 @@ CREATE INDEX vouchers_by_shop ON vouchers (shop_id, id) WHERE shop_id IS NOT NUL
 CREATE INDEX vouchers_in_redis ON vouchers (id) WHERE NOT archived;
 CREATE INDEX vouchers_by_campaign ON vouchers (campaign_id, id) WHERE campaign_id IS NOT NULL;
 CREATE INDEX vouchers_with_lines ON vouchers (starts_at) WHERE line IS NOT NULL AND NOT archived;
+CREATE INDEX vouchers_by_place ON vouchers (coalesce(place, id), id);
 CREATE INDEX vouchers_by_start ON vouchers (starts_at, id);
 CREATE UNIQUE INDEX one_voucher_for_each_external_id ON vouchers (external_id, coalesce(shop_id, ''))
     WHERE external_id IS NOT NULL;
 
--- A campaign's vouchers share its shard, so that one script call can decide its limit.
-CREATE FUNCTION next_voucher_id(campaign bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+-- A campaign's vouchers share its shard, so that one script call can decide its limit. A hidden one's id is random.
+CREATE FUNCTION next_voucher_id(campaign bigint, is_hidden boolean) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     id bigint;
 BEGIN
     LOOP
-        id := nextval('vouchers_id_seq');
+        id := CASE WHEN is_hidden
+            THEN ('x' || encode(sha256(uuid_send(gen_random_uuid())), 'hex'))::bit(61)::bigint + (1::bigint << 62)
+            ELSE nextval('vouchers_id_seq')
+        END;
         IF campaign IS NULL OR (id - campaign) % 16 = 0 THEN
             RETURN id;
         END IF;
@@ -391,7 +397,7 @@ CREATE UNIQUE INDEX history_of_tills ON order_history (id) WHERE what IN ('redee
 CREATE UNIQUE INDEX undone_once ON order_history (undoes) WHERE undoes IS NOT NULL;
 
 CREATE TABLE payments (
-    id           text PRIMARY KEY,
+    id           text,
     serial       bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
     order_id     bigint NOT NULL REFERENCES orders,
     -- The expired order that it was reported for, if it paid for a new one instead.
@@ -405,9 +411,13 @@ CREATE TABLE payments (
     was_applied  boolean NOT NULL DEFAULT false,
     refund_of    text,
     created_at   timestamptz(3) NOT NULL DEFAULT now(),
-    updated_at   timestamptz(3) NOT NULL DEFAULT now()
+    updated_at   timestamptz(3) NOT NULL DEFAULT now(),
+    -- The shop whose own key reported it, or '' for a key of the whole service.
+    id_owner     text NOT NULL DEFAULT '',
+    PRIMARY KEY (id, id_owner)
 );
 
+CREATE UNIQUE INDEX one_payment_id_in_each_shop ON payments (id, shop_id) WHERE shop_id IS NOT NULL;
 CREATE UNIQUE INDEX one_applied_payment_each ON payments (order_id) WHERE status = 'applied';
 CREATE INDEX payments_by_status ON payments (status, serial);
 CREATE INDEX refunds_due_by_order ON payments (order_id) WHERE status = 'refund_due';
@@ -636,7 +646,9 @@ CREATE TABLE webhook_cursors (
     last_event  bigint NOT NULL,
     seen_at     timestamptz(3) NOT NULL DEFAULT now(),
     stopped_at  timestamptz(3),
-    waits_until timestamptz(3)
+    waits_until timestamptz(3),
+    -- For one that was made through the API, as in src/event/stored.rs.
+    made_as     jsonb
 );
 
 CREATE TABLE deliveries (
@@ -677,3 +689,42 @@ CREATE TABLE sign_outs (
 
 -- A migration that older releases cannot work with raises this number, and they refuse to start.
 CREATE TABLE schema_format (version integer NOT NULL);
+
+-- In a publication, a table with no primary key would refuse updates.
+ALTER TABLE code_key REPLICA IDENTITY FULL;
+ALTER TABLE event_log REPLICA IDENTITY FULL;
+ALTER TABLE journal REPLICA IDENTITY FULL;
+ALTER TABLE order_history REPLICA IDENTITY FULL;
+ALTER TABLE payment_clock REPLICA IDENTITY FULL;
+ALTER TABLE rollback_check REPLICA IDENTITY FULL;
+ALTER TABLE schema_format REPLICA IDENTITY FULL;
+
+-- Some hosts grant each new table to roles that anyone on the internet can use. Each start does this again, since
+-- a restored dump has those grants anew.
+CREATE FUNCTION close_tables() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    tables regclass[] := ARRAY[
+        'campaigns', 'campaign_limits', 'vouchers', 'editions', 'voucher_history', 'orders', 'code_key',
+        'order_history', 'payments', 'payment_clock', 'fences', 'parked_messages', 'gate_updates', 'journal',
+        'rollback_check', 'repairs', 'lines', 'entries', 'draws', 'event_batches', 'event_log', 'event_gaps',
+        'pruned_events', 'webhook_cursors', 'deliveries', 'api_keys', 'sign_outs', 'schema_format',
+        '_sqlx_migrations'
+    ];
+    relation regclass;
+    grantee  text;
+BEGIN
+    FOR relation IN
+        SELECT unnest(tables)
+        UNION SELECT objid FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+        WHERE classid = 'pg_class'::regclass AND refobjid = ANY(tables)
+    LOOP
+        FOR grantee IN
+            SELECT DISTINCT CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END
+            FROM pg_class, aclexplode(relacl) AS given
+            WHERE oid = relation AND given.grantee <> relowner
+                AND given.grantee IN (SELECT 0::oid UNION SELECT (aclexplode(defaclacl)).grantee FROM pg_default_acl)
+        LOOP
+            EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', relation, grantee);
+        END LOOP;
+    END LOOP;
+END $$;

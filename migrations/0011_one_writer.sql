@@ -1,3 +1,10 @@
+-- In a publication, a table with no primary key would refuse updates, those below included.
+ALTER TABLE code_key REPLICA IDENTITY FULL;
+ALTER TABLE event_log REPLICA IDENTITY FULL;
+ALTER TABLE order_history REPLICA IDENTITY FULL;
+ALTER TABLE rollback_check REPLICA IDENTITY FULL;
+ALTER TABLE schema_format REPLICA IDENTITY FULL;
+
 -- Format 3. No instance of an older one is running.
 
 -- The program writes history and events now. What is left of the triggers guards the promises.

@@ -31,3 +31,6 @@ CREATE INDEX deleted_vouchers ON voucher_history (voucher_id) WHERE what = 'dele
 -- The old instances have been stopped, at some time after this.
 CREATE TABLE payment_clock (ran_until timestamptz(3) NOT NULL) WITH (fillfactor = 10);
 INSERT INTO payment_clock SELECT coalesce(max(updated_at), now()) FROM orders;
+
+ALTER TABLE journal REPLICA IDENTITY FULL;
+ALTER TABLE payment_clock REPLICA IDENTITY FULL;

@@ -122,6 +122,12 @@ impl Bench {
                 &format!("127.0.0.1:{}", self.metrics_ports[usize::from(number) - 1]),
             );
         }
+        // Or the change of servers would be an outage, and the run would share its time with moving every deadline.
+        postgres
+            .holds(
+                "UPDATE payment_clock SET ran_until = now() + interval '10 seconds'; SELECT true",
+            )
+            .await?;
         try_join_all(instances.iter_mut().map(|instance| instance.process.start())).await?;
         self.stores = stores_of(&self.stack).await?;
         self.remembers_users = !matches!(server, Server::Ceiling);

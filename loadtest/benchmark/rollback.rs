@@ -50,7 +50,7 @@ async fn visit(
             )
             .await?
         }
-        5..7 => operate(format!("orders/{id}/refund"), json!({})).await?,
+        5..7 => operate(format!("orders/{id}/refund"), json!({"refund_due": false})).await?,
         _ => paid,
     };
     Ok(())

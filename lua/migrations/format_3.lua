@@ -10,7 +10,8 @@ for i = 3, #KEYS do
   local taken, seq, extra_held, extra_sold, version, edition_of, hold = unpack(redis.call(
     'HMGET', key, 'taken', 'seq', 'extra_held', 'extra_sold', 'version', 'edition_of', 'hold'))
   if tonumber(taken) then
-    redis.call('HSET', key, 'holders', taken - (extra_held or 0), 'units_sold', (seq or 0) + (extra_sold or 0))
+    redis.call('HSET', key, 'holders', taken - (extra_held or 0),
+      'units_sold', (seq or 0) + (extra_sold or 0))
     redis.call('HDEL', key, 'extra_held', 'extra_sold', 'edition_of', 'hold')
   end
   if key:find(':c%d+$') then

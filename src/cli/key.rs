@@ -11,12 +11,15 @@ pub enum KeyAction {
     /// Make a key, and print its secret this once
     Create {
         name: String,
-        /// Of admin, payments, redeem, read, buy and support, separated by commas
+        /// Of admin, payments, redeem, read, buy, support, codes, catalogue and figures, separated by commas
         #[arg(long, required = true, value_delimiter = ',')]
         scopes: Vec<Scope>,
         /// Lets it see and change only this shop's data
         #[arg(long)]
         shop_id: Option<String>,
+        /// The key that has this name now. It is revoked
+        #[arg(long, value_name = "ID")]
+        replaces: Option<KeyId>,
     },
     /// List keys, newest first
     List {
@@ -30,15 +33,22 @@ pub enum KeyAction {
 
 pub async fn run(Remote { action, service }: Remote<KeyAction>) -> anyhow::Result<()> {
     match action {
-        KeyAction::Create { name, scopes, shop_id } => {
+        KeyAction::Create { name, scopes, shop_id, replaces } => {
             let mut new = json!({"name": name, "scopes": scopes});
             shop_id.into_iter().for_each(|shop| new["shop_id"] = shop.into());
+            replaces.into_iter().for_each(|id| new["replaces"] = json!(id));
             let create = service.operate(Method::POST, &["keys"])?.json(&new);
             let made = send(create, "it may have been made, so look at `seckill key list`").await?;
             service.print(made, |key: Value| key["secret"].as_str().unwrap_or_default().to_owned())
         }
         KeyAction::List { starting_after } => service.list("keys", starting_after, describe).await,
         KeyAction::Revoke { id } => {
+            service
+                .consent
+                .ask(async {
+                    Ok(format!("Key {id} stops working for good, and its sign-ins end."))
+                })
+                .await?;
             let revoke = service.operate(Method::DELETE, &["keys", &id.to_string()])?;
             service.print(send(revoke, SAFE_TO_REPEAT).await?, |key: ApiKey| {
                 format!("Key {} is revoked.", key.id)

@@ -75,7 +75,7 @@ enum CliCommand {
     Settlement(settlement::SettlementArgs),
     /// See and accept what Postgres has lost beyond the journal, and resolve the repairs
     Repair(Remote<repair::RepairAction>),
-    /// List webhook endpoints, and resume one that has stopped
+    /// Make, list, resume and delete webhook endpoints
     Webhook(Remote<webhook::WebhookAction>),
     /// Print a buyer's token, or many
     Token(token::TokenArgs),

@@ -41,6 +41,17 @@ pub async fn run(Remote { action, service }: Remote<RepairAction>) -> anyhow::Re
             return service.print(status["gap"].take(), describe_gap);
         }
         RepairAction::Accept => {
+            let show = async {
+                let gap = send(service.operate(Method::GET, &["repairs", "gap"])?, SAFE_TO_REPEAT)
+                    .await?;
+                let Gap { after, before, .. } = serde_json::from_value(gap)?;
+                Ok(format!(
+                    "What is missing from {} to {} is given up for good.",
+                    time(after),
+                    time(before)
+                ))
+            };
+            service.consent.ask(show).await?;
             let accept = service.operate(Method::POST, &["repairs", "accept"])?;
             return service.print(send(accept, SAFE_TO_REPEAT).await?, describe_gap);
         }

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
+use super::terminal::Consent;
 use crate::domain::{Page, Time};
 use crate::service::settings::secret;
 
@@ -39,6 +40,9 @@ pub struct Service {
     /// Print the API's answer rather than a table
     #[arg(long, global = true)]
     json: bool,
+
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 impl Service {

@@ -1,8 +1,8 @@
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Map, json};
 
 use super::service::{Remote, SAFE_TO_REPEAT, send};
-use super::terminal::fields;
+use super::terminal::{fields, printable};
 use crate::domain::OrderId;
 
 #[derive(clap::Subcommand)]
@@ -27,6 +27,19 @@ pub enum SupportAction {
         /// The money has yet to go back
         #[arg(long)]
         due: bool,
+        /// You have returned the money. An order that cost any needs one of the two
+        #[arg(long, conflicts_with = "due")]
+        returned: bool,
+    },
+    /// Note that a refund due has been made
+    MarkRefund {
+        payment_id: String,
+        /// It was marked so by mistake, and is due again
+        #[arg(long)]
+        due: bool,
+        /// The payment's order, in case several shops have its id
+        #[arg(long, value_name = "ID")]
+        order_id: Option<OrderId>,
     },
     /// Replace a user's id in all their orders and entries, for good
     Erase { user: String },
@@ -45,8 +58,10 @@ pub async fn run(Remote { action, service }: Remote<SupportAction>) -> anyhow::R
                 ("payment_id", payment_id),
                 ("shop_id", shop_id),
             ];
+            let given =
+                filters.into_iter().filter_map(|(name, value)| Some((name.into(), json!(value?))));
             let find =
-                service.operate(Method::GET, &["orders"])?.query(&filters).query(&[("limit", 100)]);
+                service.operate(Method::POST, &["orders", "search"])?.json(&Map::from_iter(given));
             service.print(ask(find).await?, fields(ORDER))
         }
         SupportAction::History { id } => {
@@ -58,11 +73,53 @@ pub async fn run(Remote { action, service }: Remote<SupportAction>) -> anyhow::R
                 fields(["at", "what", "key", "reference", "units", "amount"]),
             )
         }
-        SupportAction::Refund { id, due } => {
-            let refund = service.operate(Method::POST, &["orders", &id.to_string(), "refund"])?;
+        SupportAction::Refund { id, due, returned } => {
+            let id = id.to_string();
+            if !due && !returned {
+                let order = ask(service.operate(Method::GET, &["orders", &id])?).await?;
+                anyhow::ensure!(
+                    order["total"] == 0,
+                    "add --due if the money has yet to go back, or --returned if it has"
+                );
+            }
+            let describe = async {
+                let order =
+                    fields(ORDER)(ask(service.operate(Method::GET, &["orders", &id])?).await?);
+                let money = if due { "is due to the buyer" } else { "counts as returned" };
+                Ok(format!(
+                    "{order}\nWhat is unspent of this order goes back on sale, and its money {money}."
+                ))
+            };
+            service.consent.ask(describe).await?;
+            let refund = service.operate(Method::POST, &["orders", &id, "refund"])?;
             service.print(ask(refund.json(&json!({"refund_due": due}))).await?, fields(ORDER))
         }
+        SupportAction::MarkRefund { payment_id, due, order_id } => {
+            let state = if due { "due again" } else { "given back" };
+            service
+                .consent
+                .ask(async {
+                    Ok(format!("The money of `{}` counts as {state}.", printable(&payment_id)))
+                })
+                .await?;
+            let mut note = json!({"refund_due": due});
+            order_id.into_iter().for_each(|id| note["order_id"] = json!(id));
+            let mark = service.operate(Method::POST, &["payments", &payment_id, "refund"])?;
+            service
+                .print(ask(mark.json(&note)).await?, fields(["id", "order_id", "amount", "status"]))
+        }
         SupportAction::Erase { user } => {
+            let describe = async {
+                let find = service
+                    .operate(Method::POST, &["orders", "search"])?
+                    .json(&json!({"user_id": user}));
+                let orders = fields(ORDER)(ask(find).await?);
+                Ok(format!(
+                    "{orders}\nThe id `{}` is replaced for good, in these orders and in its entries.",
+                    printable(&user)
+                ))
+            };
+            service.consent.ask(describe).await?;
             let erase = service.operate(Method::POST, &["users", &user, "erase"])?;
             service.print(ask(erase).await?, fields(["alias", "orders", "entries"]))
         }

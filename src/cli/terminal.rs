@@ -1,6 +1,35 @@
 //! Text and tables for a terminal.
 
+use std::io::IsTerminal;
+
 use serde_json::Value;
+
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask before refunding, erasing, deleting or discarding. Only a terminal is asked
+    #[arg(long, short, global = true)]
+    yes: bool,
+}
+
+impl Consent {
+    /// Fails unless the person at the terminal agrees to what `describe` says.
+    pub async fn ask(
+        &self,
+        describe: impl Future<Output = anyhow::Result<String>>,
+    ) -> anyhow::Result<()> {
+        if self.yes || !std::io::stdin().is_terminal() {
+            return Ok(());
+        }
+        eprint!("{}\nGo ahead? [y/N] ", describe.await?);
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        anyhow::ensure!(
+            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
+            "nothing was changed"
+        );
+        Ok(())
+    }
+}
 
 /// Control characters are spelt out, so that nobody's text can drive the terminal.
 pub fn printable(text: &str) -> String {

@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::claims::{self, Claim};
 use crate::domain::UserId;
-use crate::service::settings::secret;
+use crate::service::settings::{items, secret};
 use crate::token::Signer;
 
 #[derive(clap::Args)]
@@ -34,13 +34,32 @@ pub struct TokenArgs {
     /// The claim that names the buyer
     #[arg(long, env = "SECKILL_JWT_USER_CLAIM", default_value = "sub", value_name = "CLAIM")]
     jwt_user_claim: String,
+
+    /// The `iss` that the instances ask for
+    #[arg(long, env = "SECKILL_JWT_ISSUER", value_name = "ISSUER")]
+    jwt_issuer: Option<String>,
+
+    /// The audience that they ask for, or the first of several
+    #[arg(long, env = "SECKILL_JWT_AUDIENCE", value_name = "AUDIENCE")]
+    jwt_audience: Option<SecretString>,
+
+    /// The claim that names it
+    #[arg(long, env = "SECKILL_JWT_AUDIENCE_CLAIM", default_value = "aud", value_name = "CLAIM")]
+    jwt_audience_claim: String,
 }
 
 pub fn run(args: &TokenArgs) -> anyhow::Result<()> {
     let signer = Signer::new(args.jwt_secret.expose_secret(), &args.jwt_user_claim)?;
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let (claims, lifetime) =
+    let (mut claims, lifetime) =
         (claims::of_token(&args.claims)?, Duration::from_secs(args.expires_in.into()));
+    let asked_for = [
+        ("iss", args.jwt_issuer.as_deref()),
+        (&args.jwt_audience_claim, items(&args.jwt_audience).next()),
+    ];
+    for (claim, value) in asked_for.into_iter().filter_map(|(claim, value)| Some((claim, value?))) {
+        claims.entry(claim.trim()).or_insert(value.trim().into());
+    }
     for number in 1..=args.count.unwrap_or(1) {
         let user = if args.count.is_some() {
             format!("{}-{number}", args.user)

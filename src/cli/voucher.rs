@@ -156,6 +156,21 @@ pub async fn run(Remote { action, service }: Remote<VoucherAction>) -> anyhow::R
             "it may have been created, so repeat this with --idempotency-key {}",
             new.idempotency_key
         ),
+        VoucherAction::Delete { id } => {
+            let show = async {
+                let voucher = send(
+                    service.operate(Method::GET, &["vouchers", &id.to_string()])?,
+                    SAFE_TO_REPEAT,
+                )
+                .await?;
+                let voucher = describe(&Page {
+                    data: vec![serde_json::from_value(voucher)?],
+                    has_more: false,
+                });
+                Ok(format!("{voucher}\nThis voucher is deleted for good."))
+            };
+            service.consent.ask(show).await.map(|()| SAFE_TO_REPEAT)?
+        }
         _ => SAFE_TO_REPEAT,
     };
     let answer = send(request(&action, &service)?, if_unknown).await?;

@@ -120,11 +120,14 @@ super::words! {
     }
 }
 
-/// An endpoint that an instance has run with lately.
+/// An endpoint that was made through the API, or that an instance has had in its settings lately.
 #[derive(Clone, Debug, Serialize, serde::Deserialize, sqlx::FromRow, ToSchema)]
 pub struct Webhook {
-    /// Its name in `SECKILL_WEBHOOKS`.
+    /// Its name.
     pub id: String,
+    /// `null` for one from the settings. The rest of its URL may hold a secret.
+    pub host: Option<String>,
+    pub shop_id: Option<String>,
     /// When it answered `410`. Nothing is sent to it until it is resumed, and its events are kept.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub stopped_at: Option<Time>,

@@ -16,7 +16,7 @@ super::words! {
         Refunded,
         Cancelled,
         Expired,
-        /// A payment came that could not be applied.
+        /// A payment came that could not be applied, or a refund was marked as due again.
         RefundDue,
         /// A refund that was due has been made.
         RefundMade,

@@ -105,6 +105,13 @@ impl JournalPosition {
 }
 
 impl VoucherId {
+    /// From here on ids are random, and below they come from a sequence.
+    pub const FIRST_RANDOM: i64 = 1 << 62;
+
+    pub fn is_random(self) -> bool {
+        self.0 >= Self::FIRST_RANDOM
+    }
+
     pub fn shard(self) -> Shard {
         Shard::of(self.0)
     }

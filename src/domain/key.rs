@@ -4,7 +4,7 @@ use utoipa::ToSchema;
 use super::{KeyId, Label, Time, with_columns};
 
 super::words! {
-    /// What an operator's key may do. `admin` may do everything.
+    /// What an operator's key may do. `admin` has all of them, or for one shop all but `payments`, `buy` and `codes`.
     pub enum Scope {
         Admin,
         Payments,
@@ -12,6 +12,16 @@ super::words! {
         Read,
         Buy,
         Support,
+        Codes,
+        Catalogue,
+        Figures,
+    }
+}
+
+impl Scope {
+    /// With these a shop could pay itself, so its keys have them only if the whole service's admin names them.
+    pub fn makes_money(self) -> bool {
+        matches!(self, Self::Payments | Self::Buy | Self::Codes)
     }
 }
 

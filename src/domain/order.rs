@@ -31,6 +31,7 @@ with_columns! {
         pub payment_id: Option<String>,
         #[schema(value_type = Option<String>, format = DateTime)]
         pub paid_at: Option<Time>,
+        /// In full only to its buyer, to the payment that made it, and to the scope `codes`. Else all but 4 characters are `*`.
         pub redemption_code: Option<RedemptionCode>,
         #[schema(value_type = Option<String>, format = DateTime)]
         /// This and `redeemed_by`, a key's name, are of the latest redemption that stands.
@@ -57,6 +58,11 @@ impl Order {
     /// Units that count against the stock and the limits.
     pub fn held(&self) -> i64 {
         if self.status.is_live() { self.quantity - self.refunded_quantity } else { 0 }
+    }
+
+    /// For whoever is not its buyer, and could spend it.
+    pub fn mask_code(&mut self) {
+        self.redemption_code = self.redemption_code.as_ref().map(RedemptionCode::masked);
     }
 
     pub fn worth(&self, units: i64) -> Amount {

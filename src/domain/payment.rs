@@ -11,11 +11,14 @@ with_columns! {
         #[schema(value_type = String)]
         pub id: Label,
         pub order_id: OrderId,
+        /// Two shops' own keys may use the same `id`.
+        #[schema(value_type = Option<String>)]
+        pub shop_id: Option<Label>,
         /// For a refund due, what is owed.
         pub amount: Amount,
         pub currency: Option<Currency>,
         pub status: PaymentStatus,
-        /// Why it goes back: `refund`, `unused`, `wrong_amount`, `code_expired`, or `order_` and the status of
+        /// Why it goes back: `refund`, `unused`, `wrong_amount`, `wrong_currency`, `code_expired`, or `order_` and the status of
         /// an order that could not be paid.
         pub reason: Option<String>,
         /// The payment that this is a part of, if it is the refund of what was left unspent.
@@ -36,6 +39,8 @@ pub struct StoredPayment {
     pub was_applied: bool,
     /// The expired order that it was reported for, if it paid for a new one instead.
     pub reported_for: Option<OrderId>,
+    /// A key of its shop's own reported it, so its id says nothing of other shops' payments.
+    pub is_by_shop: bool,
 }
 
 super::words! {

@@ -91,7 +91,8 @@ macro_rules! terms {
             pub fn for_scripts(&self) -> BTreeMap<String, String> {
                 let all = serde_json::json!(self);
                 let kept: Value = Edition::COLUMNS.split(", ").map(|term| (term, all[term].clone())).collect();
-                [$($(($in_scripts.into(), self.$name.for_script()),)?)* ("edition".into(), kept.to_string())].into()
+                let sold = Self { ends_at: self.sale_end(), ..self.clone() };
+                [$($(($in_scripts.into(), sold.$name.for_script()),)?)* ("edition".into(), kept.to_string())].into()
             }
         }
     };
@@ -198,6 +199,7 @@ terms! {
         shown: (value_type = Option<String>, format = DateTime),
         given: (value_type = Option<String>, format = DateTime),
     }
+    /// When they stop. The sale ends then at the latest.
     valid_until: Option<Time> {
         read: nullable(time),
         default: |_| Some(None),
@@ -253,6 +255,11 @@ terms! {
 
 impl Terms {
     pub const PAY_WITHIN_SECONDS: RangeInclusive<i64> = 1..=365 * 86_400;
+
+    /// When its sale ends. No code is sold that would be void at once.
+    pub fn sale_end(&self) -> Option<Time> {
+        self.ends_at.into_iter().chain(self.valid_until).min()
+    }
 
     pub fn new(given: TermsChange, now: Time) -> Result<Self, Vec<FieldError>> {
         given.with_defaults(now)?.changed(TermsChange::default())

@@ -29,7 +29,7 @@ impl Voucher {
         let remaining = (terms.stock - taken).max(0);
         let state = if terms.draft {
             VoucherState::Draft
-        } else if terms.ends_at.is_some_and(|end| now >= end) {
+        } else if terms.sale_end().is_some_and(|end| now >= end) {
             VoucherState::Ended
         } else if terms.paused || campaign.is_some_and(|campaign| campaign.paused) {
             VoucherState::Paused

@@ -1,32 +1,40 @@
 //! The record of what is to be sent to whom, and how that went.
 
 use super::feed::Interest;
+use super::webhooks::IS_ITS_CURSOR;
 use super::{Endpoint, Feed};
 use crate::domain::{Delivery, DeliveryId, DeliveryStatus, EventId, Page, Paging};
 use crate::infra::postgres::Db;
-use crate::infra::{Fault, sql};
+use crate::infra::{Fault, Server, sql};
 
 const DELIVERY: &str = Delivery::COLUMNS;
 
+/// The id that the latest event has, or will have.
+pub(super) const LATEST_EVENT: &str = "(
+    SELECT last_event + (SELECT coalesce(sum(cardinality(subjects)), 0) FROM event_batches WHERE last_event IS NULL) FROM event_log
+)";
+
 /// An endpoint gets the events from the first time that an instance starts with it.
 pub async fn register(db: &mut sqlx::PgConnection, endpoints: &[Endpoint]) -> Result<(), Fault> {
-    for endpoint in endpoints {
-        let insert = sqlx::query(
-            sql!("INSERT INTO webhook_cursors (endpoint, last_event)
-             SELECT $1, last_event + (
-                 SELECT coalesce(sum(cardinality(subjects)), 0) FROM event_batches WHERE last_event IS NULL
-             ) FROM event_log
-             ON CONFLICT DO NOTHING"),
-        );
-        insert.bind(&endpoint.name).execute(&mut *db).await?;
+    for Endpoint { name, .. } in endpoints {
+        let insert = sqlx::query_scalar(sql!(
+            "INSERT INTO webhook_cursors (endpoint, last_event) VALUES ($1, {LATEST_EVENT})
+             ON CONFLICT (endpoint) DO UPDATE SET seen_at = now() RETURNING made_as IS NOT NULL"
+        ));
+        if insert.bind(name).fetch_one(&mut *db).await? {
+            return Err(Server::Postgres.unusable(format!(
+                "SECKILL_WEBHOOKS has `{name}`, which was made through the API too"
+            )));
+        }
     }
     Ok(())
 }
 
 /// Makes out deliveries for an endpoint's next events. Tells whether there were any.
 pub(super) async fn make_out(feed: &Feed, endpoint: &Endpoint) -> Result<bool, Fault> {
-    let (db, interest, endpoint) =
-        (&feed.db, Interest { families: &endpoint.families, shop: None }, &endpoint.name);
+    let Endpoint { name: endpoint, nonce, families, shop, .. } = endpoint;
+    // Codes are masked as they are sent, by what the endpoint may see then.
+    let (db, interest) = (&feed.db, Interest { families, shop: shop.as_ref(), sees_codes: true });
     let cursor = sqlx::query_as(sql!(
         "SELECT webhook_cursors.last_event, greatest(webhook_cursors.last_event, last_pruned), event_log.last_event
          FROM webhook_cursors, event_log WHERE endpoint = $1"
@@ -42,7 +50,7 @@ pub(super) async fn make_out(feed: &Feed, endpoint: &Endpoint) -> Result<bool, F
     // Of two instances that read the same events, only one moves the cursor.
     let insert = sqlx::query(
         sql!("WITH moved AS (
-             UPDATE webhook_cursors SET last_event = $3 WHERE endpoint = $1 AND last_event = $2 RETURNING 1
+             UPDATE webhook_cursors SET last_event = $3 WHERE {IS_ITS_CURSOR} AND last_event = $7 RETURNING 1
          )
          INSERT INTO deliveries (endpoint, event_id, event_type, body)
          SELECT $1, event.* FROM moved, unnest($4::bigint[], $5::text[], $6::text[]) AS event"),
@@ -52,11 +60,12 @@ pub(super) async fn make_out(feed: &Feed, endpoint: &Endpoint) -> Result<bool, F
         .collect();
     insert
         .bind(endpoint)
-        .bind(cursor)
+        .bind(nonce)
         .bind(last)
         .bind(ids)
         .bind(kinds)
         .bind(bodies)
+        .bind(cursor)
         .execute(db)
         .await?;
     Ok(true)

@@ -4,15 +4,19 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
-use crate::domain::Family;
+use crate::domain::{Family, Label};
 
 /// Where webhooks go, written `name:whsec_BASE64:https://…`, with a second secret during a rotation.
 #[derive(Clone)]
 pub struct Endpoint {
     pub name: String,
     pub(super) url: Url,
-    keys: Vec<hmac::Key>,
+    pub(super) keys: Vec<hmac::Key>,
     pub families: Vec<Family>,
+    pub sees_codes: bool,
+    pub(super) shop: Option<Label>,
+    /// Only one that was made through the API has it.
+    pub(super) nonce: Option<String>,
 }
 
 impl Endpoint {
@@ -48,6 +52,9 @@ impl FromStr for Endpoint {
             url: Url::parse(rest).ok().filter(is_whole).ok_or(FORM)?,
             keys,
             families: Family::USUAL.into(),
+            sees_codes: false,
+            shop: None,
+            nonce: None,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Events in order. None appears behind a reader, and no id is used twice.
 
 use super::subjects;
-use crate::domain::{Event, EventId, Family, Label, Page, Paging};
+use crate::domain::{Event, EventId, Family, Label, Page, Paging, Subject};
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 use crate::line::Draws;
@@ -22,6 +22,7 @@ pub enum BadCursor {
 pub struct Interest<'a> {
     pub families: &'a [Family],
     pub shop: Option<&'a Label>,
+    pub sees_codes: bool,
 }
 
 #[derive(Clone)]
@@ -89,6 +90,12 @@ impl Feed {
             return Ok(None);
         }
         let Page { data: rows, has_more } = paging.page(rows);
-        Ok(Some(Page { data: subjects::describe(self, rows).await?, has_more }))
+        let mut events = subjects::describe(self, rows).await?;
+        for event in events.iter_mut().filter(|_| !interest.sees_codes) {
+            if let Subject::Order(order) = &mut event.data {
+                order.mask_code();
+            }
+        }
+        Ok(Some(Page { data: events, has_more }))
     }
 }

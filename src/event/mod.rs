@@ -4,13 +4,17 @@
 pub mod deliveries;
 mod endpoint;
 pub mod feed;
+mod networks;
 mod prune;
 mod reply;
 mod send;
+mod senders;
+pub mod stored;
 mod subjects;
 pub mod webhooks;
 
 pub use self::endpoint::Endpoint;
 pub use self::feed::Feed;
+pub use self::networks::Networks;
 pub use self::prune::Pruner;
-pub use self::send::Sender;
+pub use self::senders::Senders;

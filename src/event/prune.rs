@@ -25,12 +25,14 @@ impl Worker for Pruner {
         still_in_use.bind(names).execute(db).await?;
         feed::number(db).await?;
 
-        // Events go from the start only, and not before every endpoint in use has its deliveries.
+        // Events go from the start only, and not before every endpoint in use has its deliveries. One shop's
+        // holds them all up for a week at most.
         let events = sqlx::query(
             sql!("WITH oldest AS (
                  SELECT last_event, bool_and(
                      happened_at < now() - $1 * interval '1 second' AND last_event <= ALL(
-                         SELECT last_event FROM webhook_cursors WHERE seen_at > now() - interval '7 days'
+                         SELECT last_event FROM webhook_cursors WHERE (made_as IS NOT NULL OR seen_at > now() - interval '7 days')
+                             AND (made_as ->> 'shop_id' IS NULL OR happened_at > now() - $1 * interval '1 second' - interval '7 days')
                      )
                  ) OVER (ORDER BY last_event) AS may_go
                  FROM event_batches WHERE last_event IS NOT NULL ORDER BY last_event LIMIT 5000

@@ -7,11 +7,14 @@
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
+use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use super::networks::{NOT_PUBLIC, Networks};
 use super::reply::Reply;
+use super::webhooks::IS_ITS_CURSOR;
 use super::{Endpoint, Feed, deliveries, webhooks};
-use crate::domain::{DeliveryId, DeliveryStatus, EventId};
+use crate::domain::{DeliveryId, DeliveryStatus, EventId, RedemptionCode};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 
@@ -30,6 +33,8 @@ pub struct Sender {
     feed: Feed,
     endpoint: Endpoint,
     http: reqwest::Client,
+    /// An address in its URL is never looked up, so it is checked once.
+    is_allowed: bool,
     in_flight: JoinSet<(Claimed, Reply)>,
     /// Kept until Postgres has them.
     answered: (Vec<Claimed>, Vec<Reply>),
@@ -46,10 +51,21 @@ struct Claimed {
 }
 
 impl Sender {
-    pub fn new(feed: Feed, endpoint: Endpoint, max_in_flight: usize) -> reqwest::Result<Self> {
+    pub fn new(
+        feed: Feed,
+        endpoint: Endpoint,
+        max_in_flight: usize,
+        networks: &Networks,
+    ) -> reqwest::Result<Self> {
         let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        let limit = endpoint.shop.as_ref().map(|_| networks);
+        // A proxy would look the name up by itself.
+        let http = limit
+            .into_iter()
+            .fold(http, |http, networks| http.no_proxy().dns_resolver(networks.clone()));
         Ok(Self {
             feed,
+            is_allowed: limit.is_none_or(|networks| networks.may_name(&endpoint.url)),
             endpoint,
             http: http.user_agent("seckill").timeout(ANSWER_WITHIN).build()?,
             in_flight: JoinSet::new(),
@@ -64,22 +80,35 @@ impl Sender {
             sql!("UPDATE deliveries SET attempts = attempts + 1, next_attempt_at = now() + interval '20 seconds'
              WHERE id = ANY(ARRAY(
                  SELECT id FROM deliveries WHERE endpoint = $1 AND status = 'pending' AND next_attempt_at <= now()
-                 ORDER BY next_attempt_at LIMIT $2 FOR UPDATE SKIP LOCKED
+                     AND EXISTS (SELECT FROM webhook_cursors WHERE {IS_ITS_CURSOR})
+                 ORDER BY next_attempt_at LIMIT $3 FOR UPDATE SKIP LOCKED
              ))
              RETURNING id, event_id, body, attempts"),
         );
-        Ok(claim.bind(&self.endpoint.name).bind(most as i64).fetch_all(&self.feed.db).await?)
+        Ok(claim
+            .bind(&self.endpoint.name)
+            .bind(&self.endpoint.nonce)
+            .bind(most as i64)
+            .fetch_all(&self.feed.db)
+            .await?)
     }
 
-    fn post(&mut self, claim: Claimed) {
+    fn post(&mut self, mut claim: Claimed) {
+        if !self.endpoint.sees_codes {
+            claim.body = with_code_masked(&claim.body);
+        }
         let (id, now) = (claim.event_id.to_string(), chrono::Utc::now().timestamp());
         let request = (self.http.post(self.endpoint.url.clone()))
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-signature", self.endpoint.sign(&id, now, &claim.body))
             .header("webhook-timestamp", now)
             .header("webhook-id", id);
+        let is_allowed = self.is_allowed;
         self.in_flight.spawn(async move {
-            let reply = Reply::of(request.body(claim.body.clone()).send().await);
+            let reply = match is_allowed {
+                true => Reply::of(request.body(claim.body.clone()).send().await),
+                false => Reply::Failed { error: NOT_PUBLIC.into(), retry_after: None },
+            };
             (claim, reply)
         });
     }
@@ -91,7 +120,7 @@ impl Sender {
         if claims.is_empty() {
             return Ok(false);
         }
-        webhooks::heed(&self.feed.db, &self.endpoint.name, replies).await?;
+        webhooks::heed(&self.feed.db, &self.endpoint, replies).await?;
         self.note(claims, replies).await?;
         let taken = replies.iter().filter(|reply| **reply == Reply::Taken).count();
         let window = (self.window + taken).saturating_sub(4 * (replies.len() - taken));
@@ -102,7 +131,7 @@ impl Sender {
 
     async fn fill_window(&mut self) -> Result<(), Fault> {
         let room = self.window.saturating_sub(self.in_flight.len());
-        if room == 0 || !webhooks::is_open(&self.feed.db, &self.endpoint.name).await? {
+        if room == 0 || !webhooks::is_open(&self.feed.db, &self.endpoint).await? {
             return Ok(());
         }
         let mut claims = self.claim(room).await?;
@@ -149,6 +178,16 @@ impl Sender {
             .await
             .map(drop)?)
     }
+}
+
+fn with_code_masked(body: &str) -> String {
+    let mut event: Value = serde_json::from_str(body).unwrap_or_default();
+    if let Some(code) = event.pointer_mut("/data/redemption_code") {
+        *code = json!(
+            code.as_str().and_then(|code| code.parse().ok()).as_ref().map(RedemptionCode::masked)
+        );
+    }
+    event.to_string()
 }
 
 impl Worker for Sender {

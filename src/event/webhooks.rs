@@ -1,24 +1,33 @@
 //! Whether each endpoint is being sent to.
 
+use super::Endpoint;
 use super::reply::Reply;
 use crate::domain::{Label, Page, Paging, Webhook};
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 
-const WEBHOOK: &str =
-    "endpoint AS id, stopped_at, CASE WHEN waits_until > now() THEN waits_until END AS waits_until";
-/// An endpoint that no instance has any longer is forgotten.
-pub const IS_IN_USE: &str = "seen_at > now() - interval '1 hour'";
+pub(super) const WEBHOOK: &str =
+    "endpoint AS id, split_part(made_as ->> 'url', '/', 3) AS host, made_as ->> 'shop_id' AS shop_id, stopped_at,
+     CASE WHEN waits_until > now() THEN waits_until END AS waits_until";
+/// An endpoint from the settings that no instance has any longer is forgotten.
+pub const IS_IN_USE: &str = "(made_as IS NOT NULL OR seen_at > now() - interval '1 hour')";
+/// Of a cursor, given an endpoint's name and nonce: it is that one's, and no later one's of the same name.
+pub(super) const IS_ITS_CURSOR: &str =
+    "endpoint = $1 AND made_as ->> 'nonce' IS NOT DISTINCT FROM $2";
 
-pub(super) async fn is_open(db: &Db, name: &str) -> Result<bool, Fault> {
+pub(super) async fn is_open(db: &Db, endpoint: &Endpoint) -> Result<bool, Fault> {
     let query = sqlx::query_scalar(sql!(
-        "SELECT stopped_at IS NULL AND coalesce(waits_until <= now(), true) FROM webhook_cursors WHERE endpoint = $1"
+        "SELECT stopped_at IS NULL AND coalesce(waits_until <= now(), true) FROM webhook_cursors WHERE {IS_ITS_CURSOR}"
     ));
-    Ok(query.bind(name).fetch_one(db).await?)
+    Ok(query.bind(&endpoint.name).bind(&endpoint.nonce).fetch_optional(db).await?.unwrap_or(false))
 }
 
 /// Does as the receiver has asked, for all of its deliveries.
-pub(super) async fn heed(db: &Db, name: &str, replies: &[Reply]) -> Result<(), Fault> {
+pub(super) async fn heed(
+    db: &Db,
+    Endpoint { name, nonce, .. }: &Endpoint,
+    replies: &[Reply],
+) -> Result<(), Fault> {
     let is_gone = replies.contains(&Reply::Gone);
     let wait = replies.iter().filter_map(Reply::retry_after).max();
     if !is_gone && wait.is_none() {
@@ -28,11 +37,12 @@ pub(super) async fn heed(db: &Db, name: &str, replies: &[Reply]) -> Result<(), F
         tracing::error!(endpoint = name, "a webhook endpoint answered 410, and is stopped");
     }
     let update = sqlx::query(sql!(
-        "UPDATE webhook_cursors SET stopped_at = coalesce(stopped_at, CASE WHEN $2 THEN now() END),
+        "UPDATE webhook_cursors SET stopped_at = coalesce(stopped_at, CASE WHEN $4 THEN now() END),
              waits_until = greatest(waits_until, now() + $3 * interval '1 second')
-         WHERE endpoint = $1"
+         WHERE {IS_ITS_CURSOR}"
     ));
-    let update = update.bind(name).bind(is_gone).bind(wait.map(|wait| wait.as_secs_f64()));
+    let update =
+        update.bind(name).bind(nonce).bind(wait.map(|wait| wait.as_secs_f64())).bind(is_gone);
     Ok(update.execute(db).await.map(drop)?)
 }
 

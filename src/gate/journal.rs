@@ -38,6 +38,7 @@ crate::domain::words! {
         Key,
         SignOut,
         Erasure,
+        Webhook,
     }
 }
 

@@ -23,7 +23,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use self::admin::{
     campaigns, events, keys, parked, payments, records, repairs, settlements, sheets, till, users,
-    vouchers, watch,
+    vouchers, watch, webhooks,
 };
 use self::auth::keyring::Keyring;
 use self::auth::session;
@@ -32,6 +32,7 @@ pub use self::server::serve;
 use self::support::limits::Limits;
 use self::support::openapi;
 use self::support::problem::{self, Code};
+use crate::event::Networks;
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::Db;
@@ -54,6 +55,7 @@ pub struct App {
     pub draws: Draws,
     pub tokens: Verifier,
     pub keys: Keyring,
+    pub webhook_networks: Networks,
     pub undo_within: Duration,
     pub limits: Limits,
     pub origins: Vec<HeaderValue>,
@@ -73,6 +75,7 @@ impl App {
             draws: instance.draws.clone(),
             tokens: settings.access.verifier()?,
             keys: Keyring::new(&settings.access, instance.stores.clone())?,
+            webhook_networks: settings.events.networks()?,
             undo_within: Duration::from_secs(settings.undo_seconds.into()),
             limits: Limits::new(
                 settings.rate_limit,
@@ -120,6 +123,7 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(watch::voucher_stats))
         .routes(routes!(watch::service_status))
         .routes(routes!(records::list_orders))
+        .routes(routes!(records::search_orders))
         .routes(routes!(records::export_orders))
         .routes(routes!(records::read_order))
         .routes(routes!(payments::pay_order))
@@ -141,8 +145,9 @@ fn api() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(events::list_events))
         .routes(routes!(events::list_deliveries))
         .routes(routes!(events::retry_delivery))
-        .routes(routes!(events::list_webhooks))
-        .routes(routes!(events::resume_webhook))
+        .routes(routes!(webhooks::list_webhooks, webhooks::create_webhook))
+        .routes(routes!(webhooks::delete_webhook))
+        .routes(routes!(webhooks::resume_webhook))
         .routes(routes!(repairs::get_gap))
         .routes(routes!(repairs::accept_gap))
         .routes(routes!(repairs::list_repairs))

@@ -8,6 +8,8 @@ pub enum Server {
     Postgres,
     #[strum(to_string = "the identity provider")]
     IdentityProvider,
+    #[strum(to_string = "a webhook's receiver")]
+    Webhook,
 }
 
 impl Server {

@@ -14,6 +14,7 @@ use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, sql};
 use crate::order::pipeline::RelayWakers;
 use crate::sync;
+use crate::sync::rows::SALE_END;
 
 /// Keeps each script to a few milliseconds.
 const HEADS_A_CALL: i64 = 500;
@@ -106,7 +107,7 @@ impl Worker for LineServer {
              FROM vouchers JOIN lines ON voucher_id = id LEFT JOIN draws USING (voucher_id)
              WHERE line IS NOT NULL AND NOT archived AND NOT draft AND starts_at < now() + interval '5 seconds' AND (
                  NOT is_sealed OR served_through < size + last_late AND taken < stock AND NOT paused
-                     AND (ends_at IS NULL OR ends_at > now() - interval '5 seconds')
+                     AND {SALE_END} > now() - interval '5 seconds'
              )"
         ));
         let lines: Vec<Due> = query.fetch_all(&self.stores.db).await?;

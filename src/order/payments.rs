@@ -6,26 +6,34 @@ use crate::infra::{Fault, sql};
 
 const PAYMENT: &str = Payment::COLUMNS;
 pub(super) const STORED_PAYMENT: &str =
-    const_format::concatcp!(PAYMENT, ", was_applied, reported_for");
+    const_format::concatcp!(PAYMENT, ", was_applied, reported_for, id_owner <> '' AS is_by_shop");
 
-pub async fn by_id(db: &Db, id: &Label) -> Result<Option<Payment>, Fault> {
-    let query = sqlx::query_as(sql!("SELECT {PAYMENT} FROM payments WHERE id = $1"));
-    Ok(query.bind(id).fetch_optional(db).await?)
+/// Each shop may have one.
+pub async fn by_id(db: &Db, id: &Label) -> Result<Vec<Listed>, Fault> {
+    let query = sqlx::query_as(sql!("SELECT serial, {PAYMENT} FROM payments WHERE id = $1"));
+    Ok(query.bind(id).fetch_all(db).await?)
+}
+
+#[derive(sqlx::FromRow)]
+pub struct Listed {
+    pub serial: i64,
+    #[sqlx(flatten)]
+    pub payment: Payment,
 }
 
 pub async fn list(
     db: &Db,
     status: Option<PaymentStatus>,
     shop: Option<&Label>,
-    paging: &Paging<Label>,
+    paging: &Paging<i64>,
 ) -> Result<Page<Payment>, Fault> {
     let query = sqlx::query_as(sql!(
         "SELECT {PAYMENT} FROM payments WHERE ($1::text IS NULL OR status = $1) AND ($4::text IS NULL OR shop_id = $4)
-             AND ($2::text IS NULL OR serial < (SELECT serial FROM payments WHERE id = $2 AND ($4 IS NULL OR shop_id = $4)))
+             AND ($2::bigint IS NULL OR serial < $2)
          ORDER BY serial DESC LIMIT $3"
     ));
     let query =
-        query.bind(status).bind(&paging.starting_after).bind(paging.rows_to_fetch()).bind(shop);
+        query.bind(status).bind(paging.starting_after).bind(paging.rows_to_fetch()).bind(shop);
     Ok(paging.page(query.fetch_all(db).await?))
 }
 

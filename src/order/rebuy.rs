@@ -24,10 +24,7 @@ impl Checkout {
             decided => decided,
         };
         let Outcome::PaidInstead(order) = outcome else { return Ok(outcome) };
-        Ok(self
-            .await_stored(order)
-            .await?
-            .map_or(Outcome::NoSuchOrder, |order| Outcome::Made(order.into())))
+        self.offer(report, order, Late::Ask, actor).await
     }
 
     async fn offer(
@@ -82,7 +79,10 @@ impl Checkout {
             if is_new
                 && matches!(
                     outcome,
-                    Outcome::RefundDue(_) | Outcome::IdReused | Outcome::PaidInstead(_)
+                    Outcome::RefundDue(_)
+                        | Outcome::PaymentRefunded
+                        | Outcome::IdReused
+                        | Outcome::PaidInstead(_)
                 )
             {
                 self.cancel(order, actor).await?;

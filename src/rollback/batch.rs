@@ -131,12 +131,15 @@ impl<'a, 'shift> Batch<'a, 'shift> {
         self.take_steps(late).await
     }
 
-    /// A transaction takes one step of each order, so there is a round for each that an order has.
+    /// A transaction takes one step of each order, and one report of each payment id, so there may be several rounds.
     async fn take_steps(&mut self, mut steps: Vec<TimedStep<'a>>) -> Result<(), Fault> {
         while !steps.is_empty() {
-            let mut seen = HashSet::new();
-            let round: Vec<_> =
-                steps.extract_if(.., |(_, step)| seen.insert(step.order())).collect();
+            let (mut orders, mut payments) = (HashSet::new(), HashSet::new());
+            let is_first = |&mut (_, step): &mut TimedStep<'a>| {
+                orders.insert(step.order())
+                    && !matches!(step.request(), Request::Pay(report, _) if !payments.insert(&report.payment_id))
+            };
+            let round: Vec<_> = steps.extract_if(.., is_first).collect();
             let mut tx = self.shift.begin().await?;
             let commands = column(&round, |(at, step)| step.command(*at));
             let taken = store::take_steps(&mut tx, &commands, IfLocked::Wait).await?;

@@ -3,7 +3,7 @@
 //! They jump to the new life's epoch, which follows the clock faster than ids are ever issued. A fixed step
 //! would give the same ids again when one backup is restored twice. Order ids come from Redis's clock.
 
-use crate::domain::{JournalPosition, Tick, Time};
+use crate::domain::{JournalPosition, Tick, Time, VoucherId};
 use crate::infra::postgres::Tx;
 use crate::infra::{Fault, sql};
 
@@ -43,14 +43,18 @@ pub async fn skip_those_that_may_be_used(
     // People type these, so they stay short if they can.
     if has_lost || !is_known {
         let vouchers = sqlx::query(sql!(
-            "SELECT setval('vouchers_id_seq', greatest(last_value, (SELECT max(id) FROM vouchers), $1)),
+            "SELECT setval('vouchers_id_seq', greatest(last_value, (SELECT max(id) FROM vouchers WHERE id < $2), $1)),
                  (SELECT setval('campaigns_id_seq', greatest(last_value, (SELECT max(id) FROM campaigns), $1))
                   FROM campaigns_id_seq),
                  (SELECT setval('api_keys_id_seq', greatest(last_value, (SELECT max(id) FROM api_keys), $1))
                   FROM api_keys_id_seq)
              FROM vouchers_id_seq"
         ));
-        vouchers.bind(epoch.0 / EPOCHS_A_MS * VOUCHERS_A_MS).execute(db).await?;
+        vouchers
+            .bind(epoch.0 / EPOCHS_A_MS * VOUCHERS_A_MS)
+            .bind(VoucherId::FIRST_RANDOM)
+            .execute(db)
+            .await?;
     }
     Ok(())
 }

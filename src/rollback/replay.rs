@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::batch::{Batch, TimedStep};
 use super::shift::Shift;
 use crate::domain::{JournalPosition, OrderId, OrderStep, Time, VoucherId};
+use crate::event::stored::Redefinition;
 use crate::gate::{Commit, CommitKind, GateId, Stores};
 use crate::infra::postgres::{Tx, refused_data};
 use crate::infra::{Fault, Server, sql};
@@ -28,6 +29,7 @@ pub(super) enum Transaction {
     Key(KeyRow),
     SignOut(SignOut),
     Erasure(Renaming),
+    Webhook(Redefinition),
 }
 
 /// Commits with their times, in the order of their ids.
@@ -46,6 +48,7 @@ impl Transaction {
             CommitKind::Key => from_str(body).map(Self::Key),
             CommitKind::SignOut => from_str(body).map(Self::SignOut),
             CommitKind::Erasure => from_str(body).map(Self::Erasure),
+            CommitKind::Webhook => from_str(body).map(Self::Webhook),
         }
     }
 
@@ -57,6 +60,7 @@ impl Transaction {
             Self::Campaign(row) => campaign::replay(tx, row).await,
             Self::Generation((gate, to)) => rebuild::advance(tx, *gate, Some(*to)).await.map(drop),
             Self::Key(key) => key.replay(tx).await,
+            Self::Webhook(change) => change.store(tx).await,
             Self::SignOut(ended) => ended.store(tx).await,
             Self::Erasure(renaming) => {
                 renaming.replay(tx).await?;

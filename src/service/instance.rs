@@ -13,7 +13,7 @@ use super::settings::{Role, Settings};
 use super::startup::{await_own_redis, await_servers, report_risks};
 use super::upgrade::RedisUpgrade;
 use crate::domain::Shard;
-use crate::event::{Endpoint, Feed, Pruner, Sender};
+use crate::event::{Endpoint, Feed, Pruner, Senders};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::{Db, Found, Primary};
@@ -169,14 +169,14 @@ impl Instance {
         let Self { settings, endpoints, .. } = self;
         workers.start(Timer(stores.clone()));
         workers.start(Drawer(stores.db.clone()));
-        for endpoint in endpoints {
-            let feed = Feed { db: stores.db.clone(), draws: self.draws.clone() };
-            workers.start(Sender::new(
-                feed,
-                endpoint.clone(),
-                settings.events.webhooks_in_flight.into(),
-            )?);
-        }
+        let (feed, events) =
+            (Feed { db: stores.db.clone(), draws: self.draws.clone() }, &settings.events);
+        workers.start(Senders::new(
+            feed,
+            endpoints.clone(),
+            events.webhooks_in_flight.into(),
+            events.networks()?,
+        ));
         let retention = Duration::from_secs(settings.events.event_retention_seconds.into());
         workers.start(Pruner { db: stores.db.clone(), retention, endpoints: endpoints.clone() });
         Ok(())

@@ -11,6 +11,7 @@ use crate::infra::broker::Broker;
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 use crate::rollback::gap;
+use crate::sync::rows::SALE_END;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Status {
@@ -90,7 +91,7 @@ async fn in_lines(stores: &Stores) -> Result<i64, Fault> {
     let query = sqlx::query_scalar(sql!(
         "SELECT coalesce(sum(greatest(size + last_late - served_through, 0)), 0)::bigint
          FROM vouchers JOIN lines ON voucher_id = id JOIN draws USING (voucher_id)
-         WHERE line IS NOT NULL AND NOT archived AND (ends_at IS NULL OR ends_at > now())"
+         WHERE line IS NOT NULL AND NOT archived AND {SALE_END} > now()"
     ));
     Ok(query.fetch_one(&stores.db).await?)
 }

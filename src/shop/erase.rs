@@ -17,6 +17,7 @@ use crate::gate::{CommitKind, Erasure, Flush, News, Scrub, Stores, Update};
 use crate::infra::postgres::{Tx, column};
 use crate::infra::worker::Worker;
 use crate::infra::{Fault, sql, unique_name};
+use crate::sync::rows::SALE_END;
 use crate::sync::{self, Updater};
 
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -76,7 +77,7 @@ async fn until_redis_has_it(stores: &Stores, user: &UserId) -> Result<(), Fault>
 
 /// Forgetting a buyer of a sale that is running would let them buy again, past its limits.
 async fn obstacle(db: &mut Tx, user: &str) -> Result<Option<String>, Fault> {
-    const IS_RUNNING: &str = "(ends_at IS NULL OR ends_at > now())";
+    const IS_RUNNING: &str = const_format::formatcp!("{SALE_END} > now()");
     let query = sqlx::query_scalar(sql!(
         "WITH own AS (SELECT id, voucher_id, edition, status, paid_at, refund_at FROM orders WHERE user_id = $1 FOR NO KEY UPDATE)
          SELECT format('order %s is %s, and so not yet spent', id, status) FROM own JOIN editions USING (voucher_id, edition)

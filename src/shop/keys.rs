@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 
 use crate::domain::{ApiKey, KeyId, Label, Page, Paging, Scope};
-use crate::gate::{CommitKind, Gates, Stores, Update};
+use crate::gate::{CommitKind, Stores, Update};
 use crate::infra::batcher::{Batcher, Handler};
 use crate::infra::postgres::{Db, Tx};
 use crate::infra::recent::Recent;
@@ -41,10 +41,8 @@ pub struct KeyRow {
 }
 
 impl KeyRow {
-    async fn commit(self, tx: Tx, gates: &Gates) -> Result<ApiKey, Fault> {
-        sync::commit(tx, vec![Update::commit(CommitKind::Key, &self)], gates)
-            .await
-            .map(|_| self.key)
+    fn commit(&self) -> Update {
+        Update::commit(CommitKind::Key, self)
     }
 
     pub async fn replay(&self, tx: &mut Tx) -> Result<(), Fault> {
@@ -71,21 +69,48 @@ impl SignOut {
     }
 }
 
+pub enum NotMade {
+    /// Two tills of one name would take each other's redemptions for repeats.
+    NameTaken,
+    NothingToReplace,
+}
+
 /// Returns the key and its secret.
 pub async fn create(
     Stores { db, gates }: &Stores,
     name: &Label,
     scopes: &[Scope],
     shop: Option<&Label>,
-) -> Result<(ApiKey, String), Fault> {
+    replaces: Option<KeyId>,
+) -> Result<Result<(ApiKey, String), NotMade>, Fault> {
+    let mut tx = db.begin().await?;
+    sqlx::query(sql!("SELECT pg_advisory_xact_lock('api_keys'::regclass::int, hashtext($1))"))
+        .bind(name)
+        .execute(&mut tx)
+        .await?;
+    let revoke = sqlx::query_as(sql!(
+        "UPDATE api_keys SET revoked_at = now()
+         WHERE id = $1 AND name = $2 AND shop_id IS NOT DISTINCT FROM $3 AND revoked_at IS NULL RETURNING digest, {KEY}"
+    ));
+    let replaced: Option<KeyRow> =
+        revoke.bind(replaces).bind(name).bind(shop).fetch_optional(&mut tx).await?;
+    if replaces.is_some() && replaced.is_none() {
+        return Ok(Err(NotMade::NothingToReplace));
+    }
+
     let secret = format!("{PREFIX}{}{}", unique_name(), unique_name());
+    // A key of the whole service reaches every shop.
     let insert = sqlx::query_as(sql!(
-        "INSERT INTO api_keys (name, scopes, shop_id, digest) VALUES ($1, $2, $3, $4) RETURNING digest, {KEY}"
+        "INSERT INTO api_keys (name, scopes, shop_id, digest) SELECT $1, $2, $3, $4
+         WHERE NOT EXISTS (SELECT FROM api_keys WHERE name = $1 AND revoked_at IS NULL AND (shop_id <> $3) IS NOT TRUE)
+         RETURNING digest, {KEY}"
     ));
     let insert = insert.bind(name).bind(scopes).bind(shop).bind(digest_of(&secret));
-    let mut tx = db.begin().await?;
-    let row: KeyRow = insert.fetch_one(&mut tx).await?;
-    Ok((row.commit(tx, gates).await?, secret))
+    let Some(row): Option<KeyRow> = insert.fetch_optional(&mut tx).await? else {
+        return Ok(Err(NotMade::NameTaken));
+    };
+    let commits = replaced.iter().chain([&row]).map(KeyRow::commit).collect();
+    sync::commit(tx, commits, gates).await.map(|_| Ok((row.key, secret)))
 }
 
 pub async fn list(
@@ -148,9 +173,9 @@ impl StoredKeys {
         let mut tx = self.stores.db.begin().await?;
         let row: Option<KeyRow> = update.bind(id).bind(shop).fetch_optional(&mut tx).await?;
         let Some(row) = row else { return Ok(None) };
-        let key = row.commit(tx, &self.stores.gates).await;
+        let committed = sync::commit(tx, vec![row.commit()], &self.stores.gates).await;
         self.keys.clear();
-        key.map(Some)
+        committed.map(|_| Some(row.key))
     }
 
     pub async fn sign_out(&self, token: &str) -> Result<(), Fault> {

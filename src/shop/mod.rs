@@ -11,7 +11,6 @@ use crate::infra::{Fault, sql};
 pub enum Possession {
     Voucher(VoucherId),
     Campaign(CampaignId),
-    Payment(Label),
 }
 
 pub async fn owns(db: &Db, shop: &Label, possession: &Possession) -> Result<bool, Fault> {
@@ -25,7 +24,6 @@ pub async fn owns(db: &Db, shop: &Label, possession: &Possession) -> Result<bool
         ))
         .bind(id),
         Possession::Campaign(id) => sqlx::query_scalar(sql!("SELECT shop_id FROM campaigns WHERE id = $1")).bind(id),
-        Possession::Payment(id) => sqlx::query_scalar(sql!("SELECT shop_id FROM payments WHERE id = $1")).bind(id),
     };
     let owner: Option<Option<Label>> = owner.fetch_optional(db).await?;
     Ok(owner.flatten().as_ref() == Some(shop))

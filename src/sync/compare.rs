@@ -67,7 +67,7 @@ pub async fn compare(
     ids: &[VoucherId],
 ) -> Result<(Vec<Comparison>, Inspection), Fault> {
     let query = sqlx::query_as(
-        sql!("SELECT id, stock, taken, version, generation, stored_seq, needs_rebuild, archived, ends_at,
+        sql!("SELECT id, stock, taken, version, generation, stored_seq, needs_rebuild, archived, least(ends_at, valid_until) AS ends_at,
              units_sold, campaign_id, (SELECT coalesce(sum(units), 0)::bigint FROM gate_updates WHERE voucher_id = vouchers.id) AS releasing
          FROM vouchers WHERE id = ANY($1)"),
     );

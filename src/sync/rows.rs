@@ -6,6 +6,8 @@ use crate::domain::{CampaignId, CampaignRules, Terms, Time, Voucher, VoucherId};
 use crate::gate::{GateTerms, News, Position, Update};
 
 pub const TERMS: &str = Terms::COLUMNS;
+/// As [`Terms::sale_end`], but never null.
+pub const SALE_END: &str = "least(ends_at, valid_until, 'infinity')";
 /// The columns of a [`VoucherRow`].
 pub const VOUCHER_ROW: &str = const_format::formatcp!(
     "id, {TERMS}, version, taken, generation, stored_seq AS seq, archived,

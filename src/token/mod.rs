@@ -1,16 +1,18 @@
 //! Buyers' tokens: JWTs from the shop's own login.
 
 mod jwks;
+mod purpose;
 
 use std::time::Duration;
 
 use jsonwebtoken::errors::{Error, ErrorKind};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use url::Url;
 
 use self::jwks::Jwks;
+pub use self::purpose::Audiences;
 use crate::domain::{Claims, UserId};
 use crate::infra::Fault;
 
@@ -39,65 +41,34 @@ pub struct Verifier {
     secret: Option<(DecodingKey, Validation)>,
     provider: Option<Provider>,
     user_claim: String,
-    refuses_anonymous: bool,
+    pub audience: Audiences,
 }
 
 struct Provider {
     keys: Jwks,
     rules: [Validation; ALGORITHMS.len()],
-    audience: AudienceClaim,
-}
-
-/// The claim that says whom a provider made a token out to, and what it must say.
-pub struct AudienceClaim {
-    pub claim: String,
-    pub value: String,
-}
-
-impl AudienceClaim {
-    fn check(&self, claims: &Map<String, Value>) -> Result<(), BadToken> {
-        let is_for_us = match claims.get(&self.claim) {
-            None => {
-                return Err(Error::from(ErrorKind::MissingRequiredClaim(self.claim.clone())).into());
-            }
-            Some(Value::Array(all)) => all.iter().any(|one| *one == self.value),
-            Some(one) => *one == self.value,
-        };
-        if is_for_us { Ok(()) } else { Err(Error::from(ErrorKind::InvalidAudience).into()) }
-    }
 }
 
 impl Verifier {
     pub fn new(secret: Option<&SecretString>, user_claim: &str) -> anyhow::Result<Self> {
         let key = secret.map(|secret| DecodingKey::from_secret(secret.expose_secret().as_bytes()));
-        let secret = key.transpose()?.map(|key| (key, rules(Algorithm::HS256)));
+        let secret = key.transpose()?.map(|key| (key, rules(Algorithm::HS256, None)));
         Ok(Self {
             secret,
             provider: None,
             user_claim: user_claim.to_owned(),
-            refuses_anonymous: false,
+            audience: Audiences::default(),
         })
     }
 
-    /// One person can have any number of a provider's anonymous tokens, each for another user.
-    pub fn refuse_anonymous(&mut self) {
-        self.refuses_anonymous = true;
+    /// Of the tokens that are signed with the secret.
+    pub fn expect_issuer(&mut self, issuer: &str) {
+        self.secret.iter_mut().for_each(|(_, own)| *own = rules(Algorithm::HS256, Some(issuer)));
     }
 
-    /// A provider signs tokens for many parties, so only those made out to this one count.
-    pub fn trust_provider(
-        &mut self,
-        jwks: Url,
-        issuer: &str,
-        audience: AudienceClaim,
-    ) -> anyhow::Result<()> {
-        let rules = ALGORITHMS.map(|algorithm| {
-            let mut rules = rules(algorithm);
-            rules.set_required_spec_claims(&["exp", "iss"]);
-            rules.set_issuer(&[issuer]);
-            rules
-        });
-        self.provider = Some(Provider { keys: Jwks::new(jwks)?, rules, audience });
+    pub fn trust_provider(&mut self, jwks: Url, issuer: &str) -> anyhow::Result<()> {
+        let rules = ALGORITHMS.map(|algorithm| rules(algorithm, Some(issuer)));
+        self.provider = Some(Provider { keys: Jwks::new(jwks)?, rules });
         Ok(())
     }
 
@@ -122,19 +93,17 @@ impl Verifier {
                     .map(|key| jsonwebtoken::decode(token, key, rules))
                     .find(is_by_this_key);
                 let claims = decoded.ok_or(Error::from(ErrorKind::InvalidSignature))??.claims;
-                return provider.audience.check(&claims).and_then(|()| self.user(claims));
+                return self.audience.check(&claims, true).and_then(|()| self.user(claims));
             }
         }
         let (key, rules) = self.secret.as_ref().ok_or(Error::from(ErrorKind::InvalidAlgorithm))?;
-        self.user(jsonwebtoken::decode(token, key, rules)?.claims)
+        let claims = jsonwebtoken::decode(token, key, rules)?.claims;
+        // Beside a provider, the shop's own tokens need not look like that one's.
+        self.audience.check(&claims, self.provider.is_none()).and_then(|()| self.user(claims))
     }
 
     fn user(&self, claims: Claims) -> Result<Identity, BadToken> {
-        if self.refuses_anonymous && claims.get("is_anonymous") == Some(&Value::Bool(true)) {
-            return Err(BadToken::Invalid(
-                "the token is an anonymous visitor's; sign in first".into(),
-            ));
-        }
+        purpose::is_a_buyers(&claims)?;
         let invalid =
             |why: &str| BadToken::Invalid(format!("the token's `{}` {why}", self.user_claim));
         let name = match claims.get(&self.user_claim) {
@@ -148,9 +117,13 @@ impl Verifier {
     }
 }
 
-fn rules(algorithm: Algorithm) -> Validation {
+fn rules(algorithm: Algorithm, issuer: Option<&str>) -> Validation {
     let mut rules = Validation::new(algorithm);
     (rules.leeway, rules.validate_nbf, rules.validate_aud) = (CLOCK_SKEW_SECONDS, true, false);
+    if let Some(issuer) = issuer {
+        rules.set_required_spec_claims(&["exp", "iss"]);
+        rules.set_issuer(&[issuer]);
+    }
     rules
 }
 

@@ -120,7 +120,7 @@ impl Catalog {
         if row.archived {
             return Ok(Standing::Archived);
         }
-        if row.terms.ends_at.is_none_or(|end| end > chrono::Utc::now()) {
+        if row.terms.sale_end().is_none_or(|end| end > chrono::Utc::now()) {
             let stores = self.stores.clone();
             let ask = || async move {
                 sync::close_if_missing(&stores, id.into()).await?;

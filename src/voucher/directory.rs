@@ -7,6 +7,8 @@
 //! - recent ones and the next million, which Postgres is asked about in shared queries;
 //! - those far ahead, which cannot have been issued in the second since it was last asked.
 //!
+//! Random ids, which hidden vouchers have, are asked about as recent ones are.
+//!
 //! None of this depends on Redis, so no loss of data there can hide a voucher.
 
 use std::collections::HashMap;
@@ -62,6 +64,7 @@ impl Directory {
 
     pub(super) async fn find(&self, id: VoucherId) -> Result<Option<VoucherRow>, Fault> {
         let (is_old, may_exist) = match &*self.known_ids.borrow() {
+            _ if id.is_random() => (false, true),
             Some(KnownIds { old_ids, .. }) if id <= old_ids.through => {
                 (true, old_ids.filter.contains(&id) && !self.false_positives.contains_key(&id))
             }
@@ -108,9 +111,9 @@ impl VoucherFinder {
     async fn read_old_ids(&self) -> Result<OldIds, Fault> {
         let query = sqlx::query_scalar(
             sql!("SELECT id FROM vouchers
-             WHERE id <= (SELECT max(id) FROM vouchers WHERE created_at < now() - interval '1 minute')"),
+             WHERE id <= (SELECT max(id) FROM vouchers WHERE id < $1 AND created_at < now() - interval '1 minute')"),
         );
-        let ids: Vec<VoucherId> = query.fetch_all(&self.db).await?;
+        let ids: Vec<VoucherId> = query.bind(VoucherId::FIRST_RANDOM).fetch_all(&self.db).await?;
         let mut filter = BloomFilter::with_false_pos(0.001).expected_items(ids.len().max(1));
         filter.insert_all(&ids);
         Ok(OldIds {

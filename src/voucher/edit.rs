@@ -118,12 +118,14 @@ impl<'a> Edit<'a> {
     }
 }
 
-/// An id for each of these new vouchers, in its campaign's shard.
+/// An id for each of these new vouchers, in its campaign's shard. A draft may be published unlisted, so the
+/// ids of both must not be found by counting.
 pub(super) async fn new_ids(db: &Db, new: &[&Terms]) -> Result<Vec<VoucherId>, Fault> {
     let query = sqlx::query_scalar(sql!(
-        "SELECT next_voucher_id(campaign) FROM unnest($1::bigint[]) AS campaign"
+        "SELECT next_voucher_id(campaign, is_hidden) FROM unnest($1::bigint[], $2::boolean[]) AS new (campaign, is_hidden)"
     ));
-    Ok(query.bind(column(new, |terms| terms.campaign_id)).fetch_all(db).await?)
+    let query = query.bind(column(new, |terms| terms.campaign_id));
+    Ok(query.bind(column(new, |terms| terms.unlisted || terms.draft)).fetch_all(db).await?)
 }
 
 /// Saves all of the edits, to which Postgres has no objection, or none.

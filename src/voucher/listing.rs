@@ -3,7 +3,7 @@
 use crate::domain::{CampaignId, Label, Paging, VoucherId, VoucherState};
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
-use crate::sync::rows::{VOUCHER_ROW, VoucherRow};
+use crate::sync::rows::{SALE_END, VOUCHER_ROW, VoucherRow};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listing {
@@ -48,19 +48,21 @@ impl Listing {
 
     /// One more than a page. `sold_out` goes by the orders that are stored.
     pub(super) async fn rows(&self, db: &Db) -> Result<Vec<VoucherRow>, Fault> {
-        const MATCHES: &str = "($3 OR NOT draft AND (NOT unlisted OR $7::bigint[] IS NOT NULL))
+        const MATCHES: &str = const_format::formatcp!("($3 OR NOT draft AND (NOT unlisted OR $7::bigint[] IS NOT NULL))
             AND ($4::text IS NULL OR shop_id = $4) AND ($5::bigint IS NULL OR campaign_id = $5)
             AND ($6::text[] IS NULL OR CASE
-                WHEN draft THEN 'draft' WHEN ends_at <= now() THEN 'ended'
+                WHEN draft THEN 'draft' WHEN {SALE_END} <= now() THEN 'ended'
                 WHEN paused OR (SELECT paused FROM campaigns WHERE campaigns.id = campaign_id) THEN 'paused'
                 WHEN starts_at > now() THEN 'scheduled' WHEN taken >= stock THEN 'sold_out' ELSE 'on_sale'
             END = ANY($6))
             AND ($7 IS NULL OR id = ANY($7))
-            AND ($8::text IS NULL OR strpos(lower(title), lower($8)) > 0 OR external_id = $8)";
+            AND ($8::text IS NULL OR strpos(lower(title), lower($8)) > 0 OR external_id = $8)");
         const CURSOR: &str = "((SELECT starts_at FROM vouchers WHERE id = $1), $1)";
         let query = sqlx::query_as(match self.sort {
             Sort::Newest => sql!(
-                "SELECT {VOUCHER_ROW} FROM vouchers WHERE ($1::bigint IS NULL OR id < $1) AND {MATCHES} ORDER BY id DESC LIMIT $2"
+                "SELECT {VOUCHER_ROW} FROM vouchers WHERE {MATCHES} AND (
+                     $1::bigint IS NULL OR (coalesce(place, id), id) < (coalesce((SELECT place FROM vouchers WHERE id = $1), $1), $1)
+                 ) ORDER BY coalesce(place, id) DESC, id DESC LIMIT $2"
             ),
             Sort::Earliest => sql!(
                 "SELECT {VOUCHER_ROW} FROM vouchers WHERE ($1::bigint IS NULL OR (starts_at, id) > {CURSOR}) AND {MATCHES}

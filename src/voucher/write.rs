@@ -103,10 +103,10 @@ async fn store(
                  version = next_version, archived = archived AND has_same_end
              FROM edits WHERE id = ANY($1) AND id = voucher AND terms IS NOT NULL RETURNING {VOUCHER_ROW}
          ), created AS (
-             INSERT INTO vouchers (id, version, created_at, idempotency_key, request, {TERMS}) OVERRIDING SYSTEM VALUE
-             SELECT voucher, next_version, coalesce(at, now()), key, asked, {TERMS}
+             INSERT INTO vouchers (id, place, version, created_at, idempotency_key, request, {TERMS}) OVERRIDING SYSTEM VALUE
+             SELECT voucher, CASE WHEN is_random THEN nextval('vouchers_id_seq') END, next_version, coalesce(at, now()), key, asked, {TERMS}
              FROM edits, jsonb_populate_record(NULL::vouchers, terms)
-             WHERE is_new ORDER BY voucher RETURNING {VOUCHER_ROW}
+             WHERE is_new RETURNING {VOUCHER_ROW}
          )
          TABLE changed UNION ALL TABLE created",
         edit in edits => {
@@ -114,8 +114,9 @@ async fn store(
             terms: jsonb = edit.after.map(Json),
             next_version: bigint = edit.version,
             at: timestamptz = at,
+            is_random: boolean = edit.id.is_random(),
             is_new: boolean = edit.before.is_none(),
-            has_same_end: boolean = edit.before.map(|old| old.terms.ends_at) == edit.after.map(|new| new.ends_at),
+            has_same_end: boolean = edit.before.map(|old| old.terms.sale_end()) == edit.after.map(Terms::sale_end),
             key: text = edit.repeatable.map(|(key, _)| key),
             asked: jsonb = edit.repeatable.map(|(_, request)| Json(request)),
         }

@@ -16,6 +16,7 @@ BEYOND_A_SCHEMA = {
     ("max_quantity", "out_of_range"),
     ("metadata", "invalid_format"),
     ("quantity", "out_of_range"),
+    ("refund_due", "required"),
     ("starting_after", "out_of_range"),
     ("time_zone", "invalid_format"),
     ("to", "out_of_range"),

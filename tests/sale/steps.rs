@@ -14,7 +14,10 @@ const TABLE: &str = "
     | pay a 299                => refund_due*0, a refund_due wrong_amount
     pay a | pay a              => Made
     pay a | pay b              => refund_due*0, b refund_due order_paid
-    pay a 1 | pay a            => RefundDue
+    pay a 1 | pay a 1          => RefundDue
+    pay a 1 | pay a            => IdReused
+    pay a 1, made a | pay a 1  => PaymentRefunded
+    pay a, as east | pay a     => PaidByAnother
     wait 11 | pay a            => paid v2, paid*3, a applied
     wait 101 | pay a           => refund_due*0, a refund_due code_expired
     cancel | pay a             => refund_due*0, a refund_due order_cancelled
@@ -35,7 +38,7 @@ const TABLE: &str = "
     | refund                              => Impossible(Unpaid)
     pay a | refund                        => refunded v3, refunded*3, a refunded refund
     pay a | refund due                    => refunded v3, refunded*3, a refund_due refund
-    pay a, refund | refund due            => Made
+    pay a, refund | refund due            => PaymentRefunded
     pay a, refund due | refund due        => Made
     pay a, refund due | refund            => refund_made*0, a refunded refund
     pay a, pay b, refund | refund         => Made
@@ -47,6 +50,9 @@ const TABLE: &str = "
     pay a 1 | made a                      => refund_made*0, a refunded wrong_amount
     pay a 1, made a | made a              => Made
     pay a | made a                        => Made
+    pay a, refund | owed a                => refund_due*0, a refund_due refund
+    pay a, refund, owed a | owed a        => Made
+    pay a | owed a                        => Made
 
     | check                                   => Impossible(Unpaid)
     pay a | check                             => Made
@@ -56,6 +62,9 @@ const TABLE: &str = "
     pay a | redeem r 2                        => paid v3, redeemed*2
     pay a | redeem r 4                        => TooFewLeft(3)
     pay a, redeem r 1 | redeem r 1            => Made
+    pay a, redeem r 1 | redeem r 2            => OtherQuantity
+    pay a, redeem r 1 | redeem r              => OtherQuantity
+    pay a, redeem r 3 | redeem r              => Made
     pay a, redeem r 1, as east | redeem r 1   => paid v4, redeemed*1
     pay a, redeem r | redeem s                => Impossible(Redeemed)
     pay a, refund | redeem r                  => Impossible(Refunded)
@@ -160,6 +169,8 @@ impl Story {
                     order: self.order.id,
                     payment_id: label(),
                     amount: amount(number(2).unwrap_or(300)),
+                    currency: None,
+                    is_by_shop: false,
                 },
                 if verb == "pay" { Late::Refund } else { Late::Ask },
             ),
@@ -168,6 +179,7 @@ impl Story {
             "refund" => Request::Refund { is_due: words.len() > 1 },
             "lapse" => Request::Lapse,
             "made" => Request::RefundMade(label()),
+            "owed" => Request::RefundStillDue(label()),
             "check" => Request::Check,
             "redeem" => Request::Redeem { id: label(), quantity: number(2) },
             "undo" => Request::Undo {

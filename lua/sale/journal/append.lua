@@ -41,7 +41,8 @@ if journal.last > before then
   redis.call('PEXPIRE', journal.key, args.max_age_ms)
   local too_old = (clock.now - args.max_age_ms) * 1000
   -- What Postgres has not marked is kept, or a mere restart would look like a loss.
-  for _ = 1, (journal.bytes > args.max_bytes or journal.from < too_old) and DROPS_A_CALL + #args.commits or 0 do
+  local is_over = journal.bytes > args.max_bytes or journal.from < too_old
+  for _ = 1, is_over and DROPS_A_CALL + #args.commits or 0 do
     local oldest = redis.call('XRANGE', journal.key, '-', digits(mark), 'COUNT', 1)[1]
     if not oldest or journal.bytes <= args.max_bytes and journal.position(oldest) >= too_old then break end
     journal.remove(oldest)

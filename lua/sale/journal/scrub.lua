@@ -3,7 +3,8 @@
 -- A stream's item cannot change, so it moves to the end. Commits are replayed by their ids, and so in order.
 --
 -- Keys   journal, journal-head
--- Args   user, alias, through (a tick for each voucher: what they have done since stays theirs), after (a position)
+-- Args   user, alias, through (a tick for each voucher: what they have done since stays theirs),
+--        after (a position)
 -- Reply  the position at which this stretch ends, or null if that is the journal's end
 
 local call, journal, line = require('call'), require('journal'), require('line')

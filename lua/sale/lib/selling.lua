@@ -94,7 +94,8 @@ function selling.close(sale, entries)
   if #sale.winners == 0 and not entries then return end
   records[#records + 1] = outbox.record({ entries = entries, wins = #sale.winners > 0 and {
     voucher = gate.id, generation = gate.generation, last_seq = gate.seq, users = sale.winners,
-    quantities = sale.units > #sale.winners and sale.quantities or nil, price = sale.price, currency = sale.currency,
+    quantities = sale.units > #sale.winners and sale.quantities or nil,
+    price = sale.price, currency = sale.currency,
     pay_within = tonumber(gate.pay_within), version = gate.version,
     campaign_version = campaign and campaign.version,
   } or nil })

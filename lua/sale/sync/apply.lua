@@ -5,8 +5,8 @@
 -- buyers, so that update waits. A missing gate will be filled from a later one, and needs none.
 --
 -- Keys   outbox, and for each gate: gate, buyers, entrants, permit
--- Args   updates = [{gate, campaign (its gate), kind, …}], as in src/gate/update.rs; rebuild (a new id, so that
---        no earlier marker can open a gate that this call closes)
+-- Args   updates = [{gate, campaign (its gate), kind, …}], as in src/gate/update.rs; rebuild (a new id, so
+--        that no earlier marker can open a gate that this call closes)
 -- Reply  for each: 'done' | 'leased' (done, but instances may not know yet) | 'waits'
 
 local call, shard, gates = require('call'), require('shard'), require('gates')
@@ -78,7 +78,8 @@ local replies = {}
 for i, update in ipairs(call.args.updates) do
   local gate = update.gate and gates.read(update.gate)
   local campaign = update.campaign and gates.read(update.campaign)
-  for _, needed in ipairs((update.kind == 'give_back' or update.kind == 'erase') and { gate, campaign } or {}) do
+  local reaches_holders = update.kind == 'give_back' or update.kind == 'erase'
+  for _, needed in ipairs(reaches_holders and { gate, campaign } or {}) do
     if needed.state == 'closed' then
       gates.remind(needed)
       replies[i] = 'waits'

@@ -29,7 +29,8 @@ local function prepare(intent)
   gates.set_terms_if_newer(gate, intent.from)
   -- A cut that arrives late must not undo a deeper one.
   local stock = math.min(intent.stock or math.huge, tonumber(redis.call('HGET', gate.key, 'stock')))
-  redis.call('HSET', gate.key, 'stock', stock, 'changing_until', call.digits(clock.now + call.args.patience_ms))
+  local changing_until = call.digits(clock.now + call.args.patience_ms)
+  redis.call('HSET', gate.key, 'stock', stock, 'changing_until', changing_until)
   if intent.unused_at then redis.call('HSET', gate.key, 'frozen', 1) end
   return 'ready'
 end

@@ -2,7 +2,8 @@
 
 use super::{Case, Change, Outcome, Ruling};
 use crate::domain::{
-    Order, OrderStatus, Payment, PaymentStatus, RedemptionCode, StoredPayment, What, draw,
+    Label, Order, OrderStatus, OrderStep, Payment, PaymentStatus, RedemptionCode, StoredPayment,
+    What, draw,
 };
 
 fn end_unpaid(case: &Case<'_>, status: OrderStatus, what: What) -> Ruling {
@@ -82,9 +83,14 @@ pub(super) fn refund(case: &Case<'_>, is_due: bool, reason: &str) -> Ruling {
         return Ok(Change { changed_payment: given_back, ..Change::default() });
     }
     if order.refunded_quantity > 0 {
-        return refund_made(case, |due| {
-            !is_due && (due.was_applied || due.payment.refund_of.is_some())
-        });
+        let is_its_own = |due: &StoredPayment| due.was_applied || due.payment.refund_of.is_some();
+        let made = refund_made(case, is_its_own);
+        return match (is_due, made) {
+            (false, made) => made,
+            // A late retry looks the same as a correction, and must not have the money go back twice.
+            (true, Err(_)) if order.payment_id.is_some() => Err(Outcome::PaymentRefunded),
+            (true, _) => Err(case.unchanged()),
+        };
     }
     if order.status != OrderStatus::Paid {
         return Err(Outcome::Impossible(order.status));
@@ -113,13 +119,30 @@ fn part_id(order: &Order) -> String {
 }
 
 pub(super) fn refund_made(case: &Case<'_>, is_meant: impl Fn(&StoredPayment) -> bool) -> Ruling {
-    let is_due = |known: &&StoredPayment| {
-        (known.payment.order_id, known.payment.status) == (case.order.id, PaymentStatus::RefundDue)
+    mark(case, PaymentStatus::RefundDue, (PaymentStatus::Refunded, What::RefundMade), is_meant)
+}
+
+pub(super) fn refund_still_due(case: &Case<'_>, id: &Label) -> Ruling {
+    mark(case, PaymentStatus::Refunded, (PaymentStatus::RefundDue, What::RefundDue), |made| {
+        made.payment.id == *id
+    })
+}
+
+fn mark(
+    case: &Case<'_>,
+    from: PaymentStatus,
+    (to, what): (PaymentStatus, What),
+    is_meant: impl Fn(&StoredPayment) -> bool,
+) -> Ruling {
+    let fits = |known: &&StoredPayment| {
+        (known.payment.order_id, known.payment.status) == (case.order.id, from) && is_meant(known)
     };
-    let due = case.payments.iter().filter(is_due).find(|due| is_meant(due));
-    let mut made = due.ok_or_else(|| case.unchanged())?.clone();
-    (made.payment.status, made.payment.updated_at) = (PaymentStatus::Refunded, case.now);
-    let Payment { id, amount, .. } = &made.payment;
-    let steps = vec![case.note(case.order, What::RefundMade, 0, *amount, Some(id.as_str()))];
-    Ok(Change { steps, changed_payment: Some(made), ..Change::default() })
+    let mut marked = case.payments.iter().find(fits).ok_or_else(|| case.unchanged())?.clone();
+    (marked.payment.status, marked.payment.updated_at) = (to, case.now);
+    let Payment { id, amount, currency, .. } = &marked.payment;
+    let step = OrderStep {
+        currency: currency.clone(),
+        ..case.note(case.order, what, 0, *amount, Some(id.as_str()))
+    };
+    Ok(Change { steps: vec![step], changed_payment: Some(marked), ..Change::default() })
 }

@@ -38,6 +38,8 @@ pub enum Request {
     Lapse,
     /// This refund, which was due, has been made.
     RefundMade(Label),
+    /// It was marked so by mistake.
+    RefundStillDue(Label),
     /// Whether the code can be used now.
     Check,
     /// With no quantity, all that is left.
@@ -74,7 +76,7 @@ impl Request {
 /// All that a request is decided by.
 pub struct Case<'a> {
     pub order: &'a Order,
-    /// Needed only at the till.
+    /// Needed only at the till, and for a payment that is known.
     pub history: &'a [OrderStep],
     /// At least the one that the request names, and for a refund those of the order.
     pub payments: &'a [StoredPayment],
@@ -101,7 +103,11 @@ pub enum Outcome {
     /// The payment has paid for this order, which was won instead of the expired one.
     PaidInstead(OrderId),
     RefundDue(Box<Payment>),
-    /// The payment's id belongs to another order.
+    /// The money that would be due has been given back.
+    PaymentRefunded,
+    /// Another key reported this payment first, and got its code.
+    PaidByAnother(Box<Order>),
+    /// The payment's id belongs to another order, amount or currency.
     IdReused,
     /// The payment is new and its order cannot take it, and nothing has been recorded.
     Undecided,
@@ -109,6 +115,8 @@ pub enum Outcome {
     NotYetValid(Box<Order>),
     NoLongerValid(Box<Order>),
     TooFewLeft(i64),
+    /// The redemption's id was used for so many units.
+    OtherQuantity(i64),
     Undone,
     NoSuchRedemption,
     TooLateToUndo,
@@ -117,7 +125,10 @@ pub enum Outcome {
 impl Outcome {
     /// For this very order, by this request or an earlier one.
     pub fn is_recorded(&self) -> bool {
-        matches!(self, Self::Made(_) | Self::RefundDue(_))
+        matches!(
+            self,
+            Self::Made(_) | Self::PaidByAnother(_) | Self::RefundDue(_) | Self::PaymentRefunded
+        )
     }
 }
 
@@ -132,6 +143,7 @@ pub fn decide(case: &Case<'_>, request: &Request) -> Ruling {
         Request::Refund { is_due } => end::refund(case, *is_due, "refund"),
         Request::Lapse => end::lapse(case),
         Request::RefundMade(id) => end::refund_made(case, |due| due.payment.id == *id),
+        Request::RefundStillDue(id) => end::refund_still_due(case, id),
         Request::Check => till::check(case).and_then(|()| Err(case.unchanged())),
         Request::Redeem { id, quantity } => till::redeem(case, id, *quantity),
         Request::Undo { id, within, of_any_till } => till::undo(case, id, *within, *of_any_till),
@@ -195,6 +207,7 @@ impl Case<'_> {
         let payment = Payment {
             id,
             order_id: self.order.id,
+            shop_id: self.order.edition.shop_id.clone(),
             amount,
             currency: self.order.currency.clone(),
             status,
@@ -203,6 +216,6 @@ impl Case<'_> {
             created_at: self.now,
             updated_at: self.now,
         };
-        StoredPayment { payment, was_applied: false, reported_for: None }
+        StoredPayment { payment, was_applied: false, reported_for: None, is_by_shop: false }
     }
 }

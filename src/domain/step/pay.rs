@@ -1,14 +1,14 @@
 //! Applies a payment to its order, or records that it must be refunded.
 //!
-//! A payment's id decides its fate once, so a repeat has the same answer whatever has happened to the
-//! order since.
+//! A payment's id decides its fate once, so a repeat changes nothing whatever has happened to the order since.
 
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::{Case, Change, Outcome, Ruling};
 use crate::domain::{
-    Amount, Label, Order, OrderId, OrderStatus, PaymentStatus, StoredPayment, Time, What,
+    Amount, Currency, Label, Order, OrderId, OrderStatus, OrderStep, PaymentStatus, StoredPayment,
+    Time, What,
 };
 
 /// What the platform says that it has taken.
@@ -17,6 +17,12 @@ pub struct Report {
     pub order: OrderId,
     pub payment_id: Label,
     pub amount: Amount,
+    /// By default, the order's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub currency: Option<Currency>,
+    /// A key of one shop reports it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_by_shop: bool,
 }
 
 /// What becomes of a new payment that comes too late.
@@ -30,33 +36,33 @@ pub enum Late {
 
 pub(super) fn pay(case: &Case<'_>, report: &Report, late: Late) -> Ruling {
     let (order, id, amount) = (case.order, &report.payment_id, report.amount);
-    let known = case.payments.iter().find(|known| known.payment.id == *id);
-    if let Some(StoredPayment { payment, was_applied, reported_for }) = known {
-        return Err(if ![Some(payment.order_id), *reported_for].contains(&Some(report.order)) {
-            Outcome::IdReused
-        } else if !was_applied && payment.status != PaymentStatus::Applied {
-            Outcome::RefundDue(payment.clone().into())
-        } else if payment.order_id == order.id {
-            case.unchanged()
-        } else {
-            Outcome::PaidInstead(payment.order_id)
-        });
+    let currency = report.currency.clone().or(order.currency.clone());
+    let is_meant = |known: &&StoredPayment| {
+        known.payment.id == *id
+            && (known.payment.shop_id == order.edition.shop_id
+                || !(known.is_by_shop || report.is_by_shop))
+    };
+    if let Some(known) = case.payments.iter().find(is_meant) {
+        return Err(repeat(case, report, known));
     }
 
     let reported_for = Some(report.order).filter(|id| *id != order.id);
     let record = |status, reason, was_applied| {
-        Some(StoredPayment {
-            was_applied,
-            reported_for,
-            ..case.new_payment(id.clone(), amount, status, reason)
-        })
+        let mut new = case.new_payment(id.clone(), amount, status, reason);
+        new.payment.currency = currency.clone();
+        Some(StoredPayment { was_applied, reported_for, is_by_shop: report.is_by_shop, ..new })
     };
-    if let Some(obstacle) = obstacle(case, amount) {
-        let may_rebuy = order.status == OrderStatus::Expired && amount == order.total;
+    let misfit = match (currency == order.currency, amount == order.total) {
+        (false, _) => Some("wrong_currency"),
+        (_, is_total) => (!is_total).then_some("wrong_amount"),
+    };
+    if let Some(obstacle) = obstacle(case).or(misfit.map(Into::into)) {
+        let may_rebuy = order.status == OrderStatus::Expired && misfit.is_none();
         if late == Late::Ask && (may_rebuy || reported_for.is_some()) {
             return Err(Outcome::Undecided);
         }
-        let steps = vec![case.note(order, What::RefundDue, 0, amount, Some(id.as_str()))];
+        let step = case.note(order, What::RefundDue, 0, amount, Some(id.as_str()));
+        let steps = vec![OrderStep { currency: currency.clone(), ..step }];
         let new_payment = record(PaymentStatus::RefundDue, Some(obstacle), false);
         return Ok(Change { steps, new_payment, ..Change::default() });
     }
@@ -83,6 +89,23 @@ pub(super) fn pay(case: &Case<'_>, report: &Report, late: Late) -> Ruling {
     Ok(change)
 }
 
+fn repeat(case: &Case<'_>, report: &Report, known: &StoredPayment) -> Outcome {
+    let StoredPayment { payment, was_applied, reported_for, .. } = known;
+    let is_the_same = [Some(payment.order_id), *reported_for].contains(&Some(report.order))
+        && payment.amount == report.amount
+        && (report.currency.is_none() || report.currency == payment.currency);
+    let is_by_this_key =
+        |step: &OrderStep| step.what == What::Paid && step.actor.as_deref() == case.actor;
+    match payment.status {
+        _ if !is_the_same => Outcome::IdReused,
+        PaymentStatus::RefundDue if !was_applied => Outcome::RefundDue(payment.clone().into()),
+        PaymentStatus::Refunded if !was_applied => Outcome::PaymentRefunded,
+        _ if payment.order_id != case.order.id => Outcome::PaidInstead(payment.order_id),
+        _ if case.history.iter().any(is_by_this_key) => case.unchanged(),
+        _ => Outcome::PaidByAnother(case.order.clone().into()),
+    }
+}
+
 /// A repair knew of its refund, but not of the payment before that.
 fn has_lost_its_payment(order: &Order) -> bool {
     order.refunded_quantity > 0 && order.paid_at.is_none()
@@ -90,7 +113,7 @@ fn has_lost_its_payment(order: &Order) -> bool {
 
 /// An order past its deadline that the timer has not reached still holds its unit, and the buyer has
 /// paid, so that is no obstacle.
-fn obstacle(Case { order, now, .. }: &Case<'_>, amount: Amount) -> Option<String> {
+fn obstacle(Case { order, now, .. }: &Case<'_>) -> Option<String> {
     if order.status != OrderStatus::Unpaid && !has_lost_its_payment(order) {
         return Some(format!("order_{}", order.status));
     }
@@ -99,7 +122,7 @@ fn obstacle(Case { order, now, .. }: &Case<'_>, amount: Amount) -> Option<String
     {
         return Some("code_expired".to_owned());
     }
-    (amount != order.total).then(|| "wrong_amount".to_owned())
+    None
 }
 
 /// An order that was stored or extended since the clock stopped has used none of what it was given then.

@@ -42,7 +42,13 @@ pub(super) fn check(Case { order, now, .. }: &Case<'_>) -> Result<(), Outcome> {
 
 pub(super) fn redeem(case: &Case<'_>, id: &Label, quantity: Option<i64>) -> Ruling {
     if let Some(earlier) = case.own_redemption(id) {
-        return Err(if case.is_undone(earlier) { Outcome::Undone } else { case.unchanged() });
+        let is_the_same =
+            quantity.map_or(earlier.spent == case.order.quantity, |units| units == earlier.units);
+        return Err(match (case.is_undone(earlier), is_the_same) {
+            (true, _) => Outcome::Undone,
+            (_, true) => case.unchanged(),
+            (_, false) => Outcome::OtherQuantity(earlier.units),
+        });
     }
     check(case)?;
     let (order, left) = (case.order, case.order.unspent());

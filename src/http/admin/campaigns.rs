@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use crate::domain::{Campaign, CampaignChange, CampaignId, CampaignRules, Page, Paging, fields};
 use crate::http::State;
-use crate::http::auth::access::{ShopAdmin, ShopReader};
+use crate::http::auth::access::{Merchant, SaleReader};
 use crate::http::support::problem::{Problem, no_such_campaign};
 use crate::http::support::request::{Body, PageParameters};
 use crate::voucher::campaign;
@@ -32,13 +32,13 @@ struct NewCampaign {
 ///
 /// A voucher joins it with `campaign_id`, when the voucher is created.
 #[utoipa::path(
-    post, path = "/api/v1/admin/campaigns", tag = "operators", security(("key" = ["admin"])),
+    post, path = "/api/v1/admin/campaigns", tag = "operators", security(("key" = ["catalogue"])),
     request_body(content = NewCampaign, example = json!({"name": "New year", "max_units_per_user": 4})),
     responses((status = 201, description = "The campaign", body = Campaign)),
 )]
 pub async fn create_campaign(
     app: State,
-    key: ShopAdmin,
+    key: Merchant,
     Body(mut body): Body,
 ) -> Result<impl IntoResponse, Problem> {
     let name = body.required("name", fields::text);
@@ -57,13 +57,13 @@ pub async fn create_campaign(
 
 /// List campaigns
 #[utoipa::path(
-    get, path = "/api/v1/admin/campaigns", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/campaigns", tag = "operators", security(("key" = ["read", "catalogue", "figures"])),
     params(PageParameters),
     responses((status = 200, description = "Newest first", body = Page<Campaign>)),
 )]
 pub async fn list_campaigns(
     app: State,
-    key: ShopReader,
+    key: SaleReader,
     paging: Paging<CampaignId>,
 ) -> Result<Json<Page<Campaign>>, Problem> {
     Ok(Json(campaign::list(&app.stores.db, key.shop.as_ref(), &paging).await?))
@@ -71,13 +71,13 @@ pub async fn list_campaigns(
 
 /// Read a campaign and its totals
 #[utoipa::path(
-    get, path = "/api/v1/admin/campaigns/{campaign}", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/campaigns/{campaign}", tag = "operators", security(("key" = ["read", "catalogue", "figures"])),
     params(("campaign" = CampaignId, Path)),
     responses((status = 200, description = "The campaign", body = Campaign)),
 )]
 pub async fn get_campaign(
     app: State,
-    _: ShopReader,
+    _: SaleReader,
     id: CampaignId,
 ) -> Result<Json<Campaign>, Problem> {
     campaign::find(&app.stores.db, id).await?.map(Json).ok_or_else(no_such_campaign)
@@ -88,7 +88,7 @@ pub async fn get_campaign(
 /// A pause holds for all of its vouchers as soon as this answers. `{"paused": true}` by itself works
 /// while Postgres is down, with a key from the settings.
 #[utoipa::path(
-    patch, path = "/api/v1/admin/campaigns/{campaign}", tag = "operators", security(("key" = ["admin"])),
+    patch, path = "/api/v1/admin/campaigns/{campaign}", tag = "operators", security(("key" = ["catalogue"])),
     params(("campaign" = CampaignId, Path)),
     request_body(content = CampaignChange, example = json!({"paused": true})),
     responses(
@@ -98,7 +98,7 @@ pub async fn get_campaign(
 )]
 pub async fn change_campaign(
     app: State,
-    key: ShopAdmin,
+    key: Merchant,
     id: CampaignId,
     Body(mut body): Body,
 ) -> Result<Response, Problem> {

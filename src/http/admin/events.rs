@@ -1,15 +1,12 @@
 use axum::Json;
 
 use crate::domain::fields;
-use crate::domain::{
-    Delivery, DeliveryId, DeliveryStatus, Event, Family, Label, Page, Paging, Webhook,
-};
+use crate::domain::{Delivery, DeliveryId, DeliveryStatus, Event, Family, Page, Scope};
+use crate::event::deliveries;
 use crate::event::feed::{BadCursor, Feed, Interest};
-use crate::event::{deliveries, webhooks};
 use crate::http::State;
 use crate::http::auth::access::{Admin, Reader, ShopReader};
-use crate::http::support::path::WebhookName;
-use crate::http::support::problem::{Code, Problem, no_such_delivery, no_such_webhook};
+use crate::http::support::problem::{Code, Problem, no_such_delivery};
 use crate::http::support::request::{NoBody, PageParameters, Query};
 
 /// Read the event feed
@@ -32,6 +29,7 @@ pub async fn list_events(
     let interest = Interest {
         families: families.as_deref().unwrap_or(&Family::USUAL),
         shop: key.shop.as_ref(),
+        sees_codes: key.has_any(&[Scope::Codes]),
     };
     let feed = Feed { db: app.stores.db.clone(), draws: app.draws.clone() };
     feed.read(&interest, &paging).await?.map(Json).map_err(|bad| match bad {
@@ -72,35 +70,4 @@ pub async fn retry_delivery(
     _: NoBody,
 ) -> Result<Json<Delivery>, Problem> {
     deliveries::send_again(&app.stores.db, id).await?.map(Json).ok_or_else(no_such_delivery)
-}
-
-/// List webhook endpoints
-#[utoipa::path(
-    get, path = "/api/v1/admin/webhooks", tag = "events", security(("key" = ["read"])),
-    params(PageParameters),
-    responses((status = 200, description = "By name", body = Page<Webhook>)),
-)]
-pub async fn list_webhooks(
-    app: State,
-    _: Reader,
-    paging: Paging<Label>,
-) -> Result<Json<Page<Webhook>>, Problem> {
-    Ok(Json(webhooks::list(&app.stores.db, &paging).await?))
-}
-
-/// Resume a webhook endpoint
-///
-/// It gets every event that it has missed since it answered `410`, or asked for a wait.
-#[utoipa::path(
-    post, path = "/api/v1/admin/webhooks/{webhook}/resume", tag = "events", security(("key" = ["admin"])),
-    params(("webhook" = String, Path)),
-    responses((status = 200, description = "The endpoint", body = Webhook)),
-)]
-pub async fn resume_webhook(
-    app: State,
-    _: Admin,
-    WebhookName(name): WebhookName,
-    _: NoBody,
-) -> Result<Json<Webhook>, Problem> {
-    webhooks::resume(&app.stores.db, &name).await?.map(Json).ok_or_else(no_such_webhook)
 }

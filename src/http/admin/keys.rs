@@ -8,25 +8,28 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::domain::{ApiKey, Invalid, KeyId, Page, Paging, Reason, Scope, fields};
+use crate::domain::{ApiKey, Invalid, KeyId, Label, Page, Paging, Reason, Scope, fields};
 use crate::http::State;
 use crate::http::auth::access::{ShopAdmin, not_its_shop};
-use crate::http::support::problem::{Problem, no_such_key};
+use crate::http::support::problem::{Code, Problem, no_such_key};
 use crate::http::support::request::{Body, NoBody, PageParameters};
-use crate::shop::keys;
+use crate::shop::keys::{self, NotMade};
 
 /// Describes what [`create_key`] reads.
 #[derive(ToSchema, Serialize)]
 #[serde(deny_unknown_fields)]
 struct NewKey {
-    /// Histories show it. To rotate a till's key, give the new one the same name.
+    /// Histories show it, and redemptions are known by it. No other key that can reach the same shop may have it.
     #[schema(min_length = 1, max_length = 255)]
     name: String,
-    #[schema(min_items = 1, max_items = 6)]
+    #[schema(min_items = 1, max_items = 9)]
     scopes: Vec<Scope>,
     /// By default, that of the key that asks.
     #[schema(max_length = 255)]
     shop_id: Option<String>,
+    /// A key of the same name and shop, which is revoked as this one is made.
+    #[schema(nullable = false)]
+    replaces: Option<KeyId>,
 }
 
 #[derive(ToSchema, Serialize)]
@@ -38,9 +41,9 @@ struct MadeKey {
 }
 
 fn scopes(value: &Value) -> Result<Vec<Scope>, Invalid> {
-    let form = r#"must list 1 to 6 scopes, such as ["redeem"]"#;
+    let form = r#"must list 1 to 9 scopes, such as ["redeem"]"#;
     let given = value.as_array().ok_or_else(|| Reason::WrongType.because(form))?;
-    if !(1..=6).contains(&given.len()) {
+    if !(1..=9).contains(&given.len()) {
         return Err(Reason::OutOfRange.because(form));
     }
     let scopes: std::collections::BTreeSet<_> =
@@ -49,24 +52,42 @@ fn scopes(value: &Value) -> Result<Vec<Scope>, Invalid> {
 }
 
 /// Make a key
+///
+/// Only an admin of the whole service can grant `payments`, `buy` or `codes`.
 #[utoipa::path(
     post, path = "/api/v1/admin/keys", tag = "shops", security(("key" = ["admin"])),
     request_body(content = NewKey, example = json!({"name": "till 1", "scopes": ["redeem"], "shop_id": "east"})),
     responses((status = 201, description = "The key, with its secret", body = MadeKey)),
+    extensions(("x-problems" = json!(["key_name_taken", "key_not_found"]))),
 )]
 pub async fn create_key(
     app: State,
     maker: ShopAdmin,
     Body(mut body): Body,
 ) -> Result<impl IntoResponse, Problem> {
-    let given = body.required("name", fields::text).zip(body.required("scopes", scopes));
+    let given = body.required("name", fields::text::<Label>).zip(body.required("scopes", scopes));
     let shop = body.optional("shop_id", fields::text_or_blank);
+    let replaces = body.optional("replaces", fields::text);
     let (name, scopes) = body.finish_with(given)?;
     if maker.shop.is_some() && shop == Some(None) {
         return Err(not_its_shop());
     }
     let shop = maker.shop_for(shop.flatten())?;
-    let (key, secret) = keys::create(&app.stores, &name, &scopes, shop.as_ref()).await?;
+    if let Some(scope) = scopes.iter().find(|scope| maker.shop.is_some() && scope.makes_money()) {
+        return Err(Code::Forbidden
+            .because(format!("only an admin of the whole service can grant `{scope}`")));
+    }
+    let made = match app.keys.has_in_settings(name.as_str()) {
+        true => Err(NotMade::NameTaken),
+        false => keys::create(&app.stores, &name, &scopes, shop.as_ref(), replaces).await?,
+    };
+    let (key, secret) = made.map_err(|why| match why {
+        NotMade::NameTaken => Code::KeyNameTaken
+            .because("another key has this name; choose another, or name that key in `replaces`"),
+        NotMade::NothingToReplace => {
+            Code::KeyNotFound.because("`replaces` must be a live key of this name and shop")
+        }
+    })?;
     Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(MadeKey { key, secret })))
 }
 

@@ -13,3 +13,4 @@ pub mod till;
 pub mod users;
 pub mod vouchers;
 pub mod watch;
+pub mod webhooks;

@@ -5,15 +5,17 @@ use utoipa::ToSchema;
 
 use crate::domain::step::{Outcome, Report, Request};
 use crate::domain::{
-    Amount, Label, Order, OrderId, Page, Payment, PaymentStatus, VoucherId, fields,
+    Amount, Currency, Label, Order, OrderId, Page, Paging, Payment, PaymentStatus, Reason, Scope,
+    VoucherId, fields,
 };
 use crate::http::auth::access::{Buyer, Cashier, CashierOrReader, Refunder};
+use crate::http::auth::keyring::Key;
 use crate::http::support::path::PaymentId;
 use crate::http::support::problem::{Code, Problem, no_such_order, no_such_payment};
 use crate::http::support::request::{Body, NoBody, PageParameters, Query};
 use crate::http::{App, State};
 use crate::infra::METRICS;
-use crate::order::payments;
+use crate::order::payments::{self, Listed};
 use crate::order::store::Command;
 
 async fn end(
@@ -67,8 +69,8 @@ pub async fn cancel_order(
 #[derive(ToSchema, serde::Serialize)]
 #[serde(deny_unknown_fields)]
 struct Refund {
-    /// The money has yet to go back. By default, the caller has returned it.
-    #[schema(required = false, default = false)]
+    /// `true` if the money has yet to go back, and `false` if you have returned it. Only a free order needs neither.
+    #[schema(required = false)]
     refund_due: bool,
 }
 
@@ -79,7 +81,7 @@ struct Refund {
     post, path = "/api/v1/admin/orders/{order}/refund", tag = "payments", security(("key" = ["payments", "support"])),
     params(("order" = OrderId, Path)), request_body = Option<Refund>,
     responses((status = 200, description = "The order", body = Order)),
-    extensions(("x-problems" = json!(["order_unpaid", "order_redeemed", "order_cancelled", "order_expired", "order_rejected"]))),
+    extensions(("x-problems" = json!(["order_unpaid", "order_redeemed", "order_cancelled", "order_expired", "order_rejected", "payment_refunded"]))),
 )]
 pub async fn refund_order(
     app: State,
@@ -87,8 +89,22 @@ pub async fn refund_order(
     id: OrderId,
     Body(mut body): Body,
 ) -> Result<Json<Order>, Problem> {
-    let refund_due = body.optional("refund_due", fields::boolean).unwrap_or_default();
-    let Refund { refund_due } = body.finish_with(Some(Refund { refund_due }))?;
+    let given = body.optional("refund_due", fields::boolean);
+    body.finish()?;
+    let must_be_free = given.is_none()
+        || given == Some(false) && key.shop.is_some() && !key.has_any(&[Scope::Payments]);
+    if must_be_free
+        && !app.checkout.await_stored(id).await?.ok_or_else(no_such_order)?.total.is_free()
+    {
+        let both =
+            "is required: true if the money has yet to go back, or false if you have returned it";
+        return Err(match given {
+            None => Reason::Required.because(both).at("refund_due").into(),
+            Some(_) => Code::Forbidden
+                .because("a shop's key needs the scope `payments` to say that money has gone back"),
+        });
+    }
+    let Refund { refund_due } = Refund { refund_due: given.unwrap_or_default() };
     end(&app, Some(&key), id, Request::Refund { is_due: refund_due }).await
 }
 
@@ -100,6 +116,9 @@ struct NewPayment {
     payment_id: Label,
     /// The order's `total`.
     amount: Amount,
+    /// By default, the order's. A payment in any other is not applied.
+    #[schema(nullable = false)]
+    currency: Option<Currency>,
     /// If the order has expired, win its user a new one at the same total, and pay that.
     #[schema(required = false, default = false)]
     rebuy: bool,
@@ -108,12 +127,13 @@ struct NewPayment {
 /// Report a payment
 ///
 /// An applied payment always repeats as `200`. One that cannot be applied, because the order is
-/// dead or paid by another or the amount is wrong, is recorded and always answers `refund_due`.
+/// dead or paid by another or the amount is wrong, is recorded and answers `refund_due`, or
+/// `payment_refunded` once that is made. A repeat must have the same amount.
 #[utoipa::path(
     post, path = "/api/v1/admin/orders/{order}/pay", tag = "payments", security(("key" = ["payments"])),
     params(("order" = OrderId, Path)), request_body = NewPayment,
     responses((status = 200, description = "The order", body = Order)),
-    extensions(("x-problems" = json!(["refund_due", "payment_id_reused"]))),
+    extensions(("x-problems" = json!(["refund_due", "payment_refunded", "payment_id_reused"]))),
 )]
 pub async fn pay_order(
     app: State,
@@ -124,23 +144,56 @@ pub async fn pay_order(
     let given =
         body.required("payment_id", fields::text).zip(body.required("amount", fields::amount));
     let rebuy = body.optional("rebuy", fields::boolean).unwrap_or_default();
-    let NewPayment { payment_id, amount, rebuy } = body
-        .finish_with(given.map(|(payment_id, amount)| NewPayment { payment_id, amount, rebuy }))?;
-    let outcome =
-        app.checkout.pay(&Report { order: id, payment_id, amount }, rebuy, &key.name).await;
+    let currency = body.optional("currency", fields::text);
+    let NewPayment { payment_id, amount, currency, rebuy } =
+        body.finish_with(given.map(|(payment_id, amount)| NewPayment {
+            payment_id,
+            amount,
+            currency,
+            rebuy,
+        }))?;
+    let report = Report { order: id, payment_id, amount, currency, is_by_shop: key.shop.is_some() };
+    let outcome = app.checkout.pay(&report, rebuy, &key.name).await;
     METRICS.payment(match outcome {
-        Ok(Outcome::Made(_)) => "applied",
+        Ok(Outcome::Made(_) | Outcome::PaidByAnother(_)) => "applied",
         Ok(Outcome::RefundDue(_)) => "refund_due",
         Ok(Outcome::Undecided) | Err(_) => "unavailable",
         Ok(_) => "refused",
     });
-    made(outcome?).map(Json)
+    match outcome? {
+        Outcome::PaidByAnother(order) => Ok(Json(key.show(*order))),
+        own => made(own).map(Json),
+    }
+}
+
+/// The payment that a key means. `order` is what the request has in the parameter `telling`, to tell two shops' apart.
+async fn find(
+    app: &App,
+    key: &Key,
+    id: &Label,
+    (telling, order): (&str, Option<OrderId>),
+) -> Result<Option<Listed>, Problem> {
+    let mut found = payments::by_id(&app.stores.db, id).await?;
+    found.retain(|Listed { payment, .. }| {
+        (key.shop.is_none() || key.shop == payment.shop_id)
+            && order.is_none_or(|order| order == payment.order_id)
+    });
+    if found.len() > 1 {
+        return Err(Reason::Required
+            .because("is required, since several shops have a payment with this id")
+            .at(telling)
+            .into());
+    }
+    Ok(found.pop())
 }
 
 /// List payments
 #[utoipa::path(
     get, path = "/api/v1/admin/payments", tag = "payments", security(("key" = ["payments", "read"])),
-    params(("status" = Option<PaymentStatus>, Query), PageParameters),
+    params(
+        ("status" = Option<PaymentStatus>, Query), PageParameters,
+        ("starting_after_order" = Option<OrderId>, Query, description = "That payment's `order_id`, in case several shops have its `id`"),
+    ),
     responses((status = 200, description = "Newest first", body = Page<Payment>)),
 )]
 pub async fn list_payments(
@@ -148,15 +201,43 @@ pub async fn list_payments(
     key: CashierOrReader,
     Query(mut query): Query,
 ) -> Result<Json<Page<Payment>>, Problem> {
-    let (status, paging) = (query.optional("status", fields::choice), query.paging());
+    const TELLING: &str = "starting_after_order";
+    let (status, order) =
+        (query.optional("status", fields::choice), query.optional(TELLING, fields::text));
+    let Paging { starting_after, limit } = query.paging();
     query.finish()?;
-    Ok(Json(payments::list(&app.stores.db, status, key.shop.as_ref(), &paging).await?))
+    let starting_after = match &starting_after {
+        Some(id) => {
+            Some(find(&app, &key, id, (TELLING, order)).await?.map_or(0, |last| last.serial))
+        }
+        None => None,
+    };
+    Ok(Json(
+        payments::list(
+            &app.stores.db,
+            status,
+            key.shop.as_ref(),
+            &Paging { starting_after, limit },
+        )
+        .await?,
+    ))
 }
 
-/// Note that a refund due has been made
+#[derive(ToSchema, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+struct RefundNote {
+    /// It was marked as made by mistake, and is due again.
+    #[schema(required = false, default = false)]
+    refund_due: bool,
+    /// The payment's, in case several shops have its id.
+    #[schema(nullable = false)]
+    order_id: Option<OrderId>,
+}
+
+/// Note that a refund due has been made, or has not
 #[utoipa::path(
     post, path = "/api/v1/admin/payments/{payment}/refund", tag = "payments", security(("key" = ["payments"])),
-    params(("payment" = String, Path)),
+    params(("payment" = String, Path)), request_body = Option<RefundNote>,
     responses((status = 200, description = "The payment", body = Payment)),
     extensions(("x-problems" = json!(["payment_applied"]))),
 )]
@@ -164,12 +245,22 @@ pub async fn refund_payment(
     app: State,
     key: Cashier,
     PaymentId(id): PaymentId,
-    _: NoBody,
+    Body(mut body): Body,
 ) -> Result<Json<Payment>, Problem> {
-    let find = async || payments::by_id(&app.stores.db, &id).await?.ok_or_else(no_such_payment);
-    let command = Command::new(find().await?.order_id, Request::RefundMade(id.clone()));
-    made(app.checkout.step(command.by(&key.name)).await?)?;
-    let payment = find().await?;
+    let note = RefundNote {
+        refund_due: body.optional("refund_due", fields::boolean).unwrap_or_default(),
+        order_id: body.optional("order_id", fields::text),
+    };
+    body.finish()?;
+    let read = async |order| {
+        Ok::<_, Problem>(
+            find(&app, &key, &id, ("order_id", order)).await?.ok_or_else(no_such_payment)?.payment,
+        )
+    };
+    let order = read(note.order_id).await?.order_id;
+    let request = if note.refund_due { Request::RefundStillDue } else { Request::RefundMade };
+    made(app.checkout.step(Command::new(order, request(id.clone())).by(&key.name)).await?)?;
+    let payment = read(Some(order)).await?;
     if payment.status == PaymentStatus::Applied {
         return Err(Code::PaymentApplied
             .because("this payment paid for its order; refund the order instead"));
@@ -180,7 +271,7 @@ pub async fn refund_payment(
 /// The order, if the move is made, and else the problem.
 pub fn made(outcome: Outcome) -> Result<Order, Problem> {
     Err(match outcome {
-        Outcome::Made(order) => return Ok(*order),
+        Outcome::Made(order) | Outcome::PaidByAnother(order) => return Ok(*order),
         Outcome::Impossible(status) => {
             Code::of_order(status).because(format!("the order is {status}"))
         }
@@ -189,7 +280,13 @@ pub fn made(outcome: Outcome) -> Result<Order, Problem> {
             "the payment was not applied ({}), and is recorded as a refund due",
             payment.reason.unwrap_or_default()
         )),
-        Outcome::IdReused => Code::PaymentIdReused.because("this payment belongs to another order"),
+        Outcome::IdReused => Code::PaymentIdReused
+            .because("this payment_id was reported for another order, amount or currency"),
+        Outcome::PaymentRefunded => Code::PaymentRefunded.because(
+            "the money is recorded as given back; if it was not, mark that payment as due again",
+        ),
+        Outcome::OtherQuantity(units) => Code::IdempotencyKeyReused
+            .because(format!("this redemption_id was used for a quantity of {units}")),
         Outcome::PaidInstead(_) | Outcome::Undecided => {
             Code::Unavailable.because("the payment is not decided; ask again")
         }

@@ -6,11 +6,11 @@ use futures_util::TryStreamExt;
 
 use crate::domain::fields::{self, Fields};
 use crate::domain::{Order, OrderId, OrderStatus, OrderStep, Page, Paging, StepId, VoucherId};
-use crate::http::State;
 use crate::http::auth::access::OrderReader;
 use crate::http::support::csv::{self, Audience, CsvCell, plain, text, time};
 use crate::http::support::problem::{Problem, no_such_order};
-use crate::http::support::request::{PageParameters, Query};
+use crate::http::support::request::{Body, PageParameters, Query};
+use crate::http::{App, State};
 use crate::order::history;
 use crate::order::read::list::{self, Filter};
 
@@ -28,20 +28,27 @@ struct FilterParameters {
     updated_since: Option<String>,
     /// The shop that it was sold by.
     shop_id: Option<String>,
-    /// Its redemption code.
+    /// Its redemption code. `POST /admin/orders/search` keeps that out of logs.
     code: Option<String>,
     payment_id: Option<String>,
 }
 
+fn search(key: &OrderReader, given: &mut Fields) -> Result<Filter, Problem> {
+    Ok(Filter {
+        shop: key.shop_for(given.optional("shop_id", fields::text))?,
+        code: given.optional("code", fields::text),
+        payment: given.optional("payment_id", fields::text),
+        user: given.optional("user_id", fields::user),
+        ..Filter::default()
+    })
+}
+
 fn filter(key: &OrderReader, query: &mut Fields) -> Result<Filter, Problem> {
     Ok(Filter {
-        shop: key.shop_for(query.optional("shop_id", fields::text))?,
-        code: query.optional("code", fields::text),
-        payment: query.optional("payment_id", fields::text),
         voucher: query.optional("voucher_id", fields::text),
-        user: query.optional("user_id", fields::user),
         status: query.optional("status", fields::choice),
         updated_since: query.optional("updated_since", fields::time_in_query),
+        ..search(key, query)?
     })
 }
 
@@ -58,8 +65,50 @@ pub async fn list_orders(
 ) -> Result<Json<Page<Order>>, Problem> {
     let (filter, paging) = (filter(&key, &mut query)?, query.paging());
     query.finish()?;
-    let Page { data, has_more } = list::list(&app.stores.db, &filter, &paging).await?;
+    page(&app, &key, &filter, &paging).await
+}
+
+async fn page(
+    app: &App,
+    key: &OrderReader,
+    filter: &Filter,
+    paging: &Paging<OrderId>,
+) -> Result<Json<Page<Order>>, Problem> {
+    let Page { data, has_more } = list::list(&app.stores.db, filter, paging).await?;
     Ok(Json(Page { data: data.into_iter().map(|order| key.show(order)).collect(), has_more }))
+}
+
+/// Describes what [`search_orders`] reads.
+#[derive(utoipa::ToSchema, serde::Serialize)]
+#[serde(deny_unknown_fields)]
+struct OrderSearch {
+    /// As it is typed at a till.
+    #[schema(nullable = false, pattern = "^[0-9A-TV-Za-tv-z]{4}([ -]?[0-9A-TV-Za-tv-z]{4}){3}$")]
+    code: Option<String>,
+    #[schema(nullable = false, min_length = 1, max_length = 255)]
+    payment_id: Option<String>,
+    #[schema(nullable = false, min_length = 1, max_length = 255)]
+    user_id: Option<String>,
+    #[schema(nullable = false, min_length = 1, max_length = 255)]
+    shop_id: Option<String>,
+}
+
+/// Find stored orders
+///
+/// It keeps a code out of the URL, and so out of logs. It changes nothing.
+#[utoipa::path(
+    post, path = "/api/v1/admin/orders/search", tag = "operators", security(("key" = ["read", "support"])),
+    request_body = Option<OrderSearch>,
+    responses((status = 200, description = "The newest 100", body = Page<Order>)),
+)]
+pub async fn search_orders(
+    app: State,
+    key: OrderReader,
+    Body(mut body): Body,
+) -> Result<Json<Page<Order>>, Problem> {
+    let filter = search(&key, &mut body)?;
+    body.finish()?;
+    page(&app, &key, &filter, &Paging { starting_after: None, limit: 100 }).await
 }
 
 /// Read a stored order
@@ -134,7 +183,7 @@ const HEADER: &str = "id,voucher_id,user_id,status,version,price,currency,create
 fn row(order: Order) -> [CsvCell; 22] {
     [
         text(Some(order.id)),
-        plain(Some(order.voucher_id)),
+        text(Some(order.voucher_id)),
         text(Some(order.user_id.as_str())),
         plain(Some(order.status)),
         plain(Some(order.version)),

@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 use crate::domain::fields::{self, Fields};
 use crate::domain::{OrderStep, What};
 use crate::http::State;
-use crate::http::auth::access::ShopReader;
+use crate::http::auth::access::{Accountant, ShopReader};
+use crate::http::auth::keyring::Key;
 use crate::http::support::csv::{self, Audience, plain, text, time};
 use crate::http::support::problem::Problem;
 use crate::http::support::request::Query;
@@ -32,7 +33,7 @@ struct PeriodParameters {
     shop_id: Option<String>,
 }
 
-fn period(key: &ShopReader, query: Fields) -> Result<Period, Problem> {
+fn period(key: &Key, query: Fields) -> Result<Period, Problem> {
     let mut period = Period::read(query)?;
     period.shop = key.shop_for(period.shop)?;
     Ok(period)
@@ -47,13 +48,13 @@ pub struct Settlements {
 ///
 /// An undo or a refund counts on the day when it happens, so a day that is over never changes.
 #[utoipa::path(
-    get, path = "/api/v1/admin/settlements", tag = "shops", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/settlements", tag = "shops", security(("key" = ["read", "figures"])),
     params(PeriodParameters),
     responses((status = 200, description = "By day, shop and currency", body = Settlements)),
 )]
 pub async fn list_settlements(
     app: State,
-    key: ShopReader,
+    key: Accountant,
     Query(query): Query,
 ) -> Result<Json<Settlements>, Problem> {
     Ok(Json(Settlements { data: settlement::sums(&app.stores.db, &period(&key, query)?).await? }))
@@ -61,13 +62,13 @@ pub async fn list_settlements(
 
 /// Export those sums as CSV
 #[utoipa::path(
-    get, path = "/api/v1/admin/settlements.csv", tag = "shops", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/settlements.csv", tag = "shops", security(("key" = ["read", "figures"])),
     params(PeriodParameters, ("for" = Option<Audience>, Query)),
     responses((status = 200, description = "The sums", content_type = "text/csv", body = String)),
 )]
 pub async fn export_settlements(
     app: State,
-    key: ShopReader,
+    key: Accountant,
     Query(mut query): Query,
 ) -> Result<impl IntoResponse, Problem> {
     let audience = query.optional("for", fields::choice);

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use crate::domain::{Invalid, Reason, fields};
 use crate::http::State;
-use crate::http::auth::access::{ShopAdmin, ShopReader};
+use crate::http::auth::access::{Merchant, SaleReader};
 use crate::http::support::csv::{self, Audience, CsvCell};
 use crate::http::support::problem::{Code, Problem};
 use crate::http::support::request::{self, Query};
@@ -50,7 +50,7 @@ struct File(Vec<u8>);
 /// All rows or none, with every error and its `row` and `column`. A row with a known `external_id` or `id`
 /// changes that voucher, so a sheet with those is safe to repeat. Up to 8 MiB and 10,000 rows.
 #[utoipa::path(
-    post, path = "/api/v1/admin/vouchers/import", tag = "operators", security(("key" = ["admin"])),
+    post, path = "/api/v1/admin/vouchers/import", tag = "operators", security(("key" = ["catalogue"])),
     params(
         ("time_zone" = Option<String>, Query, description = "For times without an offset", example = "Asia/Shanghai"),
         ("encoding" = Option<String>, Query, description = "Of a CSV file; by default UTF-8", example = "gb18030"),
@@ -61,7 +61,7 @@ struct File(Vec<u8>);
 )]
 pub async fn import_vouchers(
     app: State,
-    key: ShopAdmin,
+    key: Merchant,
     Query(mut query): Query,
     request: Request,
 ) -> Result<Json<Imported>, Problem> {
@@ -84,7 +84,7 @@ pub async fn import_vouchers(
 
 /// Export vouchers as CSV that an import takes back
 #[utoipa::path(
-    get, path = "/api/v1/admin/vouchers.csv", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/vouchers.csv", tag = "operators", security(("key" = ["read", "catalogue", "figures"])),
     params(
         ("time_zone" = Option<String>, Query, description = "By default UTC", example = "Asia/Shanghai"),
         ("language" = Option<String>, Query, description = "For the console's labels rather than the API's names", pattern = "^(en|zh)$"),
@@ -94,7 +94,7 @@ pub async fn import_vouchers(
 )]
 pub async fn export_vouchers(
     app: State,
-    key: ShopReader,
+    key: SaleReader,
     Query(mut query): Query,
 ) -> Result<impl IntoResponse, Problem> {
     let zone = query.optional("time_zone", fields::time_zone).unwrap_or(Tz::UTC);

@@ -119,12 +119,12 @@ struct Redemption {
 
 /// Redeem a paid order by its code
 ///
-/// Repeats as `200` with the same `redemption_id` and a key of the same name, so that a till can retry.
+/// Repeats as `200` with the same `redemption_id` and `quantity` and a key of the same name, so that a till can retry.
 #[utoipa::path(
     post, path = "/api/v1/admin/redemptions", tag = "till", security(("key" = ["redeem"])),
     request_body = Redemption,
     responses((status = 200, description = "The order", body = Order)),
-    extensions(("x-problems" = json!(["order_not_found", "already_redeemed", "order_refunded", "code_not_yet_valid", "code_expired", "not_enough_units", "redemption_undone"]))),
+    extensions(("x-problems" = json!(["order_not_found", "already_redeemed", "order_refunded", "code_not_yet_valid", "code_expired", "not_enough_units", "redemption_undone", "idempotency_key_reused"]))),
 )]
 pub async fn redeem(app: State, till: Till, Body(mut body): Body) -> Result<Json<Order>, Problem> {
     let given =

@@ -8,7 +8,7 @@ use utoipa::openapi::{AllOfBuilder, ObjectBuilder, Ref, RefOr, Schema};
 
 use crate::domain::fields::{self, Fields};
 use crate::domain::{Label, Page, Paging, StepId, TermsChange, Voucher, VoucherId, VoucherStep};
-use crate::http::auth::access::{ShopAdmin, ShopReader, not_its_shop};
+use crate::http::auth::access::{Merchant, SaleReader, not_its_shop};
 use crate::http::support::cached;
 use crate::http::support::problem::{Code, Problem, no_such_voucher};
 use crate::http::support::request::{Body, NoBody, PageParameters, Query};
@@ -20,13 +20,13 @@ use crate::voucher::{self, Editor, Listing, Rejection};
 
 /// List all vouchers, drafts and unlisted ones included
 #[utoipa::path(
-    get, path = "/api/v1/admin/vouchers", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/vouchers", tag = "operators", security(("key" = ["read", "catalogue", "figures"])),
     params(ListingParameters, ("q" = Option<String>, Query, description = "Part of a title, or an `external_id`"), PageParameters),
     responses((status = 200, description = "By default, newest first", body = Page<Voucher>)),
 )]
 pub async fn list_all_vouchers(
     app: State,
-    key: ShopReader,
+    key: SaleReader,
     Query(mut query): Query,
 ) -> Result<Json<Page<Voucher>>, Problem> {
     let (listing, words) =
@@ -44,13 +44,13 @@ pub async fn list_all_vouchers(
 
 /// Read any voucher, even a draft
 #[utoipa::path(
-    get, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["read", "catalogue", "figures"])),
     params(("id" = VoucherId, Path)),
     responses((status = 200, description = "The voucher", body = Voucher)),
 )]
 pub async fn get_any_voucher(
     app: State,
-    _: ShopReader,
+    _: SaleReader,
     id: VoucherId,
 ) -> Result<Response, Problem> {
     Ok(to_operator(&app.catalog.read(id).await?.ok_or_else(no_such_voucher)?))
@@ -77,7 +77,7 @@ impl utoipa::PartialSchema for NewTerms {
 /// Every instance can sell it as soon as this answers. With an `Idempotency-Key`, repeating the
 /// request gives the same voucher.
 #[utoipa::path(
-    post, path = "/api/v1/admin/vouchers", tag = "operators", security(("key" = ["admin"])),
+    post, path = "/api/v1/admin/vouchers", tag = "operators", security(("key" = ["catalogue"])),
     params(("Idempotency-Key" = Option<String>, Header, min_length = 1, max_length = 255)),
     request_body(content = NewTerms, example = json!({"title": "100 off hotpot", "stock": 100, "price": 8000, "currency": "CNY"})),
     responses((status = 201, description = "The voucher", body = Voucher)),
@@ -85,7 +85,7 @@ impl utoipa::PartialSchema for NewTerms {
 )]
 pub async fn create_voucher(
     app: State,
-    key: ShopAdmin,
+    key: Merchant,
     headers: HeaderMap,
     Body(body): Body,
 ) -> Result<impl IntoResponse, Problem> {
@@ -108,7 +108,7 @@ struct IfMatch(
     Option<String>,
 );
 
-fn editor<'a>(key: &'a ShopAdmin, headers: &HeaderMap) -> Editor<'a> {
+fn editor<'a>(key: &'a Merchant, headers: &HeaderMap) -> Editor<'a> {
     Editor { name: &key.name, if_version: cached::versions_to_match(headers) }
 }
 
@@ -118,7 +118,7 @@ fn editor<'a>(key: &'a ShopAdmin, headers: &HeaderMap) -> Editor<'a> {
 /// price and payment period at which they were won. `stock` is the new total, so a repeat is safe.
 /// `{"paused": true}` by itself works while Postgres is down, with a key from the settings and no `If-Match`.
 #[utoipa::path(
-    patch, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["admin"])),
+    patch, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["catalogue"])),
     params(("id" = VoucherId, Path), IfMatch),
     request_body(content = TermsChange, example = json!({"paused": true})),
     responses(
@@ -129,7 +129,7 @@ fn editor<'a>(key: &'a ShopAdmin, headers: &HeaderMap) -> Editor<'a> {
 )]
 pub async fn change_voucher(
     app: State,
-    key: ShopAdmin,
+    key: Merchant,
     id: VoucherId,
     headers: HeaderMap,
     Body(body): Body,
@@ -155,14 +155,14 @@ pub async fn change_voucher(
 ///
 /// One that has can be `unlisted` instead.
 #[utoipa::path(
-    delete, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["admin"])),
+    delete, path = "/api/v1/admin/vouchers/{id}", tag = "operators", security(("key" = ["catalogue"])),
     params(("id" = VoucherId, Path), IfMatch),
     responses((status = 204, description = "It is gone")),
     extensions(("x-problems" = json!(["voucher_in_use", "precondition_failed"]))),
 )]
 pub async fn delete_voucher(
     app: State,
-    key: ShopAdmin,
+    key: Merchant,
     id: VoucherId,
     headers: HeaderMap,
     _: NoBody,
@@ -197,13 +197,13 @@ impl From<Rejection> for Problem {
 
 /// Check the promises for a voucher
 #[utoipa::path(
-    get, path = "/api/v1/admin/vouchers/{id}/audit", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/vouchers/{id}/audit", tag = "operators", security(("key" = ["read", "catalogue", "figures"])),
     params(("id" = VoucherId, Path)),
     responses((status = 200, description = "The verdict, and the counts behind it", body = VoucherAudit)),
 )]
 pub async fn audit_voucher(
     app: State,
-    _: ShopReader,
+    _: SaleReader,
     id: VoucherId,
 ) -> Result<Json<VoucherAudit>, Problem> {
     audit::audit_voucher(&app.stores, id).await?.map(Json).ok_or_else(no_such_voucher)
@@ -211,13 +211,13 @@ pub async fn audit_voucher(
 
 /// Read a voucher's history
 #[utoipa::path(
-    get, path = "/api/v1/admin/vouchers/{id}/history", tag = "shops", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/vouchers/{id}/history", tag = "shops", security(("key" = ["read", "catalogue", "figures"])),
     params(("id" = VoucherId, Path), PageParameters),
     responses((status = 200, description = "Oldest first", body = Page<VoucherStep>)),
 )]
 pub async fn voucher_history(
     app: State,
-    _: ShopReader,
+    _: SaleReader,
     id: VoucherId,
     paging: Paging<StepId>,
 ) -> Result<Json<Page<VoucherStep>>, Problem> {
@@ -227,7 +227,7 @@ pub async fn voucher_history(
         .ok_or_else(no_such_voucher)
 }
 
-async fn terms(app: &App, key: &ShopAdmin, mut body: Fields) -> Result<TermsChange, Problem> {
+async fn terms(app: &App, key: &Merchant, mut body: Fields) -> Result<TermsChange, Problem> {
     let change = TermsChange::read(&mut body);
     body.finish()?;
     if let Some(shop) = &key.shop {
@@ -244,7 +244,7 @@ async fn terms(app: &App, key: &ShopAdmin, mut body: Fields) -> Result<TermsChan
 }
 
 /// Each shop has its own. No header has a line end, so no other key can pass for one of them.
-fn idempotency_key(owner: &ShopAdmin, headers: &HeaderMap) -> Result<Option<String>, Problem> {
+fn idempotency_key(owner: &Merchant, headers: &HeaderMap) -> Result<Option<String>, Problem> {
     let key = headers
         .get("idempotency-key")
         .map(|key| key.as_bytes().escape_ascii().to_string().parse::<Label>());

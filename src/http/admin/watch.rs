@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::domain::{Time, Voucher, VoucherId};
 use crate::gate::Second;
 use crate::http::State;
-use crate::http::auth::access::{Reader, ShopReader};
+use crate::http::auth::access::{Reader, SaleReader};
 use crate::http::support::problem::{Problem, no_such_voucher};
 use crate::service::audit::{self, Glance};
 use crate::service::status::{self, Status};
@@ -34,13 +34,13 @@ pub struct Stats {
 
 /// See how a sale is doing
 #[utoipa::path(
-    get, path = "/api/v1/admin/vouchers/{id}/stats", tag = "operators", security(("key" = ["read"])),
+    get, path = "/api/v1/admin/vouchers/{id}/stats", tag = "operators", security(("key" = ["read", "catalogue", "figures"])),
     params(("id" = VoucherId, Path)),
     responses((status = 200, description = "The voucher, its traffic, and whether its counters agree", body = Stats)),
 )]
 pub async fn voucher_stats(
     app: State,
-    _: ShopReader,
+    _: SaleReader,
     id: VoucherId,
 ) -> Result<Json<Stats>, Problem> {
     let (voucher, audit, traffic, now) = tokio::join!(

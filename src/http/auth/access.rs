@@ -56,7 +56,7 @@ enum Reach {
     Shop,
 }
 
-/// Declares an extractor that admits admin keys, and keys of these scopes.
+/// Declares an extractor that admits keys that have one of these scopes.
 macro_rules! operator {
     ($name:ident, $reach:ident: $($scope:ident),*) => {
         pub struct $name(pub Key);
@@ -65,7 +65,7 @@ macro_rules! operator {
             type Rejection = Problem;
 
             async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-                admit(parts, app, Reach::$reach, &[Scope::Admin, $(Scope::$scope),*]).await.map(Self)
+                admit(parts, app, Reach::$reach, &[$(Scope::$scope),*]).await.map(Self)
             }
         }
 
@@ -78,9 +78,12 @@ macro_rules! operator {
         }
     };
 }
-operator!(Admin, Platform:);
+operator!(Admin, Platform: Admin);
 operator!(Reader, Platform: Read);
-operator!(ShopAdmin, Shop:);
+operator!(ShopAdmin, Shop: Admin);
+operator!(Merchant, Shop: Catalogue);
+operator!(SaleReader, Shop: Read, Catalogue, Figures);
+operator!(Accountant, Shop: Read, Figures);
 operator!(ShopReader, Shop: Read);
 operator!(OrderReader, Shop: Read, Support);
 operator!(Cashier, Shop: Payments);
@@ -120,7 +123,6 @@ async fn hide_other_shops(parts: &mut Parts, app: &App, shop: &Label) -> Result<
         let (possession, not_found): (_, fn() -> Problem) = match name {
             "id" => (value.parse().map(Possession::Voucher), problem::no_such_voucher),
             "campaign" => (value.parse().map(Possession::Campaign), problem::no_such_campaign),
-            "payment" => (value.parse().map(Possession::Payment), problem::no_such_payment),
             "order" => {
                 let order = app
                     .checkout
@@ -131,8 +133,8 @@ async fn hide_other_shops(parts: &mut Parts, app: &App, shop: &Label) -> Result<
                     .ok_or_else(problem::no_such_order)?;
                 continue;
             }
-            // Its one statement looks at the shop.
-            "key" => continue,
+            // These routes look at the shop themselves.
+            "key" | "payment" => continue,
             _ => return Err(problem::no_such_route()),
         };
         if !shop::owns(&app.stores.db, shop, &possession.map_err(|_| not_found())?).await? {
@@ -160,7 +162,10 @@ async fn operators_key(parts: &Parts, app: &App) -> Result<Key, Problem> {
 
 impl Key {
     pub fn has_any(&self, scopes: &[Scope]) -> bool {
-        self.scopes.iter().any(|own| scopes.contains(own))
+        let is_implied = |scope: &Scope| {
+            self.scopes.contains(&Scope::Admin) && !(self.shop.is_some() && scope.makes_money())
+        };
+        scopes.iter().any(|scope| self.scopes.contains(scope) || is_implied(scope))
     }
 
     /// The shop that a request is about: the one that it names, or else the key's own.
@@ -171,12 +176,9 @@ impl Key {
         }
     }
 
-    /// Support staff get no code that they could spend.
     pub fn show(&self, mut order: Order) -> Order {
-        if self.has_any(&[Scope::Support])
-            && !self.has_any(&[Scope::Admin, Scope::Read, Scope::Payments])
-        {
-            order.redemption_code = order.redemption_code.map(|code| code.masked());
+        if !self.has_any(&[Scope::Codes]) {
+            order.mask_code();
         }
         order
     }

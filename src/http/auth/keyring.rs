@@ -1,5 +1,4 @@
-//! Operators' keys: those from the settings, which need no server, and the stored ones. Two keys may share
-//! a name, which is how one is rotated.
+//! Operators' keys: those from the settings, which need no server, and the stored ones.
 
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use serde_json::json;
 use crate::domain::{ApiKey, Claims, Label, Scope};
 use crate::gate::Stores;
 use crate::infra::{Fault, unique_name};
-use crate::service::settings::{Access, items};
+use crate::service::settings::{Access, MAKE_A_SECRET, SECRET_BYTES, items};
 use crate::shop::keys::{Digest, PREFIX, SIGN_IN_LIFETIME, StoredKeys, digest_of};
 use crate::token::{Signer, Verifier};
 
@@ -46,24 +45,25 @@ pub struct Keyring {
 
 impl Keyring {
     pub fn new(access: &Access, stores: Stores) -> anyhow::Result<Self> {
-        const FORM: &str = "each of SECKILL_API_KEYS must be name:scope:secret, with the scope admin, payments, redeem, read, buy or support";
+        const FORM: &str = "each of SECKILL_API_KEYS must be name:scope:secret, where the scope is admin, payments, redeem, read, buy, support, codes, catalogue or figures, or several with + between them";
         let admin_key = access.admin_key.expose_secret();
         let mut keys = Self {
             from_settings: Vec::new(),
             stored: StoredKeys::new(stores),
             sign_ins_of_stored: SignIns::new("console of a stored key", admin_key)?,
         };
-        keys.add("admin", Scope::Admin, admin_key)?;
+        keys.add("admin", vec![Scope::Admin], admin_key)?;
         for item in items(&access.api_keys) {
             let (name, rest) = item.split_once(':').context(FORM)?;
-            let (scope, secret) = rest.split_once(':').context(FORM)?;
+            let (scopes, secret) = rest.split_once(':').context(FORM)?;
             ensure!(!name.is_empty() && !secret.is_empty(), FORM);
-            keys.add(name, scope.parse().ok().context(FORM)?, secret)?;
+            let scopes: Option<_> = scopes.split('+').map(|scope| scope.parse().ok()).collect();
+            keys.add(name, scopes.context(FORM)?, secret)?;
         }
         Ok(keys)
     }
 
-    fn add(&mut self, name: &str, scope: Scope, secret: &str) -> anyhow::Result<()> {
+    fn add(&mut self, name: &str, scopes: Vec<Scope>, secret: &str) -> anyhow::Result<()> {
         let digest = digest_of(secret);
         ensure!(
             self.in_settings(digest).is_none(),
@@ -73,9 +73,21 @@ impl Keyring {
             secret.bytes().all(|byte| matches!(byte, b' '..=b'~')),
             "the key `{name}` must be printable ASCII, since it is sent in a header"
         );
-        let key = Key { name: name.into(), scopes: vec![scope], shop: None, digest };
+        ensure!(
+            secret.len() >= SECRET_BYTES,
+            "the key `{name}` must have {SECRET_BYTES} bytes or more: {MAKE_A_SECRET}"
+        );
+        ensure!(
+            !self.has_in_settings(name),
+            "two keys are called `{name}`, and would take each other's redemptions for repeats"
+        );
+        let key = Key { name: name.into(), scopes, shop: None, digest };
         self.from_settings.push((key, SignIns::new("console", secret)?));
         Ok(())
+    }
+
+    pub fn has_in_settings(&self, name: &str) -> bool {
+        self.from_settings.iter().any(|(key, _)| *key.name == *name)
     }
 
     /// Compares digests, so that the time taken tells nothing about a key, not even its length.
@@ -92,7 +104,13 @@ impl Keyring {
             shop: stored.shop_id.clone(),
             digest,
         };
-        Ok(self.stored.find(digest).await?.map(key))
+        // The name may have been put into the settings since the key was made.
+        Ok(self
+            .stored
+            .find(digest)
+            .await?
+            .filter(|stored| !self.has_in_settings(stored.name.as_str()))
+            .map(key))
     }
 
     pub async fn find(&self, secret: &str) -> Result<Option<Key>, Fault> {

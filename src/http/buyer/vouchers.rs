@@ -63,8 +63,10 @@ pub fn listing(query: &mut Fields) -> Listing {
 }
 
 /// A list by start goes on from its cursor's start, so without that voucher it would seem to have ended.
+/// A random id does not tell its place either.
 pub async fn check_cursor(app: &State, listing: &Listing) -> Result<(), Problem> {
-    let Some(cursor) = listing.paging.starting_after.filter(|_| listing.sort != Sort::Newest)
+    let Some(cursor) =
+        listing.paging.starting_after.filter(|id| listing.sort != Sort::Newest || id.is_random())
     else {
         return Ok(());
     };

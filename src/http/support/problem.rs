@@ -57,6 +57,9 @@ crate::domain::words! {
         RefundDue,
         PaymentIdReused,
         PaymentApplied,
+        PaymentRefunded,
+        KeyNameTaken,
+        WebhookNameTaken,
         AlreadyRedeemed,
         CodeNotYetValid,
         CodeExpired,
@@ -96,10 +99,11 @@ impl Code {
             SoldOut | NotStarted | Ended | Paused | NotEnoughStock | CampaignLimit
             | PriceChanged | LineOnly | NoLine | LineFull | LineClosed | NotDrawn
             | AlreadyServed | StockBelowTaken | ExternalIdTaken | VoucherInUse | RefundDue
-            | PaymentIdReused | PaymentApplied | AlreadyRedeemed | CodeNotYetValid
-            | CodeExpired | NotEnoughUnits | RedemptionUndone | TooLateToUndo | UserInUse
-            | OrderUnpaid | OrderPaid | OrderRedeemed | OrderCancelled | OrderExpired
-            | OrderRefunded | OrderRejected => StatusCode::CONFLICT,
+            | PaymentIdReused | PaymentApplied | PaymentRefunded | KeyNameTaken
+            | WebhookNameTaken | AlreadyRedeemed | CodeNotYetValid | CodeExpired
+            | NotEnoughUnits | RedemptionUndone | TooLateToUndo | UserInUse | OrderUnpaid
+            | OrderPaid | OrderRedeemed | OrderCancelled | OrderExpired | OrderRefunded
+            | OrderRejected => StatusCode::CONFLICT,
             CursorPruned | CursorLost => StatusCode::GONE,
             PreconditionFailed => StatusCode::PRECONDITION_FAILED,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use sqlx::ConnectOptions;
@@ -10,34 +11,66 @@ use sqlx::postgres::PgConnectOptions;
 use url::Url;
 
 use super::schema;
+use super::tunnel::Tunnels;
 use crate::infra::hosts::MultiHostUrl;
 
 const FORM: &str = "must look like postgres://user:password@host/database";
 /// Each of these may be a list, with an item for each server.
 const PLACES: [&str; 3] = ["host", "hostaddr", "port"];
-const PASSED_ON: [&str; 14] = [
+const PASSED_ON: [&str; 8] = [
     "dbname",
     "user",
     "password",
     "options",
     "statement-cache-capacity",
     "sslmode",
-    "sslrootcert",
     "sslcert",
     "sslkey",
-    "ssl-mode",
-    "ssl-root-cert",
-    "ssl-ca",
-    "ssl-cert",
-    "ssl-key",
+];
+/// Other names for libpq's parameters, and the variables that stand in for them.
+const ALIASES: [(&str, &[&str], &str); 12] = [
+    ("sslmode", &["ssl-mode"], "PGSSLMODE"),
+    ("sslrootcert", &["ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT"),
+    ("sslcert", &["ssl-cert"], "PGSSLCERT"),
+    ("sslkey", &["ssl-key"], "PGSSLKEY"),
+    ("channel_binding", &[], "PGCHANNELBINDING"),
+    ("gssencmode", &[], "PGGSSENCMODE"),
+    ("sslcertmode", &[], "PGSSLCERTMODE"),
+    ("requiressl", &[], "PGREQUIRESSL"),
+    ("require_auth", &[], "PGREQUIREAUTH"),
+    ("requirepeer", &[], "PGREQUIREPEER"),
+    ("sslcrl", &[], "PGSSLCRL"),
+    ("sslcrldir", &[], "PGSSLCRLDIR"),
+];
+/// Each asks for a safeguard that we lack, unless it has one of these values.
+const SAFEGUARDS: [(&str, &[&str]); 9] = [
+    ("channel_binding", &["prefer", "disable"]),
+    ("gssencmode", &["prefer", "disable"]),
+    ("sslcertmode", &["allow"]),
+    ("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+    ("requiressl", &["0"]),
+    ("require_auth", &[]),
+    ("requirepeer", &[]),
+    ("sslcrl", &[]),
+    ("sslcrldir", &[]),
 ];
 
 #[derive(Clone)]
 pub struct PostgresUrl {
     /// Never empty.
     pub(super) servers: Vec<PgConnectOptions>,
+    /// If `sslrootcert` is a file.
+    pub(super) tunnels: Option<Arc<Tunnels>>,
     /// The names of the parameters that have no effect.
     pub ignored: Vec<String>,
+}
+
+impl PostgresUrl {
+    /// Where a pool points before the primary is known. It must not go round a tunnel.
+    pub(super) fn until_found(&self) -> PgConnectOptions {
+        let first = self.servers[0].clone();
+        if self.tunnels.is_some() { first.socket("\0seckill") } else { first }
+    }
 }
 
 type Parameters = BTreeMap<String, String>;
@@ -61,7 +94,24 @@ impl FromStr for PostgresUrl {
                 bail!("needs a server that takes writes: use target_session_attrs=read-write")
             }
         }
-        let mut ignored = translate_tls(&mut parameters)?;
+        if parameters.remove("ssl").is_some_and(|is_wanted| is_wanted == "true") {
+            parameters.entry("sslmode".into()).or_insert("require".into());
+        }
+        for (name, aliases, variable) in ALIASES {
+            let given = aliases.iter().filter_map(|alias| parameters.remove(*alias)).last();
+            if let Some(value) = given.or_else(|| std::env::var(variable).ok()) {
+                parameters.entry(name.into()).or_insert(value);
+            }
+        }
+        for (name, harmless) in SAFEGUARDS {
+            ensure!(
+                parameters
+                    .remove(name)
+                    .is_none_or(|value| value.is_empty() || harmless.contains(&value.as_str())),
+                "asks for `{name}`, which seckill cannot give; take it out, and have the server checked with sslmode=verify-full"
+            );
+        }
+        let (tunnels, mut ignored) = translate_tls(&mut parameters)?;
         let places = PLACES.map(|name| (name, parameters.remove(name).unwrap_or_default()));
         let (passed_on, unknown): (Parameters, Parameters) =
             (parameters.into_iter()).partition(|(name, _)| {
@@ -87,7 +137,11 @@ impl FromStr for PostgresUrl {
             }
             options(&url)
         };
-        Ok(Self { servers: (0..count).map(server).collect::<Result<_, _>>()?, ignored })
+        Ok(Self {
+            servers: (0..count).map(server).collect::<Result<_, _>>()?,
+            tunnels: tunnels.map(Arc::new),
+            ignored,
+        })
     }
 }
 
@@ -97,28 +151,29 @@ fn nth<'a>(list: &[&'a str], index: usize, count: usize) -> anyhow::Result<&'a s
     Ok(list[index % list.len()])
 }
 
-/// Returns the names of the parameters that it has dropped.
-fn translate_tls(parameters: &mut Parameters) -> anyhow::Result<Vec<String>> {
-    let mode = parameters.get("sslmode").cloned();
-    let Some(root) = parameters.remove("sslrootcert") else { return Ok(Vec::new()) };
-    let mode = match (root.as_str(), mode.as_deref()) {
-        ("system", None | Some("verify-full")) => "verify-full",
-        ("system", Some(_)) => bail!("has sslrootcert=system, which needs sslmode=verify-full"),
-        (_, Some(mode @ ("verify-ca" | "verify-full"))) => {
-            std::fs::metadata(&root).context("has an sslrootcert that cannot be read")?;
-            mode
+/// Also returns the names of the parameters that it has dropped.
+fn translate_tls(parameters: &mut Parameters) -> anyhow::Result<(Option<Tunnels>, Vec<String>)> {
+    let (mode, root) = (
+        parameters.get("sslmode").map(|mode| mode.to_lowercase()),
+        parameters.remove("sslrootcert"),
+    );
+    let (root, checks_name) = match (root.as_deref(), mode.as_deref()) {
+        (None, Some("verify-ca")) => bail!(
+            "has sslmode=verify-ca, which any public certificate passes; add sslrootcert=FILE, or use verify-full"
+        ),
+        (None, _) => return Ok((None, Vec::new())),
+        (Some("system"), None | Some("verify-full")) => {
+            parameters.insert("sslmode".into(), "verify-full".into());
+            return Ok((None, Vec::new()));
         }
-        (_, Some("require")) if std::fs::exists(&root)? => "verify-ca",
-        // The mode may come from the environment.
-        (_, None) => {
-            parameters.insert("sslrootcert".into(), root);
-            return Ok(Vec::new());
-        }
-        _ => return Ok(vec!["sslrootcert".into()]),
+        (Some("system"), _) => bail!("has sslrootcert=system, which needs sslmode=verify-full"),
+        (Some(_), Some("disable")) => return Ok((None, vec!["sslrootcert".into()])),
+        (Some(root), mode) => (root, mode == Some("verify-full")),
     };
-    parameters.insert("sslmode".into(), mode.into());
-    parameters.extend((root != "system").then(|| ("sslrootcert".into(), root)));
-    Ok(Vec::new())
+    let own = parameters.get("sslcert").zip(parameters.get("sslkey"));
+    let tunnels = Tunnels::new(root, checks_name, own)
+        .context("has an sslrootcert, sslcert or sslkey that cannot be read")?;
+    Ok((Some(tunnels), Vec::new()))
 }
 
 fn options(url: &Url) -> anyhow::Result<PgConnectOptions> {
@@ -153,12 +208,9 @@ mod tests {
             ("/db?host=a,b&port=7,8", "a:7 Prefer, b:8 Prefer"),
             ("a/db?sslrootcert=system", "a:5432 VerifyFull"),
             ("a/db?sslmode=require", "a:5432 Require"),
-            ("a/db?sslmode=require&sslrootcert=Cargo.toml", "a:5432 VerifyCa"),
-            ("a/db?sslmode=require&sslrootcert=absent.pem", "a:5432 Require, sslrootcert"),
-            (
-                "a/db?channel_binding=require&connect_timeout=9",
-                "a:5432 Prefer, channel_binding, connect_timeout",
-            ),
+            ("a/db?ssl=true", "a:5432 Require"),
+            ("a/db?sslmode=disable&sslrootcert=absent.pem", "a:5432 Disable, sslrootcert"),
+            ("a/db?channel_binding=prefer&connect_timeout=9", "a:5432 Prefer, connect_timeout"),
         ] {
             assert_eq!(read(&format!("postgresql://u:hunter2@{rest}")), meaning);
         }
@@ -170,6 +222,15 @@ mod tests {
             ("hunter2@a/db?target_session_attrs=standby", "takes writes"),
             ("hunter2@a/db?sslrootcert=system&sslmode=require", "needs sslmode=verify-full"),
             ("hunter2@a/db?sslrootcert=absent.pem&sslmode=verify-full", "cannot be read"),
+            ("hunter2@a/db?ssl-ca=Cargo.toml&sslmode=require", "cannot be read"),
+            ("hunter2@a/db?sslmode=Verify-CA", "add sslrootcert"),
+            (
+                "hunter2@a/db?channel_binding=require",
+                "`channel_binding`, which seckill cannot give",
+            ),
+            ("hunter2@a/db?gssencmode=require", "cannot give"),
+            ("hunter2@a/db?sslcrl=revoked.pem", "cannot give"),
+            ("hunter2@a/db?require_auth=scram-sha-256", "cannot give"),
             ("hunter2@/db?host=a,b,c&port=1,2", "as many ports"),
             ("1?hunter2@a/db", "percent-encode"),
         ] {

@@ -8,6 +8,7 @@ mod pooler;
 mod primary;
 pub mod schema;
 mod share;
+mod tunnel;
 
 pub use self::address::PostgresUrl;
 pub use self::db::{DEADLINE, Db, Tx};

@@ -36,7 +36,13 @@ pub async fn find(url: &PostgresUrl) -> Result<Found, Fault> {
     for (place, options) in (0..).zip(&url.servers) {
         attempts.push(async move {
             sleep(HEAD_START * place).await;
-            open(options, DEADLINE).await
+            match &url.tunnels {
+                Some(tunnels) => {
+                    open(&Server::Postgres.within(DEADLINE, tunnels.to(options)).await?, DEADLINE)
+                        .await
+                }
+                None => open(options, DEADLINE).await,
+            }
         });
     }
     let mut faults = Vec::new();
@@ -86,7 +92,7 @@ impl Primary {
     fn add(&self, options: sqlx::postgres::PgPoolOptions) -> Db {
         let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
         let server = pools.first().map(|pool| PgConnectOptions::clone(&pool.connect_options()));
-        let pool = options.connect_lazy_with(server.unwrap_or_else(|| self.url.servers[0].clone()));
+        let pool = options.connect_lazy_with(server.unwrap_or_else(|| self.url.until_found()));
         pools.push(pool.clone());
         Db(pool)
     }

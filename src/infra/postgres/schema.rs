@@ -37,6 +37,10 @@ pub async fn migrate(db: &mut PgConnection) -> anyhow::Result<()> {
         .run(&mut *db)
         .await
         .context("could not migrate the database")?;
+    sqlx::raw_sql(sql!("SELECT close_tables()"))
+        .execute(&mut *db)
+        .await
+        .context("could not close the tables to other roles")?;
     Ok(db.unlock().await?)
 }
 

@@ -29,7 +29,7 @@ pub async fn list(
         "($1::bigint IS NULL OR voucher_id = $1) AND ($2::text IS NULL OR user_id = $2)
         AND ($3::text IS NULL OR status COLLATE \"C\" = ANY(ARRAY[$3])) AND ($4::timestamptz IS NULL OR updated_at >= $4)
         AND ($5::bigint IS NULL OR id < $5) AND ($8::text IS NULL OR redemption_code = $8)
-        AND ($9::text IS NULL OR id = (SELECT order_id FROM payments WHERE payments.id = $9))
+        AND ($9::text IS NULL OR id = ANY(ARRAY(SELECT order_id FROM payments WHERE payments.id = $9)))
         AND ($10::bigint[] IS NULL OR id = ANY($10))";
     let names_few = filter.user.is_some() || filter.code.is_some() || filter.payment.is_some();
     let changed = match filter.updated_since.filter(|_| !names_few) {

@@ -18,6 +18,8 @@ use crate::infra::{Fault, METRICS, Pace};
 /// Ends once Redis has been told of a batch, or has had its chance. The next batch does not wait for that.
 pub(super) type Hurried = Shared<BoxFuture<'static, Result<Leased, Fault>>>;
 
+const PAYMENT_IDS: [&str; 2] = ["payments_pkey", "one_payment_id_in_each_shop"];
+
 pub struct Stepper {
     stores: Stores,
     batcher: Batcher<Batches>,
@@ -56,7 +58,9 @@ impl Stepper {
             Some(answer) => answer,
             None => match alone().await {
                 // Another order has just taken the payment's id, which a second look will find.
-                Err(fault) if is_refused_by("payments_pkey", &fault) => alone().await?,
+                Err(fault) if PAYMENT_IDS.iter().any(|index| is_refused_by(index, &fault)) => {
+                    alone().await?
+                }
                 answer => answer?,
             },
         };

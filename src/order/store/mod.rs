@@ -124,20 +124,26 @@ pub async fn take_steps(
     };
     let found: Vec<_> = commands.iter().map(find).collect();
 
-    let (mut at_tills, mut refunded, mut named) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut with_history, mut refunded, mut named) = (Vec::new(), Vec::new(), Vec::new());
     for (command, locked) in commands.iter().zip(&found) {
         let order = locked.map(|locked| locked.order.id);
         match &command.request {
-            Request::Redeem { .. } | Request::Undo { .. } => at_tills.extend(order),
+            Request::Redeem { .. } | Request::Undo { .. } => with_history.extend(order),
             Request::Refund { .. } | Request::Lapse | Request::RefundMade(_) => {
                 refunded.extend(order)
             }
             Request::Pay(report, _) => named.push(report.payment_id.as_str()),
+            Request::RefundStillDue(id) => named.push(id.as_str()),
             _ => {}
         }
     }
-    let histories = history::of_orders(&mut *tx, &at_tills).await?;
     let payments = payments(tx, &named, &refunded).await?;
+    let repeated = payments
+        .iter()
+        .map(|known| &known.payment)
+        .filter(|known| named.contains(&known.id.as_str()));
+    with_history.extend(repeated.map(|known| known.order_id));
+    let histories = history::of_orders(&mut *tx, &with_history).await?;
 
     let (mut changed, mut reported, mut changes) = (HashMap::new(), HashSet::new(), Vec::new());
     let mut outcomes: Vec<_> = commands.iter().map(|_| None).collect();

@@ -123,6 +123,7 @@ async fn write_payments(
                 refund_of: text = new.payment.refund_of.as_deref(),
                 was_applied: boolean = new.was_applied,
                 reported_for: bigint = new.reported_for,
+                id_owner: text = new.payment.shop_id.as_ref().filter(|_| new.is_by_shop).map_or("", Label::as_str),
                 created_at: timestamptz = new.payment.created_at,
                 updated_at: timestamptz = new.payment.updated_at,
             }
@@ -133,9 +134,11 @@ async fn write_payments(
         let update = rows!(
             sqlx::query_as,
             "UPDATE payments SET ({COLUMNS}) = ROW(given.*) FROM {ROWS}
-             WHERE payments.id = ANY($1) AND payments.id = given.id RETURNING serial, payments.status, shop_id, payments.updated_at",
+             WHERE payments.id = ANY($1) AND (payments.id, payments.order_id) = (given.id, given.order_id)
+             RETURNING serial, payments.status, shop_id, payments.updated_at",
             changed in changed => {
                 id: text = changed.payment.id.as_str(),
+                order_id: bigint = changed.payment.order_id,
                 status: text = <&str>::from(changed.payment.status),
                 reason: text = changed.payment.reason.as_deref(),
                 was_applied: boolean = changed.was_applied,

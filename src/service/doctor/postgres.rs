@@ -67,6 +67,17 @@ async fn examine_data(report: &mut Examination, stores: &Stores) {
         "it has gone back in time, and is behind Redis",
         "Start an instance, which replays the journal. Do not empty Redis.",
     );
+    let has_namesakes = sqlx::query_scalar(sql!(
+        "SELECT EXISTS (
+             SELECT FROM api_keys AS one JOIN api_keys AS other ON one.name = other.name AND one.id < other.id
+             WHERE one.revoked_at IS NULL AND other.revoked_at IS NULL AND (one.shop_id <> other.shop_id) IS NOT TRUE
+         )"
+    ));
+    report.risk_if(
+        has_namesakes.fetch_one(&stores.db).await.unwrap_or(false),
+        "two keys have one name, and take each other's redemptions for repeats",
+        "Revoke one of them; see `seckill key list`.",
+    );
     report.risk_if(
         rollback::repairs::count(&stores.db).await.is_ok_and(|count| count > 0),
         "it has gone back in time, and repaired orders wait for an operator",

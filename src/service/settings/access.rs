@@ -1,20 +1,20 @@
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::http::HeaderValue;
 use clap::Args;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::{items, secret};
-use crate::token::{AudienceClaim, Verifier};
+use super::{MAKE_A_SECRET, SECRET_BYTES, items, secret};
+use crate::token::{Audiences, Verifier};
 
 #[derive(Args)]
 #[command(next_help_heading = "Buyers and operators")]
 pub struct Access {
-    /// The operators' key, with every permission
+    /// The operators' key, with every permission. Like every secret here, it has 32 bytes or more
     #[arg(long, env = "SECKILL_ADMIN_KEY", hide_env_values = true, value_parser = secret, value_name = "SECRET")]
     pub admin_key: SecretString,
 
-    /// More keys, as name:scope:secret, separated by commas. Scopes: admin, payments, redeem, read, buy, support
+    /// More keys, as name:scope:secret, separated by commas. Scopes: admin, payments, redeem, read, buy, support, codes, catalogue, figures; join several with +
     #[arg(long, env = "SECKILL_API_KEYS", hide_env_values = true, value_name = "KEYS")]
     pub api_keys: Option<SecretString>,
 
@@ -27,21 +27,17 @@ pub struct Access {
     #[arg(long, env = "SECKILL_JWKS_URL", requires_all = ["jwt_issuer", "jwt_audience"], value_name = "URL")]
     jwks_url: Option<Url>,
 
-    /// The `iss` that the provider's tokens must have
-    #[arg(long, env = "SECKILL_JWT_ISSUER", requires = "jwks_url", value_name = "ISSUER")]
+    /// The `iss` that tokens must have. With a provider, only its tokens
+    #[arg(long, env = "SECKILL_JWT_ISSUER", value_name = "ISSUER")]
     jwt_issuer: Option<String>,
 
-    /// Whom the provider's tokens must be made out to
-    #[arg(long, env = "SECKILL_JWT_AUDIENCE", requires = "jwks_url", value_name = "AUDIENCE")]
-    jwt_audience: Option<String>,
+    /// Whom tokens must be made out to: one of these, separated by commas
+    #[arg(long, env = "SECKILL_JWT_AUDIENCE", value_name = "AUDIENCE")]
+    jwt_audience: Option<SecretString>,
 
     /// The claim that says so: `client_id` for Cognito's access tokens, `azp` for Clerk's
     #[arg(long, env = "SECKILL_JWT_AUDIENCE_CLAIM", default_value = "aud", value_name = "CLAIM")]
     jwt_audience_claim: String,
-
-    /// Refuse tokens with `is_anonymous: true`, of which Supabase gives anyone any number
-    #[arg(long, env = "SECKILL_JWT_REFUSE_ANONYMOUS", value_parser = clap::builder::BoolishValueParser::new())]
-    jwt_refuse_anonymous: bool,
 
     /// The claim that names the buyer
     #[arg(long, env = "SECKILL_JWT_USER_CLAIM", default_value = "sub", value_name = "CLAIM")]
@@ -54,15 +50,24 @@ pub struct Access {
 
 impl Access {
     pub fn verifier(&self) -> anyhow::Result<Verifier> {
+        ensure!(
+            self.jwt_secret
+                .as_ref()
+                .is_none_or(|secret| secret.expose_secret().len() >= SECRET_BYTES),
+            "SECKILL_JWT_SECRET must have {SECRET_BYTES} bytes or more: {MAKE_A_SECRET}"
+        );
         let mut verifier = Verifier::new(self.jwt_secret.as_ref(), &self.jwt_user_claim)?;
-        if let (Some(url), Some(issuer), Some(audience)) =
-            (&self.jwks_url, &self.jwt_issuer, &self.jwt_audience)
-        {
-            let (claim, value) = (self.jwt_audience_claim.trim().into(), audience.trim().into());
-            verifier.trust_provider(url.clone(), issuer.trim(), AudienceClaim { claim, value })?;
-        }
-        if self.jwt_refuse_anonymous {
-            verifier.refuse_anonymous();
+        let ours = Vec::from_iter(items(&self.jwt_audience).map(Into::into));
+        // A provider signs tokens for many parties, so only those made out to this one count.
+        ensure!(
+            self.jwks_url.is_none() || !ours.is_empty(),
+            "SECKILL_JWKS_URL needs SECKILL_JWT_AUDIENCE"
+        );
+        verifier.audience = Audiences { claim: self.jwt_audience_claim.trim().into(), ours };
+        match (&self.jwks_url, self.jwt_issuer.as_deref().map(str::trim)) {
+            (Some(url), Some(issuer)) => verifier.trust_provider(url.clone(), issuer)?,
+            (None, Some(issuer)) if !issuer.is_empty() => verifier.expect_issuer(issuer),
+            _ => {}
         }
         Ok(verifier)
     }

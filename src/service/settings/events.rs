@@ -1,10 +1,12 @@
+use std::net::IpAddr;
+
 use anyhow::{anyhow, ensure};
 use clap::Args;
 use secrecy::SecretString;
 
 use super::items;
 use crate::domain::fields;
-use crate::event::Endpoint;
+use crate::event::{Endpoint, Networks};
 
 #[derive(Args)]
 #[command(next_help_heading = "Events")]
@@ -16,6 +18,14 @@ pub struct EventSettings {
     /// The families of event that endpoints get, as name:order+line+entry, separated by commas [default: order+payment]
     #[arg(long, env = "SECKILL_WEBHOOK_FAMILIES", value_name = "FAMILIES")]
     webhook_families: Option<SecretString>,
+
+    /// The endpoints that get redemption codes in full, by name, separated by commas [default: none]
+    #[arg(long, env = "SECKILL_WEBHOOK_CODES", value_name = "NAMES")]
+    webhook_codes: Option<SecretString>,
+
+    /// Where shops' endpoints may be besides the public internet, such as 10.1.0.0/16, separated by commas
+    #[arg(long, env = "SECKILL_WEBHOOK_NETWORKS", value_name = "NETWORKS")]
+    webhook_networks: Option<SecretString>,
 
     /// How many requests each instance has in flight to one endpoint, at most
     #[arg(long, env = "SECKILL_WEBHOOKS_IN_FLIGHT", default_value_t = 320, value_name = "N")]
@@ -52,6 +62,23 @@ impl EventSettings {
                     anyhow!("in SECKILL_WEBHOOK_FAMILIES, the families of `{name}` {invalid}")
                 })?;
         }
+        for name in items(&self.webhook_codes) {
+            let endpoint = endpoints.iter_mut().find(|endpoint| endpoint.name == name);
+            endpoint
+                .ok_or_else(|| {
+                    anyhow!("SECKILL_WEBHOOK_CODES has `{name}`, which SECKILL_WEBHOOKS lacks")
+                })?
+                .sees_codes = true;
+        }
         Ok(endpoints)
+    }
+
+    pub fn networks(&self) -> anyhow::Result<Networks> {
+        let network = |text: &str| {
+            let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(Into::into));
+            network
+                .map_err(|_| anyhow!("SECKILL_WEBHOOK_NETWORKS: `{text}` is not like 10.1.0.0/16"))
+        };
+        items(&self.webhook_networks).map(network).collect::<Result<_, _>>().map(Networks)
     }
 }

@@ -21,6 +21,10 @@ use self::events::EventSettings;
 use self::lock::LockSettings;
 pub use self::servers::{RedisSettings, ServerSettings, StoreSettings};
 
+/// The least for a key or a signing secret. A shorter one is likely a word, and can be guessed.
+pub const SECRET_BYTES: usize = 32;
+pub const MAKE_A_SECRET: &str = "make one with `openssl rand -hex 32`";
+
 /// A value pasted or read from a file often brings a space or a line end with it.
 pub fn secret(text: &str) -> Result<SecretString, &'static str> {
     if text.trim().is_empty() { Err("must not be empty") } else { Ok(text.trim().into()) }

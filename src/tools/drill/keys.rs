@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Rig;
 use super::history::KeyTold;
 use crate::domain::ApiKey;
+use crate::infra::unique_name;
 use crate::tools::stack::http_client;
 
 pub struct KeyDrill {
@@ -28,7 +29,9 @@ impl KeyDrill {
             while is_open.run_until_cancelled(sleep(Duration::from_millis(200))).await.is_some() {
                 let request = match told.last().filter(|key| !key.is_revoked) {
                     Some(key) => http.delete(format!("{url}/{}", key.id)),
-                    None => http.post(&url).json(&json!({"name": "Drill", "scopes": ["read"]})),
+                    None => {
+                        http.post(&url).json(&json!({"name": unique_name(), "scopes": ["read"]}))
+                    }
                 };
                 let answer = async {
                     let request = request.bearer_auth(&secret).timeout(Duration::from_secs(6));

@@ -2,13 +2,13 @@
 
 import { key, may, mayEverywhere } from "./lib/access.js";
 import { call } from "./lib/api.js";
-import { campaignsPage } from "./pages/campaigns.js";
 import { button, field, fill, form, h, languageSwitch, Notice } from "./lib/dom.js";
-import { editPage } from "./pages/edit.js";
 import { health } from "./lib/health.js";
+import { t } from "./lib/language.js";
+import { campaignsPage } from "./pages/campaigns.js";
+import { editPage } from "./pages/edit.js";
 import { importPage } from "./pages/import.js";
 import { keysPage } from "./pages/keys.js";
-import { t } from "./lib/language.js";
 import { orderPage } from "./pages/order.js";
 import { ordersPage } from "./pages/orders.js";
 import { repairsPage } from "./pages/repairs.js";
@@ -33,15 +33,18 @@ const isId = (text = "") => /^\d+$/.test(text);
 
 /** @type {Tab["page"]} */
 function sales([id, action], query) {
-  if (isId(id)) return action === "edit" && may() ? editPage(id) : salePage(id, page.signal);
-  if (id === "new" && may()) return editPage();
-  return id === "import" && may() ? importPage() : salesPage(query);
+  if (isId(id))
+    return action === "edit" && may("catalogue") ? editPage(id) : salePage(id, page.signal);
+  if (id === "new" && may("catalogue")) return editPage();
+  return id === "import" && may("catalogue") ? importPage() : salesPage(query);
 }
+
+const seesSales = () => may("read", "catalogue", "figures");
 
 /** @type {Tab[]} */
 const TABS = [
-  { path: "sales", label: t("Sales"), isAllowed: () => may("read"), page: sales },
-  { path: "campaigns", label: t("Campaigns"), isAllowed: () => may("read"), page: campaignsPage },
+  { path: "sales", label: t("Sales"), isAllowed: seesSales, page: sales },
+  { path: "campaigns", label: t("Campaigns"), isAllowed: seesSales, page: campaignsPage },
   {
     path: "orders",
     label: t("Orders"),
@@ -52,7 +55,7 @@ const TABS = [
   {
     path: "settlements",
     label: t("Settlements"),
-    isAllowed: () => may("read"),
+    isAllowed: () => may("read", "figures"),
     page: (_, query) => settlementsPage(query),
   },
   {
@@ -61,7 +64,7 @@ const TABS = [
     isAllowed: () => may("read", "payments"),
     page: repairsPage,
   },
-  { path: "keys", label: t("Keys"), isAllowed: may, page: keysPage },
+  { path: "keys", label: t("Keys"), isAllowed: () => may("admin"), page: keysPage },
 ];
 
 const brand = () =>

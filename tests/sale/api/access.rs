@@ -8,34 +8,22 @@ use aws_lc_rs::signature::{
 };
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 
+use crate::api::commands::text;
 use crate::support::*;
 
 #[tokio::test]
-async fn a_key_may_do_only_what_its_scope_allows_and_is_logged_by_name() {
-    let keys = "till:redeem:old:secret, till:redeem:new-secret\nbank:payments:pay-secret,board:read:read-secret";
+async fn a_key_from_the_settings_has_its_scopes_and_is_logged_by_name() {
+    let [till, bank] = ["a:till-secret", "bank-secret"].map(long);
+    let keys = format!("till:redeem:{till},\n bank:payments+read:{bank}");
     let app = TestApp::builder().instances(1).set("API_KEYS", keys).start().await;
     for (route, allowed) in [
-        ("POST /admin/redemptions", &["old:secret", "new-secret"][..]),
-        ("POST /admin/orders/1/pay", &["pay-secret"]),
-        ("POST /admin/orders/1/refund", &["pay-secret"]),
-        ("GET /admin/payments", &["pay-secret", "read-secret"]),
-        ("GET /admin/orders", &["read-secret"]),
-        ("GET /admin/orders.csv", &["read-secret"]),
-        ("GET /admin/events", &["read-secret"]),
-        ("POST /admin/vouchers", &[]),
-        ("PATCH /admin/vouchers/1", &[]),
-        ("POST /admin/deliveries/1/retry", &[]),
-        ("GET /admin/repairs", &["read-secret"]),
-        ("POST /admin/repairs/resolve", &[]),
-        ("POST /admin/webhooks/shop/resume", &[]),
+        ("POST /admin/redemptions", &till),
+        ("POST /admin/orders/1/refund", &bank),
+        ("GET /admin/events", &bank),
     ] {
-        for key in ["old:secret", "new-secret", "pay-secret", "read-secret"] {
+        for key in [&till, &bank] {
             let status = app.request(0, route).bearer_auth(key).answer().await.status;
-            assert_eq!(
-                (status == 403, status == 401),
-                (!allowed.contains(&key), false),
-                "{key} at {route}"
-            );
+            assert_eq!((status == 403, status == 401), (key != allowed, false), "{key} at {route}");
         }
     }
     let logs = app.logs();
@@ -44,6 +32,68 @@ async fn a_key_may_do_only_what_its_scope_allows_and_is_logged_by_name() {
             .any(|line| line.contains("/orders/1/refund") && line.contains(r#""key":"bank""#))
     );
     assert!(!logs.contains("-secret"));
+    app.admin("POST /admin/keys", json!({"name": "till", "scopes": ["redeem"], "shop_id": "east"}))
+        .await
+        .problem(409, "key_name_taken");
+
+    for (setting, cause) in [
+        (format!("--jwt-secret={}", &till[..31]), "SECKILL_JWT_SECRET must have 32 bytes"),
+        (format!("--admin-key={}", &till[..31]), "the key `admin` must have 32 bytes"),
+        (format!("--api-keys=desk:read:{}", &till[..31]), "the key `desk` must have 32 bytes"),
+        (format!("--api-keys=till:redeem:{till},till:redeem:{bank}"), "two keys are called `till`"),
+    ] {
+        let refusal = app.run(&["serve", "--listen=127.0.0.1:0", &setting]).await.stderr;
+        assert!(
+            text(&refusal).contains(cause) && !text(&refusal).contains("-secret"),
+            "{}",
+            text(&refusal)
+        );
+    }
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_token_that_is_anonymous_for_refreshing_or_for_someone_else_buys_nothing() {
+    let mut app = TestApp::builder().instances(1).start().await;
+    let refusal = async |app: &TestApp, claims: Value| {
+        let token =
+            app.credentials.token_with("ann", serde_json::from_value(claims).unwrap()).unwrap();
+        app.request(0, "GET /orders").bearer_auth(token).answer().await.body["detail"]
+            .as_str()
+            .unwrap_or("none")
+            .to_owned()
+    };
+    for (claims, cause) in [
+        (json!({"is_anonymous": true}), "anonymous"),
+        (json!({"firebase": {"sign_in_provider": "anonymous"}}), "anonymous"),
+        (json!({"typ": "Refresh"}), "refreshing"),
+        (json!({"type": "refresh"}), "refreshing"),
+        (json!({"token_type": "refresh_token"}), "refreshing"),
+        (json!({"token_use": "refresh"}), "refreshing"),
+        (json!({"aud": "newsletter"}), "set to none"),
+        (
+            json!({"is_anonymous": false, "firebase": {"sign_in_provider": "phone"}, "token_use": "access", "iss": "x"}),
+            "none",
+        ),
+    ] {
+        assert!(refusal(&app, claims.clone()).await.contains(cause), "{claims}");
+    }
+    assert!(app.logs().contains("SECKILL_JWT_AUDIENCE"));
+
+    app.instances[0].set("JWT_ISSUER", "shop");
+    app.restart_with("JWT_AUDIENCE", "site, app").await;
+    for (claims, cause) in [
+        (json!({"aud": "app"}), "the token's `iss` is missing"),
+        (json!({"iss": "other", "aud": "app"}), "the token is from another issuer"),
+        (json!({"iss": "shop"}), "the token's `aud` is missing"),
+        (json!({"iss": "shop", "aud": "newsletter"}), "the token is for another audience"),
+        (json!({"iss": "shop", "aud": ["newsletter", "app"]}), "none"),
+    ] {
+        assert_eq!(refusal(&app, claims).await, cause);
+    }
+    let token =
+        app.run(&["token", "ann", "--jwt-issuer=shop", "--jwt-audience=site,app"]).await.stdout;
+    app.request(0, "GET /orders").bearer_auth(text(&token).trim()).answer().await.is(200);
     app.finish().await;
 }
 
@@ -116,7 +166,7 @@ async fn every_algorithm_buys_with_another_audience_claim_but_no_anonymous_visit
     let app =
         TestApp::builder().instances(1).set("JWKS_URL", &provider.url).set("JWT_ISSUER", "pool");
     let app = app.set("JWT_AUDIENCE", "sale").set("JWT_AUDIENCE_CLAIM", "client_id");
-    let mut app = app.set("JWT_REFUSE_ANONYMOUS", true).start().await;
+    let app = app.start().await;
     let route = format!("POST /vouchers/{}/orders", app.voucher(9).await);
     let token = |(name, key): &(&str, Key), more: Value| {
         let mut claims = json!({"sub": name, "exp": 9_999_999_999_u64, "iss": "pool"});
@@ -136,8 +186,6 @@ async fn every_algorithm_buys_with_another_audience_claim_but_no_anonymous_visit
         }
         buy(json!({"client_id": "sale", "aud": "other", "is_anonymous": false})).await.is(202);
     }
-    app.restart_with("JWT_REFUSE_ANONYMOUS", "false").await;
-    app.request(0, &route).bearer_auth(token(&keys[0], anonymous)).answer().await.is(200);
     app.finish().await;
 }
 

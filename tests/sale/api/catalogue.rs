@@ -182,3 +182,35 @@ async fn a_storefront_filters_and_sorts_and_an_operator_searches() {
         .invalid("starting_after", "out_of_range");
     app.finish().await;
 }
+
+#[tokio::test]
+async fn an_unlisted_voucher_or_a_draft_is_not_found_by_counting_and_keeps_its_place_in_lists() {
+    let app = TestApp::start().await;
+    let campaign = app.campaign(1).await;
+    let mut made = Vec::new();
+    for terms in [
+        json!({}),
+        json!({"unlisted": true}),
+        json!({"draft": true, "campaign_id": campaign}),
+        json!({}),
+    ] {
+        made.insert(0, app.voucher_with(terms).await);
+    }
+    app.change(made[1], json!({"draft": false, "unlisted": true})).await.is(200);
+    assert!(made[1].0.abs_diff(made[2].0) > 1 << 20 && made[1].0.min(made[2].0) > 1 << 60);
+    assert_eq!(
+        app.read("/vouchers?ids=1,2,3,4,5,6,7,8,9").await["data"].as_array().unwrap().len(),
+        2
+    );
+
+    let mut cursor = String::new();
+    for id in made {
+        assert_eq!(
+            app.read(&format!("/admin/vouchers?limit=1{cursor}")).await["data"][0]["id"],
+            id.to_string()
+        );
+        app.order(id, "ann").await;
+        cursor = format!("&starting_after={id}");
+    }
+    app.finish().await;
+}

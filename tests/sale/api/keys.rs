@@ -82,24 +82,49 @@ async fn guessing_is_throttled_and_locks_nobody_out() {
 }
 
 #[tokio::test]
-async fn support_reads_and_refunds_but_gets_no_code() {
+async fn a_shop_cannot_grant_itself_money_and_no_two_tills_share_a_name() {
     let app = TestApp::start().await;
-    let (key, (order, code)) =
-        (app.key("desk", "support", None).await, app.paid(app.voucher(1).await, "ann", 1).await);
-    for route in [
-        format!("GET /admin/orders?code={code}"),
-        format!("GET /admin/orders?payment_id={order}"),
-        format!("GET /admin/orders/{order}"),
-        "GET /admin/orders.csv".into(),
-        format!("POST /admin/orders/{order}/refund"),
-    ] {
-        let answer = app.with_key(&key, &route, NONE).await.is(200).text;
-        assert!(
-            answer.contains(&format!("************{}", &code[12..])) && !answer.contains(&code),
-            "{answer}"
-        );
+    let owner = app.key("owner", "admin", Some("east")).await;
+    let make = async |maker: &str, new: Value| app.with_key(maker, "POST /admin/keys", new).await;
+    for scope in ["payments", "buy", "codes"] {
+        make(&owner, json!({"name": "mine", "scopes": ["read", scope]}))
+            .await
+            .problem(403, "forbidden");
     }
-    app.with_key(&key, "GET /admin/events", NONE).await.problem(403, "forbidden");
+
+    let (admin, till) = (&app.credentials.admin_key, json!({"name": "till", "scopes": ["redeem"]}));
+    let racing = futures_util::future::join_all((0..8).map(|_| make(&owner, till.clone()))).await;
+    let (made, refused): (Vec<_>, Vec<_>) =
+        racing.into_iter().partition(|answer| answer.status == 201);
+    assert_eq!(refused.len(), 7);
+    for answer in refused {
+        answer.problem(409, "key_name_taken");
+    }
+    make(admin, till.clone()).await.problem(409, "key_name_taken");
+    let theirs =
+        make(admin, json!({"name": "till", "scopes": ["redeem"], "shop_id": "west"})).await.is(201);
+    make(&owner, json!({"name": "till", "scopes": ["redeem"], "replaces": theirs.id()}))
+        .await
+        .problem(404, "key_not_found");
+
+    let (_, code) = app.paid(app.voucher_with(json!({"shop_id": "east"})).await, "ann", 1).await;
+    let (old, visit) =
+        (made[0].body["secret"].as_str().unwrap(), json!({"code": code, "redemption_id": "0001"}));
+    app.at_till(old, "", visit.clone()).await.is(200);
+    let new = app
+        .run(&[
+            "key",
+            "create",
+            "till",
+            "--scopes=redeem",
+            "--shop-id=east",
+            "--replaces",
+            &made[0].id(),
+        ])
+        .await;
+    app.at_till(text(&new.stdout).trim(), "", visit.clone()).await.is(200);
+    until_status(|| app.request(0, "POST /admin/redemptions").bearer_auth(old).json(&visit), 401)
+        .await;
     app.finish().await;
 }
 
@@ -120,7 +145,12 @@ async fn on_no_route_does_one_shops_key_see_or_change_another_shops_data() {
     .await
     .is(200);
     app.pay(&order, "theirs").await.problem(409, "refund_due");
-    let key = app.key("till", "admin", Some("mine")).await;
+    let all =
+        json!({"name": "till", "scopes": ["admin", "payments", "buy", "codes"], "shop_id": "mine"});
+    let key = app.admin("POST /admin/keys", all).await.is(201).body["secret"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let own = app
         .with_key(&key, "POST /admin/vouchers", json!({"title": "mine", "stock": 1, "price": 0}))
         .await
@@ -150,6 +180,7 @@ async fn on_no_route_does_one_shops_key_see_or_change_another_shops_data() {
                 ("POST", "/admin/keys") => {
                     json!({"name": "x", "scopes": ["admin"], "shop_id": null})
                 }
+                ("POST", "/admin/orders/search") => json!({"code": code}),
                 ("POST", "/admin/redemptions/check") => json!({"code": code}),
                 ("POST", _) if path.contains("redemptions") => visit.clone(),
                 _ => NONE,
@@ -174,7 +205,7 @@ async fn on_no_route_does_one_shops_key_see_or_change_another_shops_data() {
                 app.with_key(&key, &format!("{method} {path}{query}"), body.clone()).await
             };
             let answer = ask([&voucher.to_string(), &order, &campaign, "theirs", "1"]).await;
-            let is_list = method == "GET" && !path.contains('{');
+            let is_list = method == "GET" && !path.contains('{') || path.ends_with("search");
             let expected: &[u16] = if is_list { &[200, 403] } else { &[403, 404] };
             assert!(expected.contains(&answer.status), "{method} {path}: {}", answer.text);
             assert!(

@@ -75,8 +75,10 @@ async fn terms_that_cannot_work_are_refused_by_field() {
 
 #[tokio::test]
 async fn only_the_eligible_buy_but_a_winner_keeps_their_order_and_an_operator_needs_no_token() {
-    let app =
-        TestApp::builder().set("API_KEYS", "desk:buy:desk-key,till:redeem:till-key").start().await;
+    let app = TestApp::builder()
+        .set("API_KEYS", format!("desk:buy:{},till:redeem:{}", long("desk-key"), long("till-key")))
+        .start()
+        .await;
     let create = "voucher create Tea --stock 5 --price 0 --requires tier=gold --requires tier=platinum --requires app.new_user=true";
     assert!(app.run(&create.split(' ').collect::<Vec<_>>()).await.status.success());
     let requires = json!({"tier": ["gold", "platinum"], "app.new_user": [true]});
@@ -100,7 +102,7 @@ async fn only_the_eligible_buy_but_a_winner_keeps_their_order_and_an_operator_ne
 
     let for_bob = async |key, quantity| {
         app.with_key(
-            key,
+            &long(key),
             "POST /admin/vouchers/1/orders",
             json!({"user_id": "bob", "quantity": quantity}),
         )

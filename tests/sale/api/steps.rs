@@ -84,7 +84,7 @@ async fn a_payment_that_cannot_be_applied_is_a_refund_due_for_good() {
         assert_eq!(made.body["status"], "refunded");
     }
     assert_eq!(due().await.as_array().unwrap().len(), 2);
-    app.pay(&first, "late").await.problem(409, "refund_due");
+    app.pay(&first, "late").await.problem(409, "payment_refunded");
     app.finish().await;
 }
 

@@ -24,18 +24,15 @@ async fn three_units_are_spent_at_two_tills_undone_and_told_in_the_history_and_e
     let app = TestApp::start().await;
     let voucher = app.voucher_with(json!({"max_quantity": 3, "face_value": 10_000})).await;
     let (order, code) = app.paid(voucher, "ann", 3).await;
-    let (left, right, rotated) = (
-        app.key("left", "redeem", None).await,
-        app.key("right", "redeem", None).await,
-        app.key("left", "redeem", None).await,
-    );
+    let (left, right) =
+        (app.key("left", "redeem", None).await, app.key("right", "redeem", None).await);
     app.change(voucher, json!({"title": "Other", "face_value": 1})).await.is(200);
 
     app.at_till(&left, "", some(&code, "0001", 1))
         .await
         .is(200)
         .has(json!({"status": "paid", "redeemed_by": "left"}));
-    app.at_till(&rotated, "", some(&code, "0001", 1))
+    app.at_till(&left, "", some(&code, "0001", 1))
         .await
         .is(200)
         .has(json!({"redeemed_quantity": 1}));
@@ -152,7 +149,7 @@ async fn an_undo_has_a_time_limit_and_a_refund_marks_its_payment_once() {
                 json!({"refund_due": refund_due}),
             )
             .await
-            .is(200);
+            .is(if user == "bob" && refund_due { 409 } else { 200 });
         }
         assert_has(
             &app.read("/admin/payments").await["data"][0],

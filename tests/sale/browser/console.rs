@@ -153,7 +153,10 @@ async fn an_operator_redeems_repairs_and_is_told_of_ambiguous_input_and_outages(
 
 #[tokio::test]
 async fn a_session_is_good_on_every_instance_for_its_own_site_and_while_its_key_lasts() {
-    let mut app = TestApp::builder().set("API_KEYS", "till:redeem:till-secret").start().await;
+    let mut app = TestApp::builder()
+        .set("API_KEYS", format!("till:redeem:{}", long("till-secret")))
+        .start()
+        .await;
     let voucher = app.voucher(1).await;
     let sign_in = |key: &str| {
         app.http
@@ -162,7 +165,7 @@ async fn a_session_is_good_on_every_instance_for_its_own_site_and_while_its_key_
     };
     let own = |request: reqwest::RequestBuilder| request.header("Seckill-Console", "1");
     sign_in(&app.credentials.admin_key).answer().await.problem(403, "forbidden");
-    own(sign_in("till-secret")).answer().await.is(200).has(json!({"scopes": ["redeem"]}));
+    own(sign_in(&long("till-secret"))).answer().await.is(200).has(json!({"scopes": ["redeem"]}));
     let session = own(sign_in(&app.credentials.admin_key))
         .header("X-Forwarded-Proto", "https")
         .answer()
@@ -186,7 +189,7 @@ async fn a_session_is_good_on_every_instance_for_its_own_site_and_while_its_key_
     let logs = app.logs();
     let mut actions = logs.lines().filter(|line| line.contains("operator's action"));
     assert!(actions.all(|line| line.contains("/api/v1/admin/")), "a stranger wrote to the log");
-    app.restart_with("ADMIN_KEY", "rotated").await;
+    app.restart_with("ADMIN_KEY", &long("rotated")).await;
     own(pause(&app, cookie)).answer().await.problem(401, "unauthorized");
 
     for path in ["/demo", "/demo/login", "/metrics", "/console/demo/shop.html", "/console/%FF"] {

@@ -245,6 +245,10 @@ async fn from_the_sheet_to_the_settlement(language: &'static str, title: &str) {
     visitor.press("Orders").await;
     visitor.fill("Order, code, payment or user", &format!("{code}{ENTER}")).await;
     visitor.sees("With this code").await;
+    let addresses = "return [location.href, ...performance.getEntries().map((one) => one.name)].filter((url) => !url.includes('/demo/')).join()";
+    assert!(
+        !browser.page.execute(addresses, Vec::new()).await.unwrap().to_string().contains(&code)
+    );
     visitor.looks_on_both_screens_at("orders").await;
     let order = browser.text_at("//td/a/code").await;
     visitor.fill("Order, code, payment or user", &format!("{order}{ENTER}")).await;

@@ -79,6 +79,8 @@ async fn a_repeat_is_in_it_even_if_the_first_report_is_not() {
         order: order.parse().unwrap(),
         payment_id: "p".parse().unwrap(),
         amount: 8000.try_into().unwrap(),
+        currency: None,
+        is_by_shop: false,
     };
     app.step_unknown_to_redis(&order, Request::Pay(report, Late::Refund)).await;
     app.pay(&order, "p").await.is(200);

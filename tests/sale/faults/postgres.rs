@@ -64,12 +64,12 @@ async fn a_primary_that_hangs_is_left() {
 #[tokio::test]
 async fn the_doctor_names_an_ignored_parameter_and_spares_neon() {
     let mut app = TestApp::builder().instances(1).own_postgres().lay_out().await;
-    let url = format!("{}?channel_binding=require", app.env["DATABASE_URL"]);
+    let url = format!("{}?connect_timeout=9", app.env["DATABASE_URL"]);
     app.restart_with("DATABASE_URL", &url).await;
-    app.until_logged("the parameter `channel_binding` of its URL is ignored").await;
+    app.until_logged("the parameter `connect_timeout` of its URL is ignored").await;
     let doctor = app.run(&["doctor", "--database-url", &url]).await;
     assert!(
-        doctor.status.success() && text(&doctor.stdout).contains("`channel_binding`"),
+        doctor.status.success() && text(&doctor.stdout).contains("`connect_timeout`"),
         "{doctor:?}"
     );
 

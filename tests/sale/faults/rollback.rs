@@ -47,6 +47,7 @@ async fn books(app: &TestApp) -> BTreeSet<String> {
         ("lines", "drawer_until"),
         ("api_keys", "last_used_at"),
         ("sign_outs", "until"),
+        ("webhook_cursors", "last_event,seen_at"),
         ("parked_messages", ""),
         ("repairs", ""),
     ] {
@@ -203,6 +204,11 @@ async fn every_kind_of_commit_comes_back_with_its_time_and_actor() {
         .is(200);
     app.pay(&early, "twice").await.problem(409, "refund_due");
     app.admin("POST /admin/payments/twice/refund", NONE).await.is(200);
+    let receiver = Receiver::start(|_| (200, String::new())).await;
+    for name in ["kept", "deleted"] {
+        app.admin("POST /admin/webhooks", json!({"name": name, "url": receiver.url})).await.is(201);
+    }
+    app.admin("DELETE /admin/webhooks/deleted", NONE).await.is(204);
 
     app.sql(&format!("UPDATE vouchers SET needs_rebuild = true WHERE id = {kept}")).await.unwrap();
     app.until_count("SELECT max(generation) FROM vouchers", 2).await;

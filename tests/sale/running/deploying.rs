@@ -12,7 +12,7 @@ async fn every_secret_can_come_from_a_file_and_under_nohup_a_hangup_changes_noth
     let receiver = Receiver::start(|_| (200, String::new())).await;
     let mut app = TestApp::builder()
         .instances(1)
-        .set("API_KEYS", "till:redeem:till-secret")
+        .set("API_KEYS", format!("till:redeem:{}", long("till-secret")))
         .set("WEBHOOKS", format!("shop:whsec_{}:{}", "A".repeat(32), receiver.url))
         .lay_out()
         .await;
@@ -54,7 +54,7 @@ async fn every_secret_can_come_from_a_file_and_under_nohup_a_hangup_changes_noth
     let voucher = app.voucher(1).await;
     kill(Pid::from_raw(pid.cast_signed()), Signal::SIGHUP).unwrap();
     let (_, code) = app.paid(voucher, "ann", 1).await;
-    app.at_till("till-secret", "/check", json!({"code": code})).await.is(200);
+    app.at_till(&long("till-secret"), "/check", json!({"code": code})).await.is(200);
     app.until_count("SELECT count(*) FROM deliveries WHERE status = 'delivered'", 2).await;
 
     let key_file = app.home.path().join("ADMIN_KEY");

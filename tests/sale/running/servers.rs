@@ -65,7 +65,8 @@ async fn a_sale_over_tls_to_all_three_servers() {
         instance.set("REDIS_URL", &secure(&app.redis.url, &redis_port));
         instance.set("AMQP_URL", &secure(&rabbitmq.url, &amqp_port));
     }
-    let database = |query: &str| format!("{}?{query}", app.env["DATABASE_URL"]);
+    let plain = app.env["DATABASE_URL"].clone();
+    let database = |query: &str| format!("{plain}?{query}");
     let theirs = &certificates(&app.home, "theirs", "127.0.0.1")[0];
     let private = [
         ("DATABASE_URL", database(&format!("sslmode=require&sslrootcert={authority}"))),
@@ -78,6 +79,28 @@ async fn a_sale_over_tls_to_all_three_servers() {
     app.instances[1].process.command.env("SSL_CERT_FILE", &authority);
     app.start_instances().await;
     crate::api::buying::the_last_unit_goes_to_one_of_200(&app).await;
+
+    // The system's authorities count for nothing beside a file, and a name counts only for `verify-full`.
+    let by_name = |query: String| database(&query).replace("@127.0.0.1", "@localhost");
+    for (url, is_trusted) in [
+        (database(&format!("sslmode=verify-full&sslrootcert={theirs}")), false),
+        (database(&format!("sslrootcert={theirs}")), false),
+        (database(&format!("sslmode=verify-full&sslrootcert={authority}")), true),
+        (by_name(format!("sslmode=verify-full&hostaddr=127.0.0.1&sslrootcert={authority}")), false),
+        (by_name(format!("sslmode=verify-ca&hostaddr=127.0.0.1&sslrootcert={authority}")), true),
+    ] {
+        let output = app
+            .command(&["migrate", "--database-url", &url])
+            .env("SSL_CERT_FILE", &authority)
+            .output()
+            .await
+            .unwrap();
+        assert_eq!(
+            (output.status.success(), text(&output.stderr).contains("certificate")),
+            (is_trusted, !is_trusted),
+            "{output:?}"
+        );
+    }
 
     let stranger = &mut app.instances[0];
     for ((name, value), blamed) in private.iter().zip(["DATABASE_URL", "REDIS_URL", "AMQP_URL"]) {
@@ -117,6 +140,38 @@ async fn a_cluster_that_announces_addresses_is_checked_against_its_host_name() {
         Ok(())
     })
     .await;
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn on_a_host_that_grants_and_publishes_every_table_ours_are_closed_and_the_sale_runs() {
+    let mut app = TestApp::builder().own_postgres().lay_out().await;
+    let host = "CREATE ROLE anon; ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON TABLES TO anon;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO anon, PUBLIC; CREATE TABLE theirs (id int PRIMARY KEY);
+        CREATE PUBLICATION everything FOR ALL TABLES";
+    app.sql(host).await.unwrap();
+    app.start_instances().await;
+    // As a restored dump has it.
+    app.sql("GRANT ALL ON api_keys TO anon").await.unwrap();
+    app.restart_with("ROLE", "all").await;
+    app.redeem(&app.paid(app.voucher(1).await, "ann", 1).await.1, "r").await.is(200);
+    assert_eq!(app.read("/admin/events").await["data"].as_array().unwrap().len(), 3);
+
+    let names = async |condition: &str| {
+        let query = format!(
+            "SELECT relname::text FROM pg_class WHERE relnamespace = 'public'::regnamespace AND {condition}"
+        );
+        sqlx::query_scalar::<_, String>(sqlx::AssertSqlSafe(query))
+            .fetch_all(&app.stores.db)
+            .await
+            .unwrap()
+    };
+    assert_eq!(
+        names("EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee <> relowner)").await,
+        ["theirs"]
+    );
+    let has_no_key = "relkind = 'r' AND relreplident = 'd' AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary)";
+    assert_eq!(names(has_no_key).await, [""; 0]);
     app.finish().await;
 }
 

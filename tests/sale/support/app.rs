@@ -259,15 +259,15 @@ impl TestApp {
 
     /// Runs the binary with this app's settings.
     pub async fn run(&self, args: &[&str]) -> Output {
+        self.command(args).output().await.unwrap()
+    }
+
+    pub fn command(&self, args: &[&str]) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(SECKILL);
         command.envs(self.env.iter().map(|(name, value)| (format!("SECKILL_{name}"), value)));
+        command.env("SECKILL_URL", &self.instances[0].url).args(args);
+        command.stdin(std::process::Stdio::null()).kill_on_drop(true);
         command
-            .env("SECKILL_URL", &self.instances[0].url)
-            .args(args)
-            .kill_on_drop(true)
-            .output()
-            .await
-            .unwrap()
     }
 
     pub fn logs(&self) -> String {

@@ -258,9 +258,11 @@ impl TestApp {
         self.send(self.as_operator(1, &format!("POST /admin/orders/{order}/pay")).json(&body)).await
     }
 
-    /// `verb` is `cancel` or `refund`.
+    /// `verb` is `cancel`, or `refund` for money that has gone back.
     pub async fn operate(&self, order: &str, verb: &str) -> Answer {
-        self.send(self.as_operator(0, &format!("POST /admin/orders/{order}/{verb}"))).await
+        let body = if verb == "refund" { json!({"refund_due": false}) } else { json!({}) };
+        self.send(self.as_operator(0, &format!("POST /admin/orders/{order}/{verb}")).json(&body))
+            .await
     }
 
     pub async fn redeem(&self, code: &str, redemption: &str) -> Answer {

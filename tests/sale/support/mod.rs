@@ -31,6 +31,11 @@ pub fn error_line(failed_start: &anyhow::Error) -> String {
     log.lines().rfind(|line| line.starts_with("error: ")).expect(&log).to_owned()
 }
 
+/// A secret for the settings, which is long enough.
+pub fn long(secret: &str) -> String {
+    format!("{secret:-<32}")
+}
+
 pub fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }

@@ -1,10 +1,10 @@
 // The demo shop of `seckill dev`: what a shop's own page does with the API.
 
 import { api, call, ignoring, poll, randomId } from "../lib/api.js";
-import { contestCard } from "./contest.js";
 import { badge, button, card, choice, fill, h, languageSwitch, Notice, write } from "../lib/dom.js";
 import { count, moment, money } from "../lib/format.js";
 import { t } from "../lib/language.js";
+import { contestCard } from "./contest.js";
 
 /**
  * @typedef {import("../lib/api.js").Voucher} Voucher

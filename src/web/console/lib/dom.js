@@ -205,10 +205,11 @@ export function form({ label, kind = "", submit }, ...fields) {
 
 /**
  * A form, and under it what it finds. The address keeps the query, so that it can be passed on.
- * @param {{ label: string, asked: URLSearchParams, results: (query: Record<string, string>) => Child[] }} how
+ * @param {{ label: string, asked: URLSearchParams, results: (query: Record<string, string>) => Child[],
+ *   isSecret?: (value: string) => boolean }} how
  * @param {Child[]} fields
  */
-export function searchForm({ label, asked, results }, ...fields) {
+export function searchForm({ label, asked, results, isSecret = () => false }, ...fields) {
   const found = h("section", { class: "card" });
   const search = () => {
     const given = [...new FormData(element)].map(([name, value]) => [name, String(value).trim()]);
@@ -218,7 +219,8 @@ export function searchForm({ label, asked, results }, ...fields) {
   };
   const submit = async () => {
     const [page] = location.hash.split("?");
-    history.replaceState(null, "", `${page || "#/"}?${new URLSearchParams(search())}`);
+    const shown = Object.entries(search()).filter(([, value]) => !isSecret(value));
+    history.replaceState(null, "", `${page || "#/"}?${new URLSearchParams(shown)}`);
   };
   /** @type {HTMLFormElement} */
   const element = form({ label, kind: "inline", submit }, ...fields);

@@ -21,28 +21,45 @@ export const grid = (columns, rows) =>
   frame(columns, h("tbody", {}, ...rows.map((row) => h("tr", {}, ...labelled(columns, row)))));
 
 /**
+ * @template Item
+ * @typedef {(item: Item, notice: Notice, redraw: (item: Item) => void) => Child[]} Cells
+ */
+
+/** @type {<Item>(columns: string[], cells: Cells<Item>, notice: Notice) => (item: Item) => HTMLElement} */
+const rowsOf = (columns, cells, notice) =>
+  function draw(item, row = h("tr", { tabindex: "-1" })) {
+    const content = cells(item, notice, (changed) => draw(changed, row).focus());
+    fill(row, ...labelled(columns, content));
+    return row;
+  };
+
+/** @type {<Item>(items: Item[], columns: string[], cells: Cells<Item>) => HTMLElement} */
+export function tableOf(items, columns, cells) {
+  const notice = new Notice();
+  const draw = rowsOf(columns, cells, notice);
+  const rows = h("tbody", {}, ...items.map((item) => draw(item)));
+  return h("div", { class: "stack" }, notice.element, frame(columns, rows));
+}
+
+/**
  * One of the API's lists, a page at a time.
  * @template Item
  * @param {{ path: string, query?: Record<string, string>, empty: string, columns: string[],
- *   cells: (item: Item, notice: Notice, redraw: (item: Item) => void) => Child[] }} list
+ *   cells: Cells<Item> }} list
  */
 export function table({ path, query = {}, empty, columns, cells }) {
   const [notice, rows] = [new Notice(), h("tbody")];
   const [shown, blank] = [frame(columns, rows), h("p", { class: "empty" }, t("Loading…"))];
   const parameters = new URLSearchParams(query);
 
-  /** @type {(item: Item, row?: HTMLElement) => HTMLElement} */
-  const draw = (item, row = h("tr", { tabindex: "-1" })) => {
-    const content = cells(item, notice, (changed) => draw(changed, row).focus());
-    fill(row, ...labelled(columns, content));
-    return row;
-  };
+  const draw = rowsOf(columns, cells, notice);
   const load = async () => {
     try {
       const page = await api(`${path}?${parameters}`);
       for (const item of page.data) {
         rows.append(draw(item));
         parameters.set("starting_after", item.id);
+        if (path === "/admin/payments") parameters.set("starting_after_order", item.order_id);
       }
       [more.textContent, more.hidden] = [t("Show more"), !page.has_more];
       shown.hidden = !rows.hasChildNodes();

@@ -55,7 +55,7 @@ export function campaignsPage() {
         left: count(totals.stock - totals.taken),
         stock: count(totals.stock),
       }),
-      may() &&
+      may("catalogue") &&
         h(
           "div",
           { class: "actions" },
@@ -78,7 +78,7 @@ export function campaignsPage() {
       list,
       table({ path: "/admin/campaigns", empty: t("There is no campaign yet."), columns, cells }),
     );
-    if (may()) edit();
+    if (may("catalogue")) edit();
   };
   draw();
   return [h("h1", {}, t("Campaigns")), editor, list];

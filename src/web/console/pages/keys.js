@@ -1,7 +1,7 @@
 // The keys that tills, shops and staff sign in with.
 
-import { key } from "../lib/access.js";
-import { api, invalid, post } from "../lib/api.js";
+import { comesWithAdmin, key } from "../lib/access.js";
+import { api, everything, invalid, post } from "../lib/api.js";
 import { button, card, field, fill, form, h } from "../lib/dom.js";
 import { moment } from "../lib/format.js";
 import { t, word } from "../lib/language.js";
@@ -14,11 +14,14 @@ import { table } from "../lib/table.js";
 
 const SCOPES = {
   redeem: t("Checks, redeems and undoes at a till."),
-  support: t("Finds, cancels and refunds orders, and sees no codes."),
-  read: t("Reads everything, codes included."),
+  support: t("Finds, cancels and refunds orders."),
+  read: t("Reads everything but codes."),
+  figures: t("Reads totals and settlements, and nothing of any buyer."),
+  catalogue: t("Creates and edits vouchers and campaigns."),
   payments: t("Reports payments, cancels and refunds."),
   buy: t("Buys for a user."),
-  admin: t("Does everything."),
+  codes: t("Sees codes in full, and so could spend them."),
+  admin: t("Does everything. For one shop, it does not pay, buy or see codes."),
 };
 
 /** @type {(stored: StoredKey, notice: import("../lib/dom.js").Notice, redraw: (stored: StoredKey) => void) => import("../lib/dom.js").Child[]} */
@@ -38,18 +41,31 @@ function cells({ id, name, scopes, shop_id, last_used_at, revoked_at }, notice, 
   ];
 }
 
+/** @type {(wanted: { name: string, shop_id: string | null }, error: import("../lib/api.js").Problem) => Promise<any>} */
+async function replace(wanted, error) {
+  const { name, shop_id } = wanted;
+  /** @type {StoredKey[]} */
+  const all = error.code === "key_name_taken" ? await everything("/admin/keys") : [];
+  const old = all.find((one) => one.name === name.trim() && one.shop_id === shop_id);
+  if (!old || !confirm(t("Replace {name}? The old key stops working at once.", { name })))
+    throw error;
+  return post("/admin/keys", { ...wanted, replaces: old.id });
+}
+
 export function keysPage() {
   const [list, secret] = [h("section", { class: "card" }), h("div", { role: "status" })];
   const columns = [t("Name"), t("Scopes"), t("Shop"), t("Last used"), t("Actions")];
   const empty = t("No key has been made. Those from the settings are not listed.");
   const draw = () => fill(list, table({ path: "/admin/keys", empty, columns, cells }));
 
+  const offered = Object.entries(SCOPES).filter(([scope]) => comesWithAdmin(scope));
   /** @param {(name: string) => string} value */
   const submit = async (value) => {
-    const scopes = Object.keys(SCOPES).filter(value);
+    const scopes = offered.map(([scope]) => scope).filter(value);
     if (!scopes.length) throw invalid("", t("choose at least one scope"));
     const shop_id = value("shop_id") || key.shop_id;
-    const made = await post("/admin/keys", { name: value("name"), scopes, shop_id });
+    const wanted = { name: value("name"), scopes, shop_id };
+    const made = await post("/admin/keys", wanted).catch((error) => replace(wanted, error));
     const warning = h("p", {}, t("Copy its secret now. It is not shown again."));
     fill(
       secret,
@@ -58,7 +74,7 @@ export function keysPage() {
     fields.reset();
     draw();
   };
-  const scopes = Object.entries(SCOPES).map(([scope, hint]) =>
+  const scopes = offered.map(([scope, hint]) =>
     field(word(scope), scope, { type: "checkbox" }, hint),
   );
   /** @type {HTMLFormElement} */

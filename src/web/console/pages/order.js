@@ -57,7 +57,7 @@ export function orderActions(order, notice, redraw) {
     "div",
     { class: "actions" },
     order.status === "unpaid" && mayEnd && action(t("Cancel"), cancel),
-    isPaid && may("redeem") && may("read") && action(t("Redeem"), redeem),
+    isPaid && may("redeem") && may("codes") && action(t("Redeem"), redeem),
     isPaid && mayEnd && action(t("Refund"), refund),
   );
 }
@@ -113,7 +113,7 @@ export function orderPage(id) {
       return t("The user is erased.");
     };
     const actions = orderActions(order, notice, draw);
-    if (mayEverywhere()) actions.append(button(t("Erase the user"), notice, erase));
+    if (mayEverywhere("admin")) actions.append(button(t("Erase the user"), notice, erase));
     const heading = h("h1", {}, t("Order {id}", { id }), " ", badge(order.status));
     fill(
       body,

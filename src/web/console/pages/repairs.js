@@ -2,7 +2,7 @@
 
 import { may, mayEverywhere } from "../lib/access.js";
 import { api, post } from "../lib/api.js";
-import { button, card, h, Notice } from "../lib/dom.js";
+import { button, card, field, fill, form, h, Notice } from "../lib/dom.js";
 import { amount, moment } from "../lib/format.js";
 import { t, word } from "../lib/language.js";
 import { table } from "../lib/table.js";
@@ -10,15 +10,16 @@ import { table } from "../lib/table.js";
 /**
  * Buttons that each settle the matter, and then give way to a word on what was done.
  * @param {Notice} notice
- * @param {{ label: string, path: string, done: string, question?: string, scope?: string }[]} choices
+ * @param {{ label: string, path: string, done: string, question?: string, scope?: string,
+ *   body?: object, send?: typeof post }[]} choices
  */
 function remedies(notice, ...choices) {
   const cell = h("div", { class: "actions", tabindex: "-1" });
-  for (const { label, path, done, question, scope = "admin" } of choices) {
+  for (const { label, path, done, question, scope = "admin", body, send = post } of choices) {
     if (!may(scope)) continue;
     const act = async () => {
       if (question && !confirm(question)) return;
-      await post(path);
+      await send(path, body);
       cell.replaceChildren(done);
       cell.focus();
     };
@@ -85,6 +86,7 @@ const refunds = () =>
       remedies(notice, {
         label: t("Mark refunded"),
         path: `/admin/payments/${encodeURIComponent(id)}/refund`,
+        body: { order_id },
         done: t("Refunded"),
         scope: "payments",
         question: t("Have you given the money back? seckill does not move it."),
@@ -92,22 +94,83 @@ const refunds = () =>
     ],
   });
 
+const refundsMade = () =>
+  table({
+    path: "/admin/payments",
+    query: { status: "refunded" },
+    empty: t("No refund has been made."),
+    columns: [t("Payment"), t("Order"), t("Amount"), t("Actions")],
+    /** @type {(payment: { id: string, order_id: string, amount: number, currency: string | null }, notice: Notice) => import("../lib/dom.js").Child[]} */
+    cells: ({ id, order_id, amount: returned, currency }, notice) => [
+      h("bdi", {}, id),
+      h("code", {}, order_id),
+      amount(returned, currency),
+      remedies(notice, {
+        label: t("Mark due again"),
+        path: `/admin/payments/${encodeURIComponent(id)}/refund`,
+        body: { order_id, refund_due: true },
+        done: t("Due again"),
+        scope: "payments",
+        question: t("Has the money not gone back after all?"),
+      }),
+    ],
+  });
+
+function newEndpoint() {
+  const secret = h("div", { role: "status" });
+  /** @param {(name: string) => string} value */
+  const submit = async (value) => {
+    const [name, url, shop_id] = ["name", "url", "shop_id"].map(value);
+    const made = await post("/admin/webhooks", { name, url, shop_id, codes: !!value("codes") });
+    const warning = h("p", {}, t("Copy its secret now. It is not shown again."));
+    fill(secret, h("div", { class: "notice warn" }, warning, h("code", {}, made.secret)));
+  };
+  const fields = form(
+    { label: t("Create endpoint"), submit },
+    h(
+      "div",
+      { class: "columns" },
+      field(t("Name"), "name", { required: "" }),
+      field(t("Address"), "url", { type: "url", required: "" }),
+      field(t("Shop"), "shop_id", { placeholder: t("Any") }),
+    ),
+    field(
+      word("codes"),
+      "codes",
+      { type: "checkbox" },
+      t("Sees codes in full, and so could spend them."),
+    ),
+  );
+  return h("details", {}, h("summary", {}, t("New endpoint")), fields, secret);
+}
+
 const endpoints = () =>
   table({
     path: "/admin/webhooks",
     empty: t("No endpoint is set up."),
     columns: [t("Endpoint"), t("State"), t("Actions")],
-    /** @type {(endpoint: { id: string, stopped_at: string | null, waits_until: string | null }, notice: Notice) => import("../lib/dom.js").Child[]} */
-    cells: ({ id, stopped_at, waits_until }, notice) => {
-      const name = h("bdi", {}, id);
-      const since = stopped_at ?? waits_until;
-      if (!since) return [name, t("Sending"), ""];
-      const time = { time: moment(since) };
-      const path = `/admin/webhooks/${encodeURIComponent(id)}/resume`;
+    /** @type {(endpoint: { id: string, host: string | null, stopped_at: string | null, waits_until: string | null }, notice: Notice) => import("../lib/dom.js").Child[]} */
+    cells: ({ id, host, stopped_at, waits_until }, notice) => {
+      const [path, since] = [
+        `/admin/webhooks/${encodeURIComponent(id)}`,
+        stopped_at ?? waits_until,
+      ];
+      const time = { time: since ? moment(since) : "" };
+      const held = stopped_at
+        ? t("Answered 410 at {time}", time)
+        : t("Asked to wait until {time}", time);
+      const resume = { label: t("Resume"), path: `${path}/resume`, done: t("Resumed") };
+      const remove = {
+        label: t("Delete"),
+        path,
+        send: () => api(path, { method: "DELETE" }),
+        done: t("Deleted"),
+        question: t("Delete this endpoint, with all that it has yet to get?"),
+      };
       return [
-        name,
-        stopped_at ? t("Answered 410 at {time}", time) : t("Asked to wait until {time}", time),
-        remedies(notice, { label: t("Resume"), path, done: t("Resumed") }),
+        h("bdi", {}, host ? `${id} · ${host}` : id),
+        since ? held : t("Sending"),
+        remedies(notice, ...(since ? [resume] : []), ...(host ? [remove] : [])),
       ];
     },
   });
@@ -188,7 +251,7 @@ export function repairsPage() {
   const ofService = () => [
     card(t("Parked messages"), parked()),
     card(t("Failed webhooks"), webhooks()),
-    card(t("Webhook endpoints"), endpoints()),
+    card(t("Webhook endpoints"), endpoints(), mayEverywhere("admin") && newEndpoint()),
     card(t("After a rollback of Postgres"), rollback()),
   ];
   return [
@@ -196,5 +259,6 @@ export function repairsPage() {
     ...(mayEverywhere("read") ? [gap()] : []),
     card(t("Refunds due"), refunds()),
     ...(mayEverywhere("read") ? ofService() : []),
+    card(t("Refunds made"), refundsMade()),
   ];
 }

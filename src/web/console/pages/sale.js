@@ -47,14 +47,14 @@ function controls(id, notice, change) {
   const resume = button(t("Resume"), notice, () => change({ paused: false }));
   const publish = button(t("Publish"), notice, () => change({ draft: false }), "primary");
   const discard = button(t("Delete"), notice, remove);
-  const ofAdmin = may()
+  const ofAdmin = may("catalogue")
     ? [link(t("Edit"), `#/sales/${id}/edit`), discard, resume, pause, publish]
     : [];
   return {
     element: h(
       "div",
       { class: "actions", hidden: "" },
-      link(t("Orders"), `#/orders?voucher_id=${id}`),
+      may("read", "support") && link(t("Orders"), `#/orders?voucher_id=${id}`),
       ...ofAdmin,
     ),
     show({ paused, draft, stock, remaining }) {
@@ -125,7 +125,7 @@ export function salePage(id, left) {
     { class: "stack", hidden: "" },
     ...live.elements,
     line.element,
-    h("div", { class: "columns" }, may() && restockCard(change), audit.element),
+    h("div", { class: "columns" }, may("catalogue") && restockCard(change), audit.element),
     card(t("History"), steps),
   );
 

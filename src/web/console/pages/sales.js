@@ -35,8 +35,8 @@ export function salesPage(asked) {
     "div",
     { class: "actions" },
     download(t("Export"), "/admin/vouchers.csv", sheet),
-    may() && link(t("Import a sheet"), "#/sales/import"),
-    may() && link(t("New voucher"), "#/sales/new", "primary"),
+    may("catalogue") && link(t("Import a sheet"), "#/sales/import"),
+    may("catalogue") && link(t("New voucher"), "#/sales/new", "primary"),
   );
   /** @type {[string, string][]} */
   const states = STATES.map((state) => [state, word(state)]);

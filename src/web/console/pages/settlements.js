@@ -1,6 +1,6 @@
 // What each shop was paid, has redeemed and has refunded, day by day.
 
-import { key } from "../lib/access.js";
+import { key, may } from "../lib/access.js";
 import { download, field, h, searchForm } from "../lib/dom.js";
 import { amount, count, localTime, timeZone } from "../lib/format.js";
 import { t } from "../lib/language.js";
@@ -34,7 +34,7 @@ function results(query) {
   });
   const downloads = [
     download(t("Download the settlement"), "/admin/settlements.csv", excel),
-    download(t("Download the movements"), "/admin/settlements/movements.csv", excel),
+    may("read") && download(t("Download the movements"), "/admin/settlements/movements.csv", excel),
   ];
   return [h("div", { class: "row" }, h("h2", {}, t("By day and shop")), ...downloads), list];
 }
