@@ -21,6 +21,7 @@ pub async fn run(stores: &Stores) -> Result<(), Fault> {
 }
 
 async fn check(shift: &Shift<'_>, stores: &Stores) -> Result<(), Fault> {
+    let began = std::time::Instant::now();
     let (stamp, head, is_known) = begin_epoch(shift, stores).await?;
     let missing = shift.kept_during(Missing::read(stores, stamp.mark)).await?;
     let is_accepted = gap::is_accepted(&stores.db).await?;
@@ -50,6 +51,7 @@ async fn check(shift: &Shift<'_>, stores: &Stores) -> Result<(), Fault> {
     tx.commit().await?;
     tracing::info!(
         replayed = missing.len(),
+        seconds = began.elapsed().as_secs_f32(),
         "Postgres has been compared with Redis, and is in use"
     );
     Ok(())
