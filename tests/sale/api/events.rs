@@ -54,6 +54,11 @@ async fn each_event_shows_its_order_as_it_was_in_the_feed_and_as_a_signed_webhoo
         );
     }
 
+    for code in events.iter_mut().filter_map(|event| event.pointer_mut("/data/redemption_code")) {
+        if let Some(whole) = code.as_str() {
+            *code = format!("************{}", &whole[12..]).into();
+        }
+    }
     let official = standardwebhooks::Webhook::new(SECRET).unwrap();
     until(async || {
         let mut received = BTreeMap::new();

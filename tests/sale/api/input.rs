@@ -114,8 +114,7 @@ async fn a_bad_token_buys_nothing() {
         .problem(422, "invalid_input");
     app.until_remaining(voucher, 5).await;
 
-    let numeric =
-        format!("bearer  {}", sign(secret, json!({"sub": 42, "exp": exp, "aud": "shop"})));
+    let numeric = format!("bearer  {}", sign(secret, json!({"sub": 42, "exp": exp})));
     let won = buy().header("Authorization", numeric).answer().await.is(202);
     assert_eq!(app.buy(0, voucher, "42").answer().await.is(200).id(), won.id());
 

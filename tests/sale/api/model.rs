@@ -23,8 +23,8 @@ struct Model {
     price: u32,
     paused: bool,
     orders: Vec<Order>,
-    /// Each payment's order, and whether it was applied.
-    payments: HashMap<u8, (usize, bool)>,
+    /// Each payment's order and amount, and whether it was applied.
+    payments: HashMap<u8, ((usize, u32), bool)>,
 }
 
 impl Model {
@@ -43,12 +43,12 @@ impl Model {
 
     fn pay(&mut self, index: usize, payment: u8, amount: u32) -> Option<String> {
         let order = &mut self.orders[index];
-        let (owner, applied) = *self.payments.entry(payment).or_insert_with(|| {
+        let (first, applied) = *self.payments.entry(payment).or_insert_with(|| {
             let applies = order.status == "unpaid" && amount == order.price;
             order.status = if applies { "paid" } else { order.status };
-            (index, applies)
+            ((index, amount), applies)
         });
-        (owner != index)
+        (first != (index, amount))
             .then_some("payment_id_reused")
             .or((!applied).then_some("refund_due"))
             .map(Into::into)

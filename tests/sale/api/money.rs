@@ -149,7 +149,12 @@ async fn the_money_always_adds_up() {
             app.as_operator(random.random_range(0..2), &format!("POST /admin/{route}")).json(&body).answer()
         });
         for answer in futures_util::future::join_all(moves.collect::<Vec<_>>()).await {
-            assert!([200, 404, 409].contains(&answer.status), "{}", answer.text);
+            let is_another_quantity = answer.body["code"] == "idempotency_key_reused";
+            assert!(
+                [200, 404, 409].contains(&answer.status) || is_another_quantity,
+                "{}",
+                answer.text
+            );
             if let Some(units) =
                 answer.body["refunded_quantity"].as_i64().filter(|units| *units > 0)
             {

@@ -84,6 +84,13 @@ async fn losers_and_early_buyers_share_write_free_calls_and_never_reach_postgres
     ];
     let token = app.credentials.token("loser").unwrap();
     until_examined(&app).await;
+    // Telling the journal that Postgres has the vouchers is a write, and comes a moment later.
+    until(async || {
+        let head = app.stores.gates.journal_head().await?;
+        ensure!(head.marked == head.last);
+        Ok(())
+    })
+    .await;
     for voucher in vouchers {
         // Each report of a second's traffic is one XADD and one PEXPIRE.
         let writes = async || {

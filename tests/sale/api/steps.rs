@@ -50,12 +50,12 @@ async fn a_payment_that_cannot_be_applied_is_a_refund_due_for_good() {
     let voucher = app.voucher(1).await;
     let first = app.order(voucher, "ann").await.id();
     let short = json!({"payment_id": "short", "amount": 80});
-    app.as_operator(0, &format!("POST /admin/orders/{first}/pay"))
-        .json(&short)
-        .answer()
-        .await
-        .problem(409, "refund_due");
-    app.pay(&first, "short").await.problem(409, "refund_due");
+    for _ in 0..2 {
+        app.admin(&format!("POST /admin/orders/{first}/pay"), short.clone())
+            .await
+            .problem(409, "refund_due");
+    }
+    app.pay(&first, "short").await.problem(409, "payment_id_reused");
 
     app.expire(&first).await;
     app.until_remaining(voucher, 1).await;

@@ -63,7 +63,8 @@ async fn three_units_are_spent_at_two_tills_undone_and_told_in_the_history_and_e
     let due = app.read("/admin/payments?status=refund_due").await["data"].take();
     assert_eq!(due.as_array().unwrap().len(), 1);
     assert_has(&due[0], &json!({"amount": 16_000, "refund_of": order}));
-    app.pay(&order, &order).await.is(200);
+    let again = json!({"payment_id": order, "amount": 24_000});
+    app.admin(&format!("POST /admin/orders/{order}/pay"), again).await.is(200);
 
     let summary = |page: Value, fields: [&str; 3]| {
         let describe = |item: &Value| {

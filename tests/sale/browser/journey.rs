@@ -282,7 +282,8 @@ async fn from_the_sheet_to_the_settlement(language: &'static str, title: &str) {
     };
     assert_eq!([3, 4, 5].map(sum), [23_970, 15_980, 7990], "{file}");
 
-    visitor.go("/console#/sales/1").await;
+    let sold = app.read(&format!("/admin/orders/{order}")).await;
+    visitor.go(&format!("/console#/sales/{}", sold["voucher_id"].as_str().unwrap())).await;
     visitor.sees("The promises hold").await;
     visitor.looks_on_both_screens_at("sale").await;
     visitor.press("Edit").await;
@@ -371,12 +372,13 @@ async fn a_shops_manager_sets_every_term_and_is_told_of_a_colleagues_edit() {
     visitor.press("Create voucher").await;
     visitor.press("Publish").await;
     visitor.sees("Commitment").await;
-    let voucher = "2".parse().unwrap();
+    let listed = app.read("/admin/vouchers?shop_id=east").await;
+    let voucher = listed["data"][0]["id"].as_str().unwrap().parse().unwrap();
     let terms = json!({
         "shop_id": "east", "price": 8000, "max_quantity": 2, "requires": {"tier": ["gold", 1], "new_user": [true]}, "draft": false,
         "line": {"opens_at": null, "late_entries": true, "max_entries": 500}, "valid_for_days": 30, "refund_unused": true, "metadata": {"sku": 1},
     });
-    assert_has(&app.read("/admin/vouchers/2").await, &terms);
+    assert_has(&app.read(&format!("/admin/vouchers/{voucher}")).await, &terms);
 
     visitor.press("Edit").await;
     visitor.fill("Stock", "3").await;
@@ -389,16 +391,17 @@ async fn a_shops_manager_sets_every_term_and_is_told_of_a_colleagues_edit() {
     visitor.fill("Who may buy", "").await;
     visitor.fill("Currency", &format!("JPY{ENTER}")).await;
     visitor.sees("Commitment").await;
-    let changes = app.read("/admin/vouchers/2/history").await["data"][3]["changes"].take();
+    let changes =
+        app.read(&format!("/admin/vouchers/{voucher}/history")).await["data"][3]["changes"].take();
     assert_eq!(changes, json!({"currency": "JPY", "price": 80, "requires": null}));
 
-    visitor.go("/demo?voucher=2").await;
+    visitor.go(&format!("/demo?voucher={voucher}")).await;
     visitor.press("Enter the line").await;
     visitor.sees("You are in the line").await;
     visitor.looks_at("shop-line").await;
     app.change(voucher, json!({"starts_at": chrono::Utc::now()})).await.is(200);
     visitor.sees("Your order").await;
-    visitor.go("/console#/sales/2").await;
+    visitor.go(&format!("/console#/sales/{voucher}")).await;
     visitor.sees("Randomness").await;
     visitor.looks_on_both_screens_at("sale-line").await;
     visitor.browser.page.close().await.unwrap();

@@ -29,6 +29,19 @@ async fn running_the_release() -> TestApp {
     app
 }
 
+fn without_new_fields(now: &Value, before: &Value) -> Value {
+    match (now, before) {
+        (Value::Object(now), Value::Object(before)) => now
+            .iter()
+            .filter_map(|(name, value)| Some((name, without_new_fields(value, before.get(name)?))))
+            .collect(),
+        (Value::Array(now), _) => {
+            now.iter().enumerate().map(|(at, item)| without_new_fields(item, &before[at])).collect()
+        }
+        _ => now.clone(),
+    }
+}
+
 /// All that the API shows of orders, payments, money and the past.
 async fn everything(app: &TestApp, line: VoucherId) -> Value {
     let today = chrono::Utc::now().date_naive();
@@ -104,7 +117,7 @@ async fn the_release_is_killed_in_mid_sale_and_this_build_has_all_that_it_had() 
 
     (0..2).for_each(|index| install(&mut app, index, SECKILL.as_ref()));
     app.restart_with("ROLE", "api").await;
-    assert_eq!(everything(&app, line).await, before);
+    assert_eq!(without_new_fields(&everything(&app, line).await, &before), before);
     app.restart_with("ROLE", "all").await;
     assert_eq!(app.assert_stored(rush, &answers).await, 600);
 
