@@ -4,7 +4,9 @@ name: seckill
 services:
   nginx:
     image: nginx:1.28.0
-    ports: ["${SECKILL_PORT:-8080}:8080"]
+    ports: ["${SECKILL_PORT:-8080}:8080", "${SECKILL_OPERATORS_PORT:-8081}:8081"]
+    ulimits: { nofile: 16384 }
+    sysctls: { net.core.somaxconn: 65535 }
     volumes:
       - ./nginx/nginx.conf:/etc/nginx/nginx.conf:ro
       - ./nginx/instances.conf:/etc/nginx/instances.conf:ro

@@ -74,15 +74,8 @@ CREATE TABLE vouchers (
     version            bigint NOT NULL DEFAULT 1,
     edition            bigint NOT NULL DEFAULT 0,
 
-    -- The units of live orders. Triggers keep it, so no writer can go round the constraint.
-    taken              bigint NOT NULL DEFAULT 0,
-    CONSTRAINT never_oversold CHECK (taken BETWEEN 0 AND stock),
-
-    -- Each filling of its gate is a generation, which numbers what it accepts from 1. `stored_seq` is the
-    -- highest number that has arrived, and `units_sold` what those have sold.
+    -- Each filling of its gate is a generation.
     generation         bigint NOT NULL DEFAULT 1,
-    stored_seq         bigint NOT NULL DEFAULT 0,
-    units_sold         bigint NOT NULL DEFAULT 0,
     needs_rebuild      boolean NOT NULL DEFAULT false,
     archived           boolean NOT NULL DEFAULT false,
 
@@ -92,16 +85,56 @@ CREATE TABLE vouchers (
     -- With a random id, the one that it would have had. Lists go by that.
     place              bigint,
     CONSTRAINT in_its_campaigns_shard CHECK ((id - campaign_id) % 16 = 0)
-) WITH (fillfactor = 50); -- every batch of orders rewrites its voucher's row
+) WITH (fillfactor = 50); -- with room on its page, a change touches no index
 
 CREATE INDEX vouchers_by_shop ON vouchers (shop_id, id) WHERE shop_id IS NOT NULL;
 CREATE INDEX vouchers_in_redis ON vouchers (id) WHERE NOT archived;
+CREATE INDEX vouchers_to_rebuild ON vouchers (id) WHERE needs_rebuild;
 CREATE INDEX vouchers_by_campaign ON vouchers (campaign_id, id) WHERE campaign_id IS NOT NULL;
 CREATE INDEX vouchers_with_lines ON vouchers (starts_at) WHERE line IS NOT NULL AND NOT archived;
 CREATE INDEX vouchers_by_place ON vouchers (coalesce(place, id), id);
 CREATE INDEX vouchers_by_start ON vouchers (starts_at, id);
 CREATE UNIQUE INDEX one_voucher_for_each_external_id ON vouchers (external_id, coalesce(shop_id, ''))
     WHERE external_id IS NOT NULL;
+
+-- How far a voucher's orders have come. Recording locks and rewrites only this row, so no change of terms holds it up.
+CREATE TABLE tallies (
+    id         bigint PRIMARY KEY,
+    -- Its stock, and the units of its live orders. Triggers keep both, so no writer can go round the constraint.
+    on_offer   bigint NOT NULL,
+    taken      bigint NOT NULL DEFAULT 0,
+    CONSTRAINT never_oversold CHECK (taken BETWEEN 0 AND on_offer),
+    -- A generation numbers what it accepts from 1. This is the highest number that has arrived, and what those have sold.
+    stored_seq bigint NOT NULL DEFAULT 0,
+    units_sold bigint NOT NULL DEFAULT 0
+) WITH (fillfactor = 20);
+
+CREATE FUNCTION keep_tallies() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    CASE TG_OP
+    WHEN 'INSERT' THEN
+        INSERT INTO tallies SELECT id, stock FROM new_rows;
+    WHEN 'DELETE' THEN
+        DELETE FROM tallies WHERE id = ANY(ARRAY(SELECT id FROM old_rows));
+    ELSE
+        -- All writers lock them in order of id, so that they cannot deadlock.
+        UPDATE tallies SET on_offer = (SELECT stock FROM vouchers WHERE vouchers.id = tallies.id) WHERE id = ANY(ARRAY(
+            SELECT id FROM tallies
+            WHERE id = ANY(ARRAY(SELECT id FROM (SELECT id, stock FROM new_rows EXCEPT SELECT id, stock FROM old_rows) AS changed))
+            ORDER BY id FOR NO KEY UPDATE
+        ));
+    END CASE;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER begin_tallies AFTER INSERT ON vouchers REFERENCING NEW TABLE AS new_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION keep_tallies();
+
+CREATE TRIGGER keep_tallies AFTER UPDATE ON vouchers REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION keep_tallies();
+
+CREATE TRIGGER end_tallies AFTER DELETE ON vouchers REFERENCING OLD TABLE AS old_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION keep_tallies();
 
 -- A campaign's vouchers share its shard, so that one script call can decide its limit. A hidden one's id is random.
 CREATE FUNCTION next_voucher_id(campaign bigint, is_hidden boolean) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -217,9 +250,9 @@ CREATE TABLE orders (
     CONSTRAINT each_unit_goes_one_way CHECK (spent >= 0 AND returned >= 0 AND spent + returned <= quantity)
 );
 
-CREATE UNIQUE INDEX one_live_order_each ON orders (user_id, voucher_id) WHERE is_live(status);
+-- It finds all of a user's orders too. Users come in no order, so a second index of them would be the dearest to write.
+CREATE UNIQUE INDEX one_live_order_each ON orders (user_id, voucher_id, (CASE WHEN is_live(status) THEN 0 ELSE id END));
 CREATE INDEX orders_by_voucher ON orders (voucher_id, id);
-CREATE INDEX orders_by_user ON orders (user_id, id);
 CREATE INDEX orders_by_deadline ON orders (pay_by) WHERE status = 'unpaid' AND pay_by IS NOT NULL;
 CREATE UNIQUE INDEX orders_by_code ON orders (redemption_code) WHERE redemption_code IS NOT NULL;
 CREATE INDEX orders_to_refund ON orders (refund_at) WHERE status = 'paid' AND refund_at IS NOT NULL;
@@ -244,24 +277,23 @@ END $$;
 CREATE TRIGGER find_edition BEFORE INSERT ON orders
     FOR EACH ROW WHEN (NEW.edition IS NULL) EXECUTE FUNCTION find_edition();
 
--- Callers go through the vouchers in order of id, so that they cannot deadlock. Planning the
--- update anew for each would cost more than running it.
-CREATE FUNCTION add_to_taken(voucher bigint, units bigint) RETURNS void LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan AS $$
+CREATE FUNCTION add_to_taken(ids bigint[], units bigint[]) RETURNS void LANGUAGE plpgsql STRICT
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    counted bigint;
 BEGIN
-    UPDATE vouchers SET taken = taken + units WHERE id = voucher;
-    IF NOT FOUND THEN
-        RAISE foreign_key_violation USING MESSAGE = format('there is no voucher %s', voucher);
+    UPDATE tallies SET taken = taken + units[array_position(ids, id)]
+    WHERE id = ANY(ARRAY(SELECT id FROM tallies WHERE id = ANY(ids) ORDER BY id FOR NO KEY UPDATE));
+    GET DIAGNOSTICS counted = ROW_COUNT;
+    IF counted < cardinality(ids) THEN
+        RAISE foreign_key_violation USING MESSAGE = format('one of the vouchers %s does not exist', ids);
     END IF;
 END $$;
 
 CREATE FUNCTION count_new_orders() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM add_to_taken(voucher_id, units)
-    FROM (
-        SELECT voucher_id, sum(is_live(status)::int * quantity)::bigint AS units
-        FROM new_rows GROUP BY voucher_id ORDER BY voucher_id
-    ) AS per_voucher;
+    PERFORM add_to_taken(array_agg(voucher_id), array_agg(units))
+    FROM (SELECT voucher_id, sum(is_live(status)::int * quantity)::bigint AS units FROM new_rows GROUP BY voucher_id) AS per_voucher;
     RETURN NULL;
 END $$;
 
@@ -271,7 +303,7 @@ CREATE TRIGGER count_new_orders AFTER INSERT ON orders
 
 CREATE FUNCTION count_changed_orders() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM add_to_taken(voucher_id, units)
+    PERFORM add_to_taken(array_agg(voucher_id), array_agg(units))
     FROM (
         SELECT voucher_id, sum(units)::bigint AS units
         FROM (
@@ -279,7 +311,7 @@ BEGIN
             UNION ALL
             SELECT voucher_id, returned - quantity FROM old_rows WHERE is_live(status)
         ) AS live
-        GROUP BY voucher_id HAVING sum(units) <> 0 ORDER BY voucher_id
+        GROUP BY voucher_id HAVING sum(units) <> 0
     ) AS per_voucher;
     RETURN NULL;
 END $$;
@@ -399,7 +431,8 @@ CREATE UNIQUE INDEX undone_once ON order_history (undoes) WHERE undoes IS NOT NU
 CREATE TABLE payments (
     id           text,
     serial       bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
-    order_id     bigint NOT NULL REFERENCES orders,
+    -- Its writer has locked the order, so a foreign key would only cost a query for each row.
+    order_id     bigint NOT NULL,
     -- The expired order that it was reported for, if it paid for a new one instead.
     reported_for bigint,
     shop_id      text,
@@ -419,8 +452,8 @@ CREATE TABLE payments (
 
 CREATE UNIQUE INDEX one_payment_id_in_each_shop ON payments (id, shop_id) WHERE shop_id IS NOT NULL;
 CREATE UNIQUE INDEX one_applied_payment_each ON payments (order_id) WHERE status = 'applied';
-CREATE INDEX payments_by_status ON payments (status, serial);
-CREATE INDEX refunds_due_by_order ON payments (order_id) WHERE status = 'refund_due';
+CREATE INDEX payments_by_status ON payments (status, serial) WHERE status <> 'applied';
+CREATE INDEX payments_by_order ON payments (order_id);
 CREATE INDEX payments_by_shop ON payments (shop_id, serial) WHERE shop_id IS NOT NULL;
 
 -- When a payment could last be recorded. No later deadline has passed.
@@ -510,7 +543,7 @@ CREATE FUNCTION line_secret(purpose text, voucher bigint) RETURNS text LANGUAGE 
     RETURN (SELECT encode(sha256(key || convert_to(purpose, 'UTF8') || int8send(voucher)), 'hex') FROM code_key);
 
 -- It outlives the term `line`, so that removing that and adding it again draws nothing again.
--- Whoever changes it holds the voucher's row, but for `drawer_until`.
+-- Whoever changes it holds the voucher's tally, but for `drawer_until`.
 CREATE TABLE lines (
     voucher_id     bigint PRIMARY KEY REFERENCES vouchers ON DELETE CASCADE,
     is_sealed      boolean NOT NULL DEFAULT false,
@@ -656,7 +689,8 @@ CREATE TABLE deliveries (
     endpoint        text NOT NULL,
     event_id        bigint NOT NULL,
     event_type      text NOT NULL,
-    body            text NOT NULL,
+    -- Until it is delivered.
+    body            text,
     status          text NOT NULL DEFAULT 'pending' CHECK (status IN ('pending', 'delivered', 'failed')),
     attempts        integer NOT NULL DEFAULT 0,
     next_attempt_at timestamptz(3) DEFAULT now(),
@@ -704,8 +738,8 @@ ALTER TABLE schema_format REPLICA IDENTITY FULL;
 CREATE FUNCTION close_tables() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     tables regclass[] := ARRAY[
-        'campaigns', 'campaign_limits', 'vouchers', 'editions', 'voucher_history', 'orders', 'code_key',
-        'order_history', 'payments', 'payment_clock', 'fences', 'parked_messages', 'gate_updates', 'journal',
+        'campaigns', 'campaign_limits', 'vouchers', 'tallies', 'editions', 'voucher_history', 'orders',
+        'code_key', 'order_history', 'payments', 'payment_clock', 'fences', 'parked_messages', 'gate_updates', 'journal',
         'rollback_check', 'repairs', 'lines', 'entries', 'draws', 'event_batches', 'event_log', 'event_gaps',
         'pruned_events', 'webhook_cursors', 'deliveries', 'api_keys', 'sign_outs', 'schema_format',
         '_sqlx_migrations'

@@ -36,8 +36,9 @@ pub struct Bench {
     /// Those of the server that is running.
     pub stores: Stores,
     pub http: reqwest::Client,
+    pub is_profiled: bool,
     script: PathBuf,
-    tokens: PathBuf,
+    pub tokens: PathBuf,
     users: u64,
     metrics_ports: [u16; 2],
     /// A user who comes twice is answered with their order, which would pass for another win.
@@ -78,22 +79,31 @@ impl Run {
 }
 
 impl Bench {
-    pub async fn start(dir: &Path, program: &Path, seconds: u64) -> anyhow::Result<Self> {
+    pub async fn start(
+        dir: &Path,
+        program: &Path,
+        seconds: u64,
+        is_profiled: bool,
+    ) -> anyhow::Result<Self> {
         let mut stack = Stack::lay_out(dir, &Plan::new(program.to_owned()))?;
         stack.env.insert("DRAIN_SECONDS", "0".into());
+        if is_profiled {
+            stack.postgres.process.command.args(crate::profile::POSTGRES_FLAGS);
+        }
         stack.start(|_| {}).await?;
         let stores = stores_of(&stack).await?;
         sqlx::raw_sql("CREATE DATABASE other").execute(&stores.db.0).await?;
         sqlx::raw_sql(crate::textbook::SCHEMA).execute(&stores.db.0).await?;
         let script = stack.home.write("buy.lua", include_str!("../wrk/buy.lua"))?;
         let cores = std::thread::available_parallelism()?.get() as u64;
-        let users = cores * seconds * USERS_PER_CORE_SECOND;
+        let users = (cores * seconds * USERS_PER_CORE_SECOND).max(crate::headline::PEOPLE as u64);
         Ok(Self {
             http: seckill::tools::stack::http_client()?,
             tokens: dir.join("tokens"),
             users,
             metrics_ports: [free_port()?, free_port()?],
             remembers_users: true,
+            is_profiled,
             script,
             stack,
             stores,
@@ -243,11 +253,14 @@ impl Bench {
                 .map(|number| number.to_string()),
         );
         wrk.env("ROUTE", load.route).env("BODY", load.body);
+        let profile = self.begin_profile().await?;
         let output =
             wrk.env("PAUSE_MS", load.pause_ms.to_string()).kill_on_drop(true).output().await?;
         let summary = str::from_utf8(&output.stdout)?.lines().last().context("wrk said nothing")?;
-        let run: Run =
+        let mut run: Run =
             serde_json::from_str(summary).with_context(|| format!("wrk failed: {output:?}"))?;
+        let name = load.operations.first().map_or(load.route, |first| first.as_str());
+        run.ended += self.show_profile(profile, name, run.answers).await?;
         ensure!(run.failures == 0 || load.connections > 256, "{} requests failed", run.failures);
         ensure!(
             run.answers + f64::from(load.connections) <= supply as f64,
@@ -256,8 +269,8 @@ impl Bench {
         Ok(run)
     }
 
-    /// Waits until Postgres has every order that Redis accepted, and returns how many that is.
-    pub async fn until_stored(&self, vouchers: &Range<i64>) -> anyhow::Result<i64> {
+    /// Waits until Postgres has every order that Redis accepted.
+    pub async fn until_drained(&self) -> anyhow::Result<()> {
         let mut counters = redis::pipe();
         for shard in seckill::domain::Shard::all() {
             counters
@@ -274,11 +287,16 @@ impl Bench {
             );
             Ok(())
         })
-        .await?;
-        let taken = sqlx::query_scalar(
-            "SELECT sum(taken / max_quantity)::bigint FROM vouchers WHERE id >= $1 AND id < $2",
+        .await
+    }
+
+    /// The same, and returns how many live orders these vouchers then have.
+    pub async fn until_stored(&self, vouchers: &Range<i64>) -> anyhow::Result<i64> {
+        self.until_drained().await?;
+        let live = sqlx::query_scalar(
+            "SELECT count(*) FROM orders WHERE voucher_id >= $1 AND voucher_id < $2 AND is_live(status)",
         );
-        Ok(taken.bind(vouchers.start).bind(vouchers.end).fetch_one(&self.stores.db.0).await?)
+        Ok(live.bind(vouchers.start).bind(vouchers.end).fetch_one(&self.stores.db.0).await?)
     }
 
     /// Waits for the orders that were answered with `202`, and returns how many are stored.
@@ -300,6 +318,11 @@ impl Bench {
 
     /// Audits the vouchers, and ends their sales so that they weigh on no later run.
     pub async fn close(&self, vouchers: &Range<i64>) -> anyhow::Result<()> {
+        self.audit(vouchers).await?;
+        self.end(vouchers).await
+    }
+
+    pub async fn audit(&self, vouchers: &Range<i64>) -> anyhow::Result<()> {
         for id in vouchers.clone() {
             // Through the API, since the server may be a build of another format.
             let url = format!("{}/api/v1/admin/vouchers/{id}/audit", self.stack.url);
@@ -308,7 +331,7 @@ impl Bench {
                 audit.timeout(PATIENCE).send().await?.error_for_status()?.json().await?;
             ensure!(audit.ok && audit.queued == 0 && audit.rejected_orders == 0, "{audit:?}");
         }
-        self.end(vouchers).await
+        Ok(())
     }
 
     pub async fn end(&self, vouchers: &Range<i64>) -> anyhow::Result<()> {
@@ -318,9 +341,9 @@ impl Bench {
         end.bind(vouchers.start).bind(vouchers.end).execute(&self.stores.db.0).await?;
         eventually(PATIENCE, async || {
             let left = sqlx::query_scalar(
-                "SELECT NOT EXISTS (SELECT FROM vouchers WHERE NOT archived AND id >= $1)",
+                "SELECT NOT EXISTS (SELECT FROM vouchers WHERE NOT archived AND id >= $1 AND id < $2)",
             );
-            left.bind(vouchers.start)
+            left.bind(vouchers.start).bind(vouchers.end)
                 .fetch_one(&self.stores.db.0)
                 .await
                 .map(|done: bool| done.then_some(()))?

@@ -1,5 +1,6 @@
 //! What must not slow down as orders and vouchers pile up. The orders are written straight into Postgres.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -11,6 +12,12 @@ use crate::bench::{PATIENCE, PLENTY};
 use crate::works::{Session, spread};
 
 pub const MILLION: i64 = 1_000_000;
+
+/// Free vouchers that are on sale.
+pub fn sheet(rows: Range<usize>, stock: u32) -> String {
+    let row = |n| format!("e{n},Voucher {n},{stock},0,2020-01-01T00:00Z\n");
+    format!("external_id,title,stock,price,starts_at\n{}", String::from_iter(rows.map(row)))
+}
 
 impl Session<'_> {
     pub async fn sql(&self, statements: String) -> anyhow::Result<()> {
@@ -39,6 +46,65 @@ impl Session<'_> {
              COMMIT; ANALYZE orders"
         ))
         .await
+    }
+
+    /// Gives a voucher so many holders, in Redis too.
+    pub async fn fill(&self, voucher: i64, holders: i64) -> anyhow::Result<()> {
+        self.add_orders(voucher, (10 + voucher) * MILLION, holders, "redeemed").await?;
+        self.sql(format!(
+            "UPDATE tallies SET taken = {holders} WHERE id = {voucher}; UPDATE vouchers SET needs_rebuild = true WHERE id = {voucher}"
+        ))
+        .await?;
+        eventually(PATIENCE, async || {
+            let id = VoucherId(voucher);
+            let gates = self.bench.stores.gates.inspect(id.shard(), &[id.into()]).await?.gates;
+            ensure!(gates[0].taken == holders, "Redis does not hold them yet");
+            Ok(())
+        })
+        .await?;
+        self.sql("VACUUM orders".into()).await?;
+        self.sql("CHECKPOINT".into()).await
+    }
+
+    /// Returns what it did with each row.
+    pub async fn import(
+        &self,
+        query: &str,
+        file: impl Into<reqwest::Body>,
+    ) -> anyhow::Result<Vec<u8>> {
+        let stack = &self.bench.stack;
+        let import = self
+            .bench
+            .http
+            .post(format!("{}/api/v1/admin/vouchers/import?{query}", stack.instances[0].url));
+        let import = import.bearer_auth(&stack.credentials.admin_key).body(file).timeout(PATIENCE);
+        Ok(import.send().await?.error_for_status()?.bytes().await?.into())
+    }
+
+    /// Leaves the stack with a large catalogue on sale, and a million orders. Returns their voucher.
+    pub async fn age(&mut self) -> anyhow::Result<i64> {
+        self.bench.serve(self.product).await?;
+        let large = self.bench.vouchers(1, PLENTY).await?.start;
+        self.fill(large, MILLION).await?;
+        for first in [0, 10_000] {
+            self.import("", sheet(first..first + 10_000, 1_000_000)).await?;
+        }
+        self.sql("VACUUM ANALYZE".into()).await.map(|()| large)
+    }
+
+    pub async fn rest(&mut self, name: &str) -> anyhow::Result<()> {
+        const SECONDS: u32 = 10;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let (profile, before) = (self.bench.begin_profile().await?, self.bench.cpu());
+        tokio::time::sleep(Duration::from_secs(SECONDS.into())).await;
+        let mut all = 0.0;
+        for ((part, after), (_, before)) in self.bench.cpu().into_iter().zip(before) {
+            let share = (after - before) * 100.0 / f64::from(SECONDS);
+            self.note(&format!("at rest, {name}: % of a core for {part}"), share);
+            all += share;
+        }
+        self.note(&format!("at rest, {name}: % of a core"), all);
+        self.bench.show_profile(profile, "each second at rest", SECONDS.into()).await.map(drop)
     }
 
     /// The median of five, and the answer.
@@ -114,7 +180,7 @@ impl Session<'_> {
     async fn rebuild_beside_a_sale(&mut self, voucher: i64) -> anyhow::Result<()> {
         let neighbours = self.bench.vouchers(16, PLENTY).await?;
         let (buy, buy_large) = (self.buy_and_wait(voucher + 16)?, self.buy_and_wait(voucher)?);
-        self.sql(format!("UPDATE vouchers SET taken = 2 * {MILLION}, ends_at = NULL, archived = false WHERE id = {voucher}")).await?;
+        self.sql(format!("UPDATE tallies SET taken = 2 * {MILLION} WHERE id = {voucher}; UPDATE vouchers SET ends_at = NULL, archived = false WHERE id = {voucher}")).await?;
         let (began, mut slowest) = (Instant::now(), Duration::ZERO);
         let keep_buying = async {
             loop {
@@ -142,25 +208,9 @@ impl Session<'_> {
         for total in [1000, 10_000, 100_000] {
             let mut last = 0;
             while made < total {
-                let (stack, rows, began) =
-                    (&self.bench.stack, (total - made).min(5000), Instant::now());
-                let sheet = (made..made + rows)
-                    .fold("external_id,title,stock,price\n".to_owned(), |sheet, n| {
-                        sheet + &format!("e{n},Voucher {n},10,0\n")
-                    });
-                let import = self
-                    .bench
-                    .http
-                    .post(format!("{}/api/v1/admin/vouchers/import", stack.url))
-                    .body(sheet)
-                    .timeout(PATIENCE);
-                let imported: Value = import
-                    .bearer_auth(&stack.credentials.admin_key)
-                    .send()
-                    .await?
-                    .error_for_status()?
-                    .json()
-                    .await?;
+                let (rows, began) = ((total - made).min(5000), Instant::now());
+                let new = sheet(100_000 + made..100_000 + made + rows, 10);
+                let imported: Value = serde_json::from_slice(&self.import("", new).await?)?;
                 last = imported["rows"][rows - 1]["id"]
                     .as_str()
                     .context("no voucher was made")?

@@ -26,7 +26,7 @@ impl Session<'_> {
             ..self.bench.load(line, self.seconds)
         };
         let run = self.bench.wrk(load).await?;
-        self.bench.until_stored(line).await?;
+        self.bench.until_drained().await?;
         let seconds = run.since_first_request();
         let count = sqlx::query_scalar("SELECT count(*) FROM entries WHERE voucher_id = $1")
             .bind(line.start);
@@ -39,7 +39,7 @@ impl Session<'_> {
         self.bench.operate("PATCH", &format!("vouchers/{}", line.start), &start).await?;
         eventually(PATIENCE, async || {
             let taken =
-                sqlx::query_scalar("SELECT taken FROM vouchers WHERE id = $1").bind(line.start);
+                sqlx::query_scalar("SELECT taken FROM tallies WHERE id = $1").bind(line.start);
             let taken: i64 = taken.fetch_one(&self.bench.stores.db.0).await?;
             (taken == UNITS)
                 .then(|| began.elapsed().as_secs_f64())

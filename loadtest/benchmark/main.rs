@@ -3,8 +3,12 @@
 mod after_sale;
 mod bench;
 mod ceiling;
+mod crowd;
+mod headline;
 mod large;
 mod lines;
+mod neighbours;
+mod profile;
 mod rollback;
 mod script;
 mod textbook;
@@ -27,6 +31,8 @@ enum Command {
     Measure(Options),
     /// Run the rival that SECKILL_RIVAL names
     Serve,
+    /// Be a part of a crowd
+    Crowd(crowd::Part),
 }
 
 #[derive(clap::Args)]
@@ -44,12 +50,23 @@ pub struct Options {
     /// Another build of seckill, to run in `rush`, `wins` and `settle` too
     #[arg(long)]
     against: Option<PathBuf>,
+    /// After each run, show the dearest statements, Redis commands and functions. It slows them, and needs perf
+    #[arg(long)]
+    profile: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Work {
     /// Many buyers for 1,000 units
     Rush,
+    /// The same once 100,000 hold a unit. It needs `rush`
+    Holders,
+    /// 100,000 people, each on a new connection, in the same second
+    Headline,
+    /// The processor time at rest, among 20,000 vouchers and a million orders; then `headline` again, if it is chosen
+    Aged,
+    /// A sale beside a line's crowd, imports, exports and a storefront
+    Neighbours,
     /// Everyone wins, on one voucher
     Wins,
     /// The same with a quantity, an expected price, a campaign and eligibility
@@ -89,6 +106,7 @@ async fn main() -> anyhow::Result<()> {
     rlimit::increase_nofile_limit(1 << 20)?;
     let routes = match Command::parse() {
         Command::Measure(options) => return works::measure(options).await,
+        Command::Crowd(part) => return crowd::play(part).await,
         Command::Serve if setting("RIVAL")? == "ceiling" => ceiling::routes()?,
         Command::Serve => textbook::routes().await?,
     };

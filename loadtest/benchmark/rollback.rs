@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures_util::future::try_join_all;
-use seckill::domain::VoucherId;
 use seckill::infra::unique_name;
 use seckill::tools::stack::{Credentials, eventually};
 use serde_json::{Value, json};
@@ -61,18 +60,7 @@ impl Session<'_> {
         self.bench.serve(self.product).await?;
         let vouchers = self.bench.vouchers(1, PLENTY).await?;
         let voucher = vouchers.start;
-        self.add_orders(voucher, 10 * MILLION, MILLION, "redeemed").await?;
-        self.sql(format!(
-            "UPDATE vouchers SET taken = {MILLION}, needs_rebuild = true WHERE id = {voucher}"
-        ))
-        .await?;
-        eventually(PATIENCE, async || {
-            let id = VoucherId(voucher);
-            let gates = self.bench.stores.gates.inspect(id.shard(), &[id.into()]).await?.gates;
-            ensure!(gates[0].taken == MILLION, "Redis does not hold them yet");
-            Ok(())
-        })
-        .await?;
+        self.fill(voucher, MILLION).await?;
 
         let stack = &mut self.bench.stack;
         let mut standby = stack.postgres.lay_out_spare(&mut stack.home)?;

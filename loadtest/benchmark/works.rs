@@ -1,5 +1,6 @@
 //! What is measured. Each figure is printed as it is taken, and their medians at the end.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -11,7 +12,8 @@ use tokio::task::JoinSet;
 use crate::bench::{Bench, Load, PATIENCE, PLENTY, Server};
 use crate::{Options, Work};
 
-const UNITS: i64 = 1000;
+pub const UNITS: i64 = 1000;
+const HOLDERS: i64 = 100_000;
 
 /// Each ratio, as the two figures that it is made of. They are paired round by round.
 const RATIOS: &[(&str, &str)] = &[
@@ -23,6 +25,15 @@ const RATIOS: &[(&str, &str)] = &[
     ("seckill: cancellations/s", "the other build: cancellations/s"),
     ("webhooks/s, one in 50 takes 5 s", "webhooks/s, each takes 100 ms"),
     ("rush, seckill: answers/s", "rush, ceiling: answers/s"),
+    ("rush, 100,000 holders: answers/s", "rush, ceiling: answers/s"),
+    (
+        "headline, seckill: seconds to the last answer",
+        "headline, ceiling: seconds to the last answer",
+    ),
+    (
+        "aged headline, seckill: seconds to the last answer",
+        "aged headline, ceiling: seconds to the last answer",
+    ),
     ("rush, seckill: p99 ms", "rush, ceiling: p99 ms"),
     ("rush, seckill: answers/s", "rush, textbook: answers/s"),
     ("rush, seckill: answers/s", "rush, the other build: answers/s"),
@@ -47,12 +58,14 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
     let works = if options.works.is_empty() { Work::value_variants() } else { &options.works };
     let wants = |work| works.contains(&work);
     let folder = tempfile::tempdir()?;
-    let bench = Bench::start(folder.path(), &options.program, options.seconds).await?;
+    let bench =
+        Bench::start(folder.path(), &options.program, options.seconds, options.profile).await?;
     let product = Server::Seckill(&options.program);
     let mut session = Session { bench, product, seconds: options.seconds, figures: Vec::new() };
 
     let other = options.against.as_deref().map(|other| ("the other build", Server::Other(other)));
 
+    let mut sold_out = None;
     for round in 0..options.rounds {
         let rushes = [
             (wants(Work::Rush) || wants(Work::Wins)).then_some(("ceiling", Server::Ceiling)),
@@ -69,6 +82,9 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         }
         for (name, server) in rushes {
             session.rush(name, server).await?;
+        }
+        if wants(Work::Holders) {
+            session.rush_among_holders(&mut sold_out).await?;
         }
         for (name, build) in builds.iter().copied().filter(|_| wants(Work::Wins)) {
             session.wins(name, build, 1).await?;
@@ -89,6 +105,9 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
         if wants(Work::Wins) && wants(Work::Textbook) {
             session.textbook_wins().await?;
         }
+    }
+    for round in (0..options.rounds).filter(|_| wants(Work::Headline)) {
+        session.headline("headline", round).await?;
     }
     if wants(Work::Webhooks) {
         session.webhooks().await?;
@@ -115,6 +134,18 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
     // These come last, since what they leave would weigh on any other.
     if wants(Work::Rollback) {
         session.rollback().await?;
+    }
+    if wants(Work::Aged) || wants(Work::Neighbours) {
+        let large = session.age().await?;
+        for _ in (0..options.rounds).filter(|_| wants(Work::Aged)) {
+            session.rest("aged").await?;
+        }
+        for round in (0..options.rounds).filter(|_| wants(Work::Aged) && wants(Work::Headline)) {
+            session.headline("aged headline", round).await?;
+        }
+        for round in (0..options.rounds).filter(|_| wants(Work::Neighbours)) {
+            session.neighbours(large, round).await?;
+        }
     }
     if wants(Work::History) {
         session.history().await?;
@@ -205,18 +236,39 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Each round has fresh instances, which have yet to read the holders.
+    async fn rush_among_holders(
+        &mut self,
+        sold_out: &mut Option<Range<i64>>,
+    ) -> anyhow::Result<()> {
+        self.bench.serve(self.product).await?;
+        if sold_out.is_none() {
+            self.fill(sold_out.insert(self.bench.vouchers(1, HOLDERS).await?).start, HOLDERS)
+                .await?;
+        }
+        let Some(voucher) = sold_out else { return Ok(()) };
+        let run = self.bench.wrk(self.bench.load(voucher, self.seconds)).await?;
+        ensure!(run.refusals == run.answers, "somebody won");
+        self.note("rush, 100,000 holders: answers/s", run.answers / run.seconds);
+        let asked = self.bench.buyers_sent_to_redis().await?;
+        self.note("rush, 100,000 holders: losers that reach Redis, %", 100.0 * asked / run.answers);
+        Ok(())
+    }
+
     /// Returns the orders that the vouchers now have, and how many were stored each second, from
     /// the first request to the last commit.
     pub async fn sell(&self, load: Load) -> anyhow::Result<(i64, f64)> {
         let vouchers = &load.vouchers.clone();
         let before = self.bench.until_stored(vouchers).await?;
         let run = self.bench.wrk(load).await?;
-        let after = self.bench.until_stored(vouchers).await?;
+        self.bench.until_drained().await?;
+        let (seconds, after) =
+            (run.since_first_request(), self.bench.until_stored(vouchers).await?);
         ensure!(
             run.refusals == 0.0 && (after - before) as f64 >= run.answers,
             "not everyone won a new order"
         );
-        Ok((after, (after - before) as f64 / run.since_first_request()))
+        Ok((after, (after - before) as f64 / seconds))
     }
 
     async fn wins(&mut self, name: &str, build: Server<'_>, vouchers: i64) -> anyhow::Result<()> {

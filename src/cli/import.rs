@@ -77,7 +77,7 @@ fn describe(Imported { dry_run, created, updated, unchanged, rows }: Imported) -
         let changes: Vec<_> = row
             .before
             .iter()
-            .map(|(term, before)| format!("{term}: {before} → {}", terms[term]))
+            .map(|(term, before)| format!("{term}: {} → {}", before.as_str(), terms[term]))
             .collect();
         [
             row.row.to_string(),

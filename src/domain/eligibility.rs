@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use sqlx::types::Json;
 use utoipa::openapi::schema::{AdditionalProperties, ArrayBuilder, SchemaType};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 
-use super::{Invalid, Label, Reason};
+use super::{Invalid, JsonText, Label, Reason};
 
 pub type Claims = Map<String, Value>;
 
@@ -20,7 +19,11 @@ const MAX_BYTES: usize = 4096;
 /// For each claim, the values of which a token must have one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
 #[sqlx(transparent, no_pg_array)]
-pub struct Requirements(Json<BTreeMap<String, Vec<Value>>>);
+pub struct Requirements(JsonText);
+
+/// Requirements, ready to be held against tokens.
+#[derive(Debug, Deserialize)]
+pub struct WantedClaims(BTreeMap<String, Vec<Value>>);
 
 impl Requirements {
     /// `None` if they require nothing.
@@ -43,13 +46,18 @@ impl Requirements {
                 invalid.code.because(format!("has the claim {name:?}, which {invalid}"))
             };
             let claim = name.trim().parse::<Label>().map_err(of_claim)?.to_string();
+            if !JsonText::allows_name(&claim) {
+                return Err(of_claim(Reason::InvalidFormat.because("is not a known field")));
+            }
             if all.insert(claim, read_values(values).map_err(of_claim)?).is_some() {
                 return Err(of_claim(Reason::Duplicate.because("is given more than once")));
             }
         }
-        Ok((!all.is_empty()).then_some(Self(Json(all))))
+        Ok((!all.is_empty()).then(|| Self(JsonText::of(&all))))
     }
+}
 
+impl WantedClaims {
     /// The first claim that has none of its values.
     pub fn unmet_by(&self, claims: &Claims) -> Option<&str> {
         let is_met = |name: &str, wanted: &[Value]| match find(claims, name) {
@@ -134,6 +142,7 @@ mod tests {
             ("absent", json!([false]), false),
         ] {
             let required = Requirements::read(&json!({claim: values})).unwrap().unwrap();
+            let required: WantedClaims = serde_json::from_value(json!(required)).unwrap();
             let unmet = required.unmet_by(token.as_object().unwrap());
             assert_eq!(unmet, (!is_met).then_some(claim), "{claim} {values}");
         }

@@ -7,7 +7,7 @@ use chrono::{Datelike, NaiveDate};
 use chrono_tz::Tz;
 use serde_json::Value;
 
-use super::{Amount, FieldError, Invalid, Paging, Reason, Time, UserId, parse_time};
+use super::{Amount, FieldError, Invalid, JsonText, Paging, Reason, Time, UserId, parse_time};
 
 #[derive(Default)]
 pub struct Fields {
@@ -156,7 +156,7 @@ pub fn web_address<T: FromStr<Err = Invalid>>(value: &Value) -> Result<Option<T>
     }
 }
 
-pub fn metadata(value: &Value) -> Result<Value, Invalid> {
+pub fn metadata(value: &Value) -> Result<JsonText, Invalid> {
     fn is_storable(value: &Value, depth: u8) -> bool {
         match value {
             Value::String(text) => !text.contains('\0'),
@@ -165,9 +165,9 @@ pub fn metadata(value: &Value) -> Result<Value, Invalid> {
             }
             Value::Object(members) => {
                 depth > 0
-                    && members
-                        .iter()
-                        .all(|(name, item)| !name.contains('\0') && is_storable(item, depth - 1))
+                    && members.iter().all(|(name, item)| {
+                        JsonText::allows_name(name) && is_storable(item, depth - 1)
+                    })
             }
             _ => true,
         }
@@ -175,14 +175,15 @@ pub fn metadata(value: &Value) -> Result<Value, Invalid> {
     let members = value
         .as_object()
         .ok_or_else(|| Reason::WrongType.because(r#"must be an object, such as {"sku": "A1"}"#))?;
-    if members.len() > 50 || value.to_string().len() > 4096 {
+    let text = JsonText::of(value);
+    if members.len() > 50 || text.as_str().len() > 4096 {
         return Err(Reason::TooLong.because("must have at most 50 members, in 4096 bytes"));
     }
     if !is_storable(value, 8) {
         return Err(Reason::InvalidFormat
             .because("must be at most 8 levels deep, without the NUL character"));
     }
-    Ok(value.clone())
+    Ok(text)
 }
 
 pub fn boolean(value: &Value) -> Result<bool, Invalid> {

@@ -11,6 +11,7 @@ mod for_script;
 mod history;
 mod id;
 mod input;
+mod json;
 mod key;
 mod line;
 mod money;
@@ -26,7 +27,7 @@ mod voucher;
 pub use campaign::{Campaign, CampaignChange, CampaignRules, Totals};
 pub use code::RedemptionCode;
 pub use edition::Edition;
-pub use eligibility::{Claims, Requirements};
+pub use eligibility::{Claims, Requirements, WantedClaims};
 pub use event::{Delivery, DeliveryStatus, Event, Family, Subject, Webhook};
 pub use for_script::ForScript;
 pub use history::{OrderStep, VoucherStep, What};
@@ -35,6 +36,7 @@ pub use id::{
     StepId, Tick, VoucherId,
 };
 pub use input::{FieldError, Invalid, Reason, parse_time};
+pub use json::JsonText;
 pub use key::{ApiKey, Scope};
 pub use line::{Entry, EntryStatus, Line, LineTerms, Receipt};
 pub use money::{Amount, Currency};

@@ -15,8 +15,8 @@ use super::fields::{
 };
 use super::for_script::ForScript;
 use super::{
-    Amount, CampaignId, Currency, Description, Edition, FieldError, Label, Line, LineTerms, Reason,
-    Requirements, Text, Time, with_columns,
+    Amount, CampaignId, Currency, Description, Edition, FieldError, JsonText, Label, Line,
+    LineTerms, Reason, Requirements, Text, Time, with_columns,
 };
 
 /// Each term has
@@ -87,10 +87,24 @@ macro_rules! terms {
         }
 
         impl Terms {
+            /// Each term that differs, with its two values. Of a new voucher, each that is set.
+            pub fn differences(before: Option<&Self>, after: &Self) -> Vec<(&'static str, JsonText, JsonText)> {
+                let mut all = Vec::new();
+                $(
+                    let (old, new) = (before.map(|before| &before.$name), &after.$name);
+                    if old != Some(new) {
+                        all.push((stringify!($name), JsonText::of(&old), JsonText::of(new)));
+                    }
+                )*
+                all.retain(|(_, old, new)| old != new);
+                all
+            }
+
             /// What a gate's hash has of them.
             pub fn for_scripts(&self) -> BTreeMap<String, String> {
-                let all = serde_json::json!(self);
-                let kept: Value = Edition::COLUMNS.split(", ").map(|term| (term, all[term].clone())).collect();
+                let is_kept = |term| Edition::COLUMNS.split(", ").any(|kept| kept == term);
+                let kept = [$(is_kept(stringify!($name)).then(|| (stringify!($name), serde_json::json!(self.$name))),)*];
+                let kept = Value::from_iter(kept.into_iter().flatten());
                 let sold = Self { ends_at: self.sale_end(), ..self.clone() };
                 [$($(($in_scripts.into(), sold.$name.for_script()),)?)* ("edition".into(), kept.to_string())].into()
             }
@@ -238,7 +252,7 @@ terms! {
         given: (value_type = Option<String>, max_length = 2048, pattern = "^https?://([A-Za-z0-9]+[.-])*[A-Za-z]+(:[0-9]{1,4})?(/[^\\x00]*)?$"),
     }
     /// Your own data, which is as public as the rest: up to 50 members, in 4,096 bytes.
-    metadata: Option<Value> {
+    metadata: Option<JsonText> {
         read: nullable(metadata),
         default: |_| Some(None),
         shown: (value_type = Option<Object>),
@@ -301,13 +315,5 @@ impl Terms {
             ("draft", new.draft && !self.draft),
         ];
         changes.into_iter().find_map(|(term, changes)| changes.then_some(term))
-    }
-
-    /// Each term that differs, with its two values.
-    pub fn differences(before: Option<&Self>, after: Option<&Self>) -> Vec<(String, Value, Value)> {
-        let (before, after) = (serde_json::json!(before), serde_json::json!(after));
-        let terms =
-            after.as_object().into_iter().flatten().filter(|(name, value)| before[name] != **value);
-        terms.map(|(name, value)| (name.clone(), before[name].clone(), value.clone())).collect()
     }
 }

@@ -1,9 +1,11 @@
 //! The record of what is to be sent to whom, and how that went.
 
+use strum::VariantArray;
+
 use super::feed::Interest;
 use super::webhooks::IS_ITS_CURSOR;
 use super::{Endpoint, Feed};
-use crate::domain::{Delivery, DeliveryId, DeliveryStatus, EventId, Page, Paging};
+use crate::domain::{Delivery, DeliveryId, DeliveryStatus, EventId, Family, Page, Paging};
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, Server, sql};
 
@@ -82,8 +84,21 @@ pub async fn list(
     Ok(paging.page(query.fetch_all(db).await?))
 }
 
-pub async fn send_again(db: &Db, id: DeliveryId) -> Result<Option<Delivery>, Fault> {
-    let update = sqlx::query_as(sql!("UPDATE deliveries SET status = 'pending', attempts = 0, next_attempt_at = now(), updated_at = now()
-         WHERE id = $1 RETURNING {DELIVERY}"));
-    Ok(update.bind(id).fetch_optional(db).await?)
+/// One that was delivered has no body, and gets it from its event again. So it is not found once that is pruned.
+pub async fn send_again(feed: &Feed, id: DeliveryId) -> Result<Option<Delivery>, Fault> {
+    let event = sqlx::query_scalar(sql!("SELECT event_id FROM deliveries WHERE id = $1"));
+    let Some(event): Option<EventId> = event.bind(id).fetch_optional(&feed.db).await? else {
+        return Ok(None);
+    };
+    let interest = Interest { families: Family::VARIANTS, shop: None, sees_codes: true };
+    let page = feed
+        .read_on(&interest, &Paging { starting_after: Some(EventId(event.0 - 1)), limit: 1 })
+        .await?;
+    let body = page.into_iter().flat_map(|page| page.data).find(|found| found.id == event);
+    let update = sqlx::query_as(sql!(
+        "UPDATE deliveries SET status = 'pending', body = coalesce(body, $2), attempts = 0, next_attempt_at = now(), updated_at = now()
+         WHERE id = $1 AND coalesce(body, $2) IS NOT NULL RETURNING {DELIVERY}"
+    ));
+    let body = body.map(|event| serde_json::json!(event).to_string());
+    Ok(update.bind(id).bind(body).fetch_optional(&feed.db).await?)
 }

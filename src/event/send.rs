@@ -159,6 +159,7 @@ impl Sender {
             claims.iter().zip(replies).map(outcome).collect();
         let update = sqlx::query(sql!(
             "UPDATE deliveries SET status = outcome.status, last_error = error, updated_at = now(),
+                 body = CASE WHEN outcome.status <> 'delivered' THEN body END,
                  next_attempt_at = now() + wait * interval '1 second'
              FROM unnest($1::bigint[], $2::text[], $3::float8[], $4::text[], $5::integer[])
                  AS outcome (id, status, wait, error, attempts)

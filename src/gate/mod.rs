@@ -4,6 +4,7 @@
 //! reply. `lua/sale/lib` describes what the keys hold.
 
 mod evidence;
+mod glance;
 mod holders;
 mod id;
 mod inspect;
@@ -32,7 +33,7 @@ pub use self::id::GateId;
 pub use self::inspect::{Gate, GateState, Inspection};
 pub use self::journal::{Commit, CommitKind, JournalHead, JournalLimits, Scrub, Stamp};
 pub use self::keys::{Keys, Namespace};
-pub use self::lease::{LEASE, LEASES_END_WITHIN, LeaseGrant, Leased};
+pub use self::lease::{LEASE, LEASES_END_WITHIN, LeaseOffer, Leased};
 pub use self::line::{Entrant, Head, Heads, LineCounts, LineState, Served, Serving};
 pub use self::outbox::{Arrival, Flush, Reached, Relaying};
 pub use self::rebuild::{Closing, Filling, Loading, Opening, RebuildId};

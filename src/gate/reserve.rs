@@ -1,11 +1,11 @@
 //! Deciding a batch of buyers.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::script::{Awaits, ScriptReply, script};
-use super::{Entrant, Gates, Holding, LeaseGrant, LineState, Position};
+use super::{Entrant, Gates, Holding, LeaseOffer, LineState, Position};
 use crate::domain::{
-    Amount, CampaignId, Currency, Edition, ForScript, Requirements, Shard, Tick, UserId, VoucherId,
+    Amount, CampaignId, Currency, Edition, ForScript, Shard, Tick, UserId, VoucherId, WantedClaims,
     Wish,
 };
 use crate::infra::{Fault, Server};
@@ -40,9 +40,9 @@ pub struct Sale<'a> {
     /// One for each user, if they have come for the line.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<LineAction>,
-    /// With the position whose holders the caller has.
+    /// With the tag of the holders that the caller has, or an empty one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub wants_lease: Option<Position>,
+    pub wants_lease: Option<&'a str>,
     /// A recall that the caller saw long enough ago.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waited_out: Option<&'a str>,
@@ -82,8 +82,12 @@ impl Rules {
     }
 
     /// The outer `None` is for requirements that cannot be read.
-    pub fn requirements(&self) -> Option<Option<Requirements>> {
-        ForScript::from_script(&self.requires)
+    pub fn requirements(&self) -> Option<Option<WantedClaims>> {
+        if self.requires.is_empty() {
+            Some(None)
+        } else {
+            serde_json::from_str(&self.requires).ok()
+        }
     }
 }
 
@@ -138,10 +142,11 @@ pub struct OpenSale {
     /// One for each user.
     pub answers: Vec<Answer>,
     pub line: Option<LineState>,
-    pub lease: Option<LeaseGrant>,
+    pub lease: Option<LeaseOffer>,
     /// The gate could sell, once its leases have run out.
     pub recall: Option<String>,
-    edition: Option<String>,
+    #[serde(default, deserialize_with = "if_readable")]
+    edition: Option<Edition>,
     #[serde(default)]
     earlier: Vec<EarlierEdition>,
 }
@@ -149,14 +154,19 @@ pub struct OpenSale {
 #[derive(Debug, Deserialize)]
 struct EarlierEdition {
     through: Tick,
-    edition: String,
+    #[serde(deserialize_with = "if_readable")]
+    edition: Option<Edition>,
+}
+
+fn if_readable<'de, D: Deserializer<'de>>(text: D) -> Result<Option<Edition>, D::Error> {
+    Ok(Edition::from_script(&String::deserialize(text)?))
 }
 
 impl OpenSale {
     /// That of a queued order. `None` if it cannot be read.
     pub fn edition_at(&self, tick: Tick) -> Option<Edition> {
         let earlier = self.earlier.iter().find(|earlier| tick <= earlier.through);
-        Edition::from_script(earlier.map(|earlier| &earlier.edition).or(self.edition.as_ref())?)
+        earlier.map_or(&self.edition, |earlier| &earlier.edition).clone()
     }
 }
 

@@ -38,7 +38,7 @@ async fn scrape(app: State) -> Result<impl IntoResponse, StatusCode> {
 
 /// A figure that is not known is left out, since 0 would silence its alert.
 fn gauges(
-    Status { servers, backlog, repairs, gap, in_lines, webhook_lag_seconds }: Status,
+    Status { servers, redis_full: _, backlog, repairs, gap, in_lines, webhook_lag_seconds }: Status,
 ) -> Registry {
     let mut registry = Registry::with_prefix("seckill");
     let up: Family<_, Gauge> =

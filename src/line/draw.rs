@@ -70,6 +70,6 @@ impl Worker for Drawer {
     }
 
     async fn rest(&mut self) {
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }

@@ -23,6 +23,8 @@ use crate::voucher::{Catalog, Standing};
 
 /// An entry is given without its rank rather than not at all.
 const RANK_PATIENCE: Duration = Duration::from_secs(1);
+/// Each so many ahead in a line are a second more until it is worth asking again.
+const PLACES_A_SECOND: i64 = 200;
 
 pub enum Entering {
     New(Box<Entry>),
@@ -91,6 +93,27 @@ impl Entrance<'_> {
                 return;
             }
         }
+    }
+
+    /// For an entry that waits. Those at the front come back soonest, and nobody stays away for much of a
+    /// payment period. Each time is drawn at random, so that a crowd does not come back as one.
+    pub async fn seconds_to_stay_away(&self, entry: &Entry) -> u64 {
+        let others = match entry.ahead {
+            Some(ahead) => ahead,
+            None => self
+                .draws
+                .draw(entry.voucher_id)
+                .await
+                .ok()
+                .flatten()
+                .and_then(|draw| draw.waiting)
+                .unwrap_or(0),
+        };
+        let voucher = self.catalog.get(entry.voucher_id).await.ok().flatten();
+        let period =
+            voucher.and_then(|voucher| voucher.terms.pay_within_seconds).unwrap_or(i64::MAX);
+        let most = (others / PLACES_A_SECOND).min(period / 10).clamp(1, 30).unsigned_abs();
+        rand::random_range(most.div_ceil(2)..=most)
     }
 
     async fn ask(&self, ask: Ask) -> Result<Entering, Fault> {

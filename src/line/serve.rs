@@ -104,7 +104,7 @@ impl Worker for LineServer {
         // Redis's clock decides, so these times only narrow the search.
         let query = sqlx::query_as(sql!(
             "SELECT id, campaign_id, generation, stored_seq, size, last_late
-             FROM vouchers JOIN lines ON voucher_id = id LEFT JOIN draws USING (voucher_id)
+             FROM vouchers JOIN tallies USING (id) JOIN lines ON voucher_id = id LEFT JOIN draws USING (voucher_id)
              WHERE line IS NOT NULL AND NOT archived AND NOT draft AND starts_at < now() + interval '5 seconds' AND (
                  NOT is_sealed OR served_through < size + last_late AND taken < stock AND NOT paused
                      AND {SALE_END} > now() - interval '5 seconds'

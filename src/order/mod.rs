@@ -12,8 +12,13 @@ pub use self::buy::{Checkout, Purchase, Search};
 use crate::domain::{Edition, Order};
 
 const ORDER: &str = const_format::concatcp!(Order::COLUMNS, ", ", Edition::COLUMNS);
-/// Where those columns are.
-const ORDERS: &str = "orders JOIN editions USING (voucher_id, edition), LATERAL (
+/// Where those columns are. With `OFFSET`, each edition is looked up by its key however few there were when the plan
+/// was made. Nothing of the order may be behind that, since Postgres does not read it again after waiting for a lock.
+const ORDERS: &str = const_format::concatcp!(
+    "orders, LATERAL (SELECT ",
+    Edition::COLUMNS,
+    " FROM editions WHERE (voucher_id, edition) = (orders.voucher_id, orders.edition) OFFSET 0) AS kept, LATERAL (
          SELECT price * quantity AS total, spent AS redeemed_quantity, returned AS refunded_quantity,
              CASE WHEN paid_at IS NOT NULL THEN expiry(valid_from, valid_until, valid_for_days, paid_at) END AS expires_at
-     ) AS derived";
+     ) AS derived"
+);

@@ -69,7 +69,7 @@ impl<'a, 'shift> Batch<'a, 'shift> {
         let Some(room) = freed_vouchers.get_mut(&voucher) else { return Ok(false) };
         if room.is_none() {
             let query =
-                sqlx::query_scalar(sql!("SELECT stock - taken FROM vouchers WHERE id = $1"));
+                sqlx::query_scalar(sql!("SELECT on_offer - taken FROM tallies WHERE id = $1"));
             *room = query.bind(voucher).fetch_optional(self.shift.db).await?;
         }
         let wanted = record.wins().map(|win| win.quantity).chain(units.get(&voucher).copied());

@@ -265,7 +265,7 @@ struct Recount {
 
 async fn recount(stores: &Stores, id: VoucherId) -> Result<Option<Recount>, Fault> {
     let query = sqlx::query_as(sql!(
-        "SELECT stock, taken, line IS NOT NULL AS has_line, counts.*, books.* FROM vouchers, LATERAL (
+        "SELECT stock, taken, line IS NOT NULL AS has_line, counts.*, books.* FROM vouchers JOIN tallies USING (id), LATERAL (
              SELECT coalesce(sum(units) FILTER (WHERE what = 'paid'), 0)::bigint AS booked_paid,
                  coalesce(sum(CASE what WHEN 'redeemed' THEN units WHEN 'undone' THEN -units END)
                      FILTER (WHERE orders.status <> 'refunded'), 0)::bigint AS booked_spent

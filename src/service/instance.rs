@@ -22,7 +22,7 @@ use crate::infra::{Fault, supervisor};
 use crate::line::{Drawer, Draws, LineServer};
 use crate::lock::Locks;
 use crate::order::Checkout;
-use crate::order::pipeline::{Consumer, Relay, RelayWakers};
+use crate::order::pipeline::{Consumer, Relay, RelayWakers, Sweeper};
 use crate::order::read::traffic::{Meter, Reporter};
 use crate::order::store::{PaymentClock, Timer};
 use crate::rollback::RollbackWatch;
@@ -101,6 +101,7 @@ impl Instance {
         for relay in Relay::for_each_shard(stores, publisher, &self.relays) {
             workers.start(relay);
         }
+        workers.start(Sweeper(stores.gates.clone(), self.relays.clone()));
         let start = async {
             let found = await_servers(&self).await?;
             self.start_workers(found, &mut workers).await?;

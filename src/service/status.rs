@@ -1,6 +1,6 @@
 //! How the service is doing as a whole. It reports what it can learn, so it never fails.
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -9,6 +9,7 @@ use crate::event::webhooks::{self, IS_IN_USE};
 use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::Db;
+use crate::infra::redis::Node;
 use crate::infra::{Fault, sql};
 use crate::rollback::gap;
 use crate::sync::rows::SALE_END;
@@ -16,6 +17,8 @@ use crate::sync::rows::SALE_END;
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Status {
     pub servers: Servers,
+    /// Redis is at its `maxmemory`, so nobody can buy. It then counts as down.
+    pub redis_full: bool,
     /// `null` while Redis is down.
     pub backlog: Option<Backlog>,
     /// `null` while Postgres is down.
@@ -56,8 +59,9 @@ pub struct Repairs {
 }
 
 pub async fn read(stores: &Stores, unchecked_db: &Db, publisher: &Broker) -> Status {
-    let (backlog, repairs, gap, in_lines, webhook_lag, connection) = tokio::join!(
+    let (backlog, redis_full, repairs, gap, in_lines, webhook_lag, connection) = tokio::join!(
         backlog(stores),
+        is_redis_full(stores),
         repairs(stores),
         gap::find(unchecked_db),
         in_lines(stores),
@@ -65,15 +69,25 @@ pub async fn read(stores: &Stores, unchecked_db: &Db, publisher: &Broker) -> Sta
         publisher.connection()
     );
     let rabbitmq = connection.is_ok_and(|connection| !connection.status().blocked());
-    let servers = Servers { redis: backlog.is_ok(), rabbitmq, postgres: repairs.is_ok() };
+    let servers =
+        Servers { redis: backlog.is_ok() && !redis_full, rabbitmq, postgres: repairs.is_ok() };
     Status {
         servers,
+        redis_full,
         backlog: backlog.ok(),
         repairs: repairs.ok(),
         gap: gap.ok().flatten(),
         in_lines: in_lines.ok(),
         webhook_lag_seconds: webhook_lag.ok(),
     }
+}
+
+async fn is_redis_full(stores: &Stores) -> bool {
+    let primaries = stores.gates.redis.primaries().await.unwrap_or_default();
+    join_all(primaries.iter().map(Node::is_full))
+        .await
+        .into_iter()
+        .any(|is_full| matches!(is_full, Ok(true)))
 }
 
 async fn backlog(stores: &Stores) -> Result<Backlog, Fault> {

@@ -112,7 +112,7 @@ pub async fn movements(
     let query = sqlx::query_as(sql!(
         "SELECT {STEP} FROM order_history
          WHERE at >= $1 AND (at > $1 OR id > $2) AND at < $3 AND {MOVES_MONEY} AND ($4::text IS NULL OR shop_id = $4)
-         ORDER BY at, id LIMIT 2000"
+         ORDER BY at, id LIMIT 500"
     ));
     let (since, id) = after.unzip();
     let query = query

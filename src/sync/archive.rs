@@ -11,15 +11,16 @@ pub(super) async fn archive(
     let mut tx = stores.db.begin().await?;
     let mark = sqlx::query(sql!(
         "UPDATE vouchers SET archived = true
-         WHERE id = $1 AND (version, generation, stored_seq) = ($2, $3, $4) AND NOT archived
+         WHERE id = $1 AND (version, generation) = ($2, $3) AND NOT archived
              AND (line IS NULL OR draft OR EXISTS (SELECT FROM draws WHERE voucher_id = id))"
     ));
-    let mark = mark
-        .bind(stored.id)
-        .bind(stored.version)
-        .bind(after.position.generation)
-        .bind(after.position.seq);
-    if mark.execute(&mut tx).await?.rows_affected() == 0 {
+    let mark = mark.bind(stored.id).bind(stored.version).bind(after.position.generation);
+    let has_all = sqlx::query(sql!(
+        "SELECT FROM tallies WHERE id = $1 AND stored_seq = $2 FOR NO KEY UPDATE"
+    ));
+    if mark.execute(&mut tx).await?.rows_affected() == 0
+        || has_all.bind(stored.id).bind(after.position.seq).fetch_optional(&mut tx).await?.is_none()
+    {
         return Ok(());
     }
     let mut updates = vec![Update::of(stored.id, None, News::Drop(after.position))];

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::archive::archive;
-use super::compare::{Comparison, Finding, compare};
+use super::compare::{Comparison, Finding, STORED, Stored, compare};
 use super::rows::{CAMPAIGN_ROW, CampaignRow};
 use super::{close, close_if_missing, reassert};
 use crate::domain::{CampaignId, Shard, Time, VoucherId};
@@ -16,35 +16,56 @@ use crate::gate::{GateState, Stores};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, sql};
 
-const PAGE: usize = 2000;
+const PAGE: usize = 500;
 /// After a wipe, the rebuild that a buyer asks for queues behind no more than this many of the check's.
 const REBUILDS_AHEAD: usize = 4;
 const REST: Duration = Duration::from_millis(700);
+/// For each voucher that a round has compared, so that a large catalogue takes longer rather than more of a core.
+const MORE_REST: Duration = Duration::from_millis(2);
 
 pub struct BackgroundCheck {
     stores: Stores,
     /// How long an ended sale stays in Redis.
     retention: TimeDelta,
     after: VoucherId,
-    last_page_took: Duration,
+    rest: Duration,
 }
 
 impl BackgroundCheck {
     pub fn new(stores: Stores, retention: TimeDelta) -> Self {
-        let (after, last_page_took) = (VoucherId::default(), Duration::ZERO);
-        Self { stores, retention, after, last_page_took }
+        Self { stores, retention, after: VoucherId::default(), rest: REST }
     }
 
-    async fn check_shard(&self, shard: Shard, page: &[VoucherId]) -> Result<(), Fault> {
-        let ids: Vec<_> = page.iter().copied().filter(|id| id.shard() == shard).collect();
-        if ids.is_empty() {
-            return Ok(());
-        }
-        let (comparisons, latest) = compare(&self.stores, shard, &ids).await?;
+    /// Those that a glance does not show to be sound, or that may be due for archiving.
+    async fn worth_comparing(&self, page: &[Stored]) -> Vec<VoucherId> {
+        let (gates, ids) =
+            (&self.stores.gates, Vec::from_iter(page.iter().map(|stored| stored.id)));
+        let (glances, buyers) = tokio::join!(gates.glance(&ids), gates.count_buyers(&ids));
+        let over_by = chrono::Utc::now() - self.retention;
+        let all = page.iter().zip(glances).zip(buyers).filter(|((stored, glance), buyers)| {
+            let is_sound = glance.is_some_and(|(gate, holders)| {
+                Some(holders) == *buyers && stored.is_matched_by(gate)
+            });
+            !is_sound || stored.ends_at.is_some_and(|end| end <= over_by)
+        });
+        all.map(|((stored, _), _)| stored.id).collect()
+    }
+
+    async fn check_shard(
+        &self,
+        shard: Shard,
+        page: &[Stored],
+        doubtful: &[VoucherId],
+    ) -> Result<(), Fault> {
+        let own = Vec::from_iter(page.iter().filter(|stored| stored.id.shard() == shard));
+        let ids = Vec::from_iter(doubtful.iter().copied().filter(|id| id.shard() == shard));
+        let (comparisons, latest) = match (own.is_empty(), ids.is_empty()) {
+            (true, _) => return Ok(()),
+            (_, true) => (Vec::new(), self.stores.gates.inspect(shard, &[]).await?),
+            _ => compare(&self.stores, shard, &ids).await?,
+        };
         // A repair that Redis refuses must not keep the others from being made.
-        let on_sale = comparisons.iter().filter(|comparison| !comparison.stored.archived);
-        let campaigns: Vec<_> =
-            on_sale.filter_map(|comparison| comparison.stored.campaign_id).collect();
+        let campaigns = Vec::from_iter(own.iter().filter_map(|stored| stored.campaign_id));
         let mut outcome = self.check_campaigns(shard, &campaigns).await;
         let mut missing = 0;
         for comparison in comparisons {
@@ -127,21 +148,30 @@ impl Worker for BackgroundCheck {
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
         let started = Instant::now();
-        let query = sqlx::query_scalar(sql!(
-            "SELECT id FROM vouchers WHERE NOT archived AND id > $1 ORDER BY id LIMIT $2"
+        let query = sqlx::query_as(sql!(
+            "SELECT {STORED} WHERE NOT archived AND id > $1 ORDER BY id LIMIT {PAGE}"
         ));
-        let page: Vec<VoucherId> =
-            query.bind(self.after).bind(PAGE as i64).fetch_all(&self.stores.db).await?;
-        self.after = page.get(PAGE - 1).copied().unwrap_or_default();
+        let mut page: Vec<Stored> = query.bind(self.after).fetch_all(&self.stores.db).await?;
+        self.after = page.get(PAGE - 1).map(|last| last.id).unwrap_or_default();
+        // Those that are known to be wrong do not wait for their turn.
+        let reported = sqlx::query_as(sql!(
+            "SELECT {STORED} WHERE needs_rebuild AND NOT archived LIMIT {PAGE}"
+        ));
+        let mut reported: Vec<Stored> = reported.fetch_all(&self.stores.db).await?;
+        reported.retain(|one| page.iter().all(|other| other.id != one.id));
+        page.append(&mut reported);
 
+        let doubtful = self.worth_comparing(&page).await;
         // Under Cluster, one primary's outage must not keep the other shards from healing.
-        let shards = join_all(Shard::all().map(|shard| self.check_shard(shard, &page))).await;
-        self.last_page_took = started.elapsed();
+        let shards =
+            join_all(Shard::all().map(|shard| self.check_shard(shard, &page, &doubtful))).await;
+        // In a rush, selling comes first.
+        self.rest =
+            (started.elapsed() * 10).max(REST + MORE_REST * page.len() as u32).min(REST * 3);
         shards.into_iter().collect::<Result<(), _>>().map(|()| Progress::Idle)
     }
 
     async fn rest(&mut self) {
-        // In a rush, selling comes first.
-        tokio::time::sleep((self.last_page_took * 10).clamp(REST, REST * 3)).await;
+        tokio::time::sleep(self.rest).await;
     }
 }

@@ -7,6 +7,11 @@ use crate::domain::{CampaignId, Shard, Tick, Time, VoucherId};
 use crate::gate::{Gate, GateState, Inspection, Stores};
 use crate::infra::{Fault, sql};
 
+/// The columns of a [`Stored`], and their tables.
+pub(super) const STORED: &str = "id, stock, tally.*, version, generation, needs_rebuild, archived, campaign_id, least(ends_at, valid_until) AS ends_at,
+        (SELECT coalesce(sum(units), 0)::bigint FROM gate_updates WHERE voucher_id = vouchers.id) AS releasing
+    FROM vouchers, LATERAL (SELECT taken, stored_seq, units_sold FROM tallies WHERE id = vouchers.id OFFSET 0) AS tally";
+
 /// What Postgres has.
 #[derive(Clone, Debug, Default, sqlx::FromRow)]
 pub struct Stored {
@@ -66,11 +71,7 @@ pub async fn compare(
     shard: Shard,
     ids: &[VoucherId],
 ) -> Result<(Vec<Comparison>, Inspection), Fault> {
-    let query = sqlx::query_as(
-        sql!("SELECT id, stock, taken, version, generation, stored_seq, needs_rebuild, archived, least(ends_at, valid_until) AS ends_at,
-             units_sold, campaign_id, (SELECT coalesce(sum(units), 0)::bigint FROM gate_updates WHERE voucher_id = vouchers.id) AS releasing
-         FROM vouchers WHERE id = ANY($1)"),
-    );
+    let query = sqlx::query_as(sql!("SELECT {STORED} WHERE id = ANY($1)"));
     let gates: Vec<_> = ids.iter().copied().map(Into::into).collect();
     let first = stores.gates.inspect(shard, &gates).await?;
     let stored: Vec<Stored> = query.bind(ids).fetch_all(&stores.db).await?;
@@ -82,6 +83,15 @@ pub async fn compare(
         Some(Comparison { before, stored_through: first.stored_through, stored, after })
     };
     Ok((stored.into_iter().filter_map(pair).collect(), second))
+}
+
+impl Stored {
+    /// Whether a gate has just the same, with no order on its way. One reading shows that.
+    pub fn is_matched_by(&self, gate: Gate) -> bool {
+        Comparison { before: gate, stored_through: Tick::MAX, stored: self.clone(), after: gate }
+            .finding()
+            == Finding::Sound
+    }
 }
 
 impl Comparison {

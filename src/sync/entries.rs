@@ -31,7 +31,8 @@ pub async fn save(tx: &mut Tx, entries: &[StoredEntry]) -> Result<(), Fault> {
              WHERE entries.changed < excluded.changed RETURNING order_id
          )
          SELECT order_id, shop_id FROM saved, LATERAL (
-             SELECT shop_id FROM orders JOIN editions USING (voucher_id, edition) WHERE id = order_id LIMIT 1
+             SELECT (SELECT shop_id FROM editions WHERE (voucher_id, edition) = (orders.voucher_id, orders.edition))
+             FROM orders WHERE id = order_id LIMIT 1
          ) AS sold WHERE order_id IS NOT NULL",
         entry in entries => {
             voucher_id: bigint = entry.voucher_id,

@@ -19,7 +19,7 @@ pub async fn after_loss_in_redis(stores @ Stores { db, gates }: &Stores) -> Resu
     let gone = sqlx::query_as(sql!(
         "SELECT voucher_id AS id, 1e13::bigint AS generation, 0::bigint AS seq
          FROM voucher_history WHERE what = 'deleted' AND voucher_id = ANY($1)
-         UNION ALL SELECT id, generation, stored_seq FROM vouchers WHERE archived AND id = ANY($1)"
+         UNION ALL SELECT id, generation, stored_seq FROM vouchers JOIN tallies USING (id) WHERE archived AND id = ANY($1)"
     ));
     let gone: Vec<Gone> = gone.bind(&ids).fetch_all(&mut tx).await?;
     let with_erased_users = sqlx::query(sql!(

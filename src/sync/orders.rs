@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::rows::TAKEN;
 use crate::domain::{Amount, OrderId, UserId, VoucherId};
 use crate::gate::{GateId, Holding};
 use crate::infra::postgres::Db;
@@ -48,7 +49,7 @@ pub struct LiveOrders {
 impl LiveOrders {
     pub async fn of(db: &Db, gate: GateId) -> Result<Self, Fault> {
         let query = sqlx::query_scalar(sql!(
-            "SELECT id FROM vouchers WHERE id = $1 OR campaign_id = $2 AND taken > 0"
+            "SELECT id FROM vouchers WHERE id = $1 OR campaign_id = $2 AND {TAKEN} > 0"
         ));
         let vouchers = query.bind(gate.voucher()).bind(gate.campaign()).fetch_all(db).await?;
         Ok(Self { vouchers, after: OrderId::default() })

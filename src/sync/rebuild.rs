@@ -128,10 +128,15 @@ pub async fn advance(
         GateId::Voucher(id) => {
             let advance = sqlx::query_as(sql!(
                 "UPDATE vouchers
-                 SET generation = coalesce($2, generation + 1), stored_seq = 0, units_sold = 0, needs_rebuild = false, archived = false
+                 SET generation = coalesce($2, generation + 1), needs_rebuild = false, archived = false
                  WHERE id = $1 AND generation < coalesce($2, generation + 1) RETURNING {VOUCHER_ROW}"
             ));
-            let row: Option<VoucherRow> = advance.bind(id).bind(to).fetch_optional(tx).await?;
+            let row: Option<VoucherRow> =
+                advance.bind(id).bind(to).fetch_optional(&mut *tx).await?;
+            let restart = sqlx::query(sql!(
+                "UPDATE tallies SET stored_seq = 0, units_sold = 0 WHERE id = $1"
+            ));
+            restart.bind(row.as_ref().map(|row| row.id)).execute(tx).await?;
             row.map(|row| {
                 (
                     Filling::empty(id.into(), row.position.generation, row.gate_terms()),

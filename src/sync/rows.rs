@@ -8,9 +8,12 @@ use crate::gate::{GateTerms, News, Position, Update};
 pub const TERMS: &str = Terms::COLUMNS;
 /// As [`Terms::sale_end`], but never null.
 pub const SALE_END: &str = "least(ends_at, valid_until, 'infinity')";
+/// A new voucher has no tally until the end of its statement.
+pub const TAKEN: &str = "coalesce((SELECT taken FROM tallies WHERE tallies.id = vouchers.id), 0)";
 /// The columns of a [`VoucherRow`].
 pub const VOUCHER_ROW: &str = const_format::formatcp!(
-    "id, {TERMS}, version, taken, generation, stored_seq AS seq, archived,
+    "id, {TERMS}, version, generation, archived, {TAKEN} AS taken,
+     coalesce((SELECT stored_seq FROM tallies WHERE tallies.id = vouchers.id), 0) AS seq,
      (SELECT to_jsonb(campaigns) FROM campaigns WHERE campaigns.id = campaign_id) AS campaign,
      CASE WHEN line IS NOT NULL THEN line_secret('salt', id) END AS salt"
 );

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use sqlx::types::Json;
 
 use crate::domain::{JournalPosition, Order, Shard, Time};
@@ -159,7 +159,11 @@ impl Pending {
             }
             (ids, replies, None)
         };
-        for (ids, replies, fault) in join_all(Shard::all().map(to_shard)).await {
+        // Redis runs all the scripts that have arrived before it answers any, a buyer's among them.
+        let at_once = if self.rows.len() >= PAGE { 1 } else { Shard::COUNT };
+        let shards =
+            stream::iter(Vec::from_iter(Shard::all().map(to_shard))).buffer_unordered(at_once);
+        for (ids, replies, fault) in shards.collect::<Vec<_>>().await {
             let applied = ids.iter().zip(&replies).filter(|(_, reply)| **reply != Applied::Waits);
             all.ids.extend(applied.map(|(id, _)| id));
             all.leased.0 |= replies.contains(&Applied::Leased);

@@ -21,7 +21,7 @@ use crate::sync::rows::{CAMPAIGN_ROW, CampaignRow};
 const CAMPAIGNS: &str = "id, name, shop_id, max_units_per_user, paused, totals.* FROM campaigns, LATERAL (
     SELECT count(*) AS vouchers, coalesce(sum(stock), 0)::bigint AS stock, coalesce(sum(taken), 0)::bigint AS taken,
         coalesce(sum(stock - taken), 0)::bigint AS remaining
-    FROM vouchers WHERE campaign_id = campaigns.id
+    FROM vouchers JOIN tallies USING (id) WHERE campaign_id = campaigns.id
 ) AS totals";
 
 pub async fn create(

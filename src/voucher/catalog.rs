@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
-
 use super::deleted::Deleted;
 use super::directory::Directory;
 use super::{Listing, cache};
 use crate::domain::{Page, Shard, Voucher, VoucherId};
-use crate::gate::{GateState, Stores};
+use crate::gate::{Gate, Stores};
 use crate::infra::postgres::Share;
 use crate::infra::recent::Recent;
 use crate::infra::{Fault, Server};
@@ -98,10 +96,15 @@ impl Catalog {
     /// Past this instance's cache.
     pub async fn read_page(&self, listing: &Listing) -> Result<Page<Voucher>, Fault> {
         let rows = listing.rows(&self.stores.db).await?;
-        let shards = join_all(Shard::all().map(|shard| self.show_shard(shard, &rows))).await;
-        let mut vouchers: Vec<_> = shards.into_iter().flatten().collect();
-        vouchers.sort_by_key(|voucher| rows.iter().position(|row| row.id == voucher.id));
-        Ok(listing.paging.page(vouchers))
+        let (gates, ids) = (&self.stores.gates, Vec::from_iter(rows.iter().map(|row| row.id)));
+        let (now, gates) = tokio::join!(gates.now(Shard::of(0)), gates.glance(&ids));
+        let now = now.unwrap_or_else(|_| chrono::Utc::now());
+        // Where Redis cannot say what is taken, Postgres's count stands in.
+        let show = |(row, gate): (VoucherRow, Option<(Gate, _)>)| {
+            let taken = gate.map_or(row.taken, |(gate, _)| gate.taken);
+            row.show(taken, now)
+        };
+        Ok(listing.paging.page(rows.into_iter().zip(gates).map(show).collect()))
     }
 
     /// Lets an operator see their own change at once, at least on this instance.
@@ -131,26 +134,8 @@ impl Catalog {
         }
         Ok(Standing::Active)
     }
-
-    /// Where Redis cannot say what is taken, Postgres's count stands in.
-    async fn show_shard(&self, shard: Shard, rows: &[VoucherRow]) -> Vec<Voucher> {
-        let rows: Vec<_> = rows.iter().filter(|row| row.id.shard() == shard).collect();
-        if rows.is_empty() {
-            return Vec::new();
-        }
-        let ids: Vec<_> = rows.iter().map(|row| row.id.into()).collect();
-        let (now, gates) = match self.stores.gates.inspect(shard, &ids).await {
-            Ok(inspection) => (inspection.now, inspection.gates),
-            Err(_) => (chrono::Utc::now(), Vec::new()),
-        };
-        let show = |(index, row): (usize, &VoucherRow)| {
-            let gate = gates.get(index).filter(|gate| gate.state == GateState::Open);
-            row.clone().show(gate.map_or(row.taken, |gate| gate.taken), now)
-        };
-        rows.into_iter().enumerate().map(show).collect()
-    }
 }
 
 fn bytes(voucher: &Voucher) -> u32 {
-    512 + 2 * serde_json::json!(voucher).to_string().len() as u32
+    512 + 2 * serde_json::to_vec(voucher).map_or(0, |text| text.len()) as u32
 }

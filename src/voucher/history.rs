@@ -1,11 +1,13 @@
 //! Who set a voucher's terms, when, and to what.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use serde_json::Value;
+use sqlx::types::Json;
 
 use super::edit::Edit;
-use crate::domain::{Family, Label, Page, Paging, StepId, Terms, Time, VoucherId, VoucherStep};
+use crate::domain::{
+    Family, JsonText, Label, Page, Paging, StepId, Terms, Time, VoucherId, VoucherStep,
+};
 use crate::infra::postgres::{Db, NewEvents, Tx};
 use crate::infra::{Fault, rows, sql};
 
@@ -22,6 +24,12 @@ impl Edit<'_> {
             (_, None) => "deleted",
             _ => "changed",
         }
+    }
+
+    fn changes(&self) -> BTreeMap<&'static str, JsonText> {
+        let all =
+            self.after.into_iter().flat_map(|after| Terms::differences(self.terms_before(), after));
+        all.map(|(term, _, after)| (term, after)).collect()
     }
 
     fn shop(&self) -> Option<&Label> {
@@ -47,9 +55,7 @@ pub(super) async fn note(
             actor: text = actor,
             what: text = edit.what(),
             shop_id: text = edit.shop().map(Label::as_str),
-            changes: jsonb = Value::from_iter(
-                Terms::differences(edit.terms_before(), edit.after).into_iter().map(|(term, _, after)| (term, after))
-            ),
+            changes: jsonb = Json(edit.changes()),
         }
     );
     let mut events = NewEvents::default();

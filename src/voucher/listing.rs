@@ -3,7 +3,7 @@
 use crate::domain::{CampaignId, Label, Paging, VoucherId, VoucherState};
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
-use crate::sync::rows::{SALE_END, VOUCHER_ROW, VoucherRow};
+use crate::sync::rows::{SALE_END, TAKEN, VOUCHER_ROW, VoucherRow};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Listing {
@@ -53,7 +53,7 @@ impl Listing {
             AND ($6::text[] IS NULL OR CASE
                 WHEN draft THEN 'draft' WHEN {SALE_END} <= now() THEN 'ended'
                 WHEN paused OR (SELECT paused FROM campaigns WHERE campaigns.id = campaign_id) THEN 'paused'
-                WHEN starts_at > now() THEN 'scheduled' WHEN taken >= stock THEN 'sold_out' ELSE 'on_sale'
+                WHEN starts_at > now() THEN 'scheduled' WHEN {TAKEN} >= stock THEN 'sold_out' ELSE 'on_sale'
             END = ANY($6))
             AND ($7 IS NULL OR id = ANY($7))
             AND ($8::text IS NULL OR strpos(lower(title), lower($8)) > 0 OR external_id = $8)");

@@ -8,7 +8,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{Editor, Rejection, campaign, change};
-use crate::domain::{CampaignChange, Shard, TermsChange};
+use crate::domain::{CampaignChange, TermsChange};
 use crate::gate::{GateId, Leased, Stores};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, Server, sql};
@@ -75,8 +75,8 @@ impl Worker for PauseRecorder {
     const STEP: &str = "pauses";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
-        let shards =
-            try_join_all(Shard::all().map(|shard| self.0.gates.inspect(shard, &[]))).await?;
+        let shards = self.0.gates.shards_with_pauses().await.into_iter();
+        let shards = try_join_all(shards.map(|shard| self.0.gates.inspect(shard, &[]))).await?;
         let mut outcome = Ok(());
         for gate in shards.into_iter().flat_map(|shard| shard.pauses.into_keys()) {
             outcome = outcome.and(store(&self.0, gate).await.or_else(|fault| match fault {

@@ -12,8 +12,8 @@ use crate::domain::{Terms, Time, VoucherId};
 use crate::gate::{CommitKind, News, Update};
 use crate::infra::postgres::{Db, Tx, column};
 use crate::infra::{Fault, rows, sql};
-use crate::sync;
 use crate::sync::rows::{TERMS, VOUCHER_ROW, VoucherRow};
+use crate::sync::{self, Pending};
 
 /// Edits as the journal has them.
 #[derive(Serialize, Deserialize)]
@@ -38,14 +38,20 @@ pub(super) async fn write(db: &Db, actor: &str, edits: &[Edit<'_>]) -> Result<Sa
     if edits.iter().any(|edit| edit.before.map(state) != now.get(&edit.id).map(state)) {
         return Ok(Saved::Overtaken);
     }
+    drop(now);
 
-    let (rows, mut updates) = store(&mut tx, actor, None, edits).await?;
-    let edits = column(edits, |&Edit { id, version, after, repeatable, .. }| {
+    let journaled = column(edits, |&Edit { id, version, after, repeatable, .. }| {
         let repeatable = repeatable.map(|(key, request)| (key.into(), request.clone()));
         JournaledEdit { id, version, terms: after.cloned(), repeatable }
     });
-    updates.push(Update::commit(CommitKind::Edits, &JournaledEdits { actor: actor.into(), edits }));
-    let updates = sync::write(&mut tx, updates).await?;
+    let commit = Update::commit(
+        CommitKind::Edits,
+        &JournaledEdits { actor: actor.into(), edits: journaled },
+    );
+    let (rows, updates) = store(&mut tx, actor, None, edits, Some(commit)).await?;
+    if edits.len() > 1 {
+        tx.shrink_buffers();
+    }
     tx.commit().await.map(|()| Saved::Done(rows, updates))
 }
 
@@ -72,8 +78,7 @@ impl JournaledEdits {
             repeatable: edit.repeatable.as_ref().map(|(key, request)| (key.as_str(), request)),
             ..Edit::new(edit.id, now.get(&edit.id), edit.terms.as_ref())
         });
-        let (_, updates) = store(tx, &self.actor, Some(at), &Vec::from_iter(lost)).await?;
-        sync::write(tx, updates).await.map(drop)
+        store(tx, &self.actor, Some(at), &Vec::from_iter(lost), None).await.map(drop)
     }
 }
 
@@ -91,7 +96,8 @@ async fn store(
     actor: &str,
     at: Option<Time>,
     edits: &[Edit<'_>],
-) -> Result<(Vec<VoucherRow>, Vec<Update>), Fault> {
+    commit: Option<Update>,
+) -> Result<(Vec<VoucherRow>, Pending), Fault> {
     history::note(tx, actor, at, edits).await?;
     // A new end brings an archived sale back, and the background check then gives it a gate.
     let write = rows!(
@@ -99,7 +105,7 @@ async fn store(
         "WITH edits AS (SELECT * FROM {ROWS}),
          deleted AS (DELETE FROM vouchers WHERE id = ANY(ARRAY(SELECT voucher FROM edits WHERE terms IS NULL))),
          changed AS (
-             UPDATE vouchers SET ({TERMS}) = (SELECT {TERMS} FROM jsonb_populate_record(NULL::vouchers, terms)),
+             UPDATE vouchers SET ({TERMS}) = (SELECT {TERMS} FROM jsonb_populate_record(vouchers, terms - 'stock')),
                  version = next_version, archived = archived AND has_same_end
              FROM edits WHERE id = ANY($1) AND id = voucher AND terms IS NOT NULL RETURNING {VOUCHER_ROW}
          ), created AS (
@@ -121,9 +127,30 @@ async fn store(
             asked: jsonb = edit.repeatable.map(|(_, request)| Json(request)),
         }
     );
-    let rows: Vec<VoucherRow> = write.fetch_all(tx).await?;
+    let mut rows: Vec<VoucherRow> = write.fetch_all(&mut *tx).await?;
+    let restocked = |edit: &Edit<'_>| {
+        let (before, after) = (edit.before?.terms.stock, edit.after?.stock);
+        (before != after).then_some((edit.id, after))
+    };
+    let stocks: HashMap<_, _> = edits.iter().filter_map(restocked).collect();
+    for row in &mut rows {
+        row.terms.stock = stocks.get(&row.id).copied().unwrap_or(row.terms.stock);
+    }
     let deleted = edits.iter().filter(|edit| edit.after.is_none()).filter_map(|edit| edit.before);
     let dropped = deleted.map(|old| Update::of(old.id, None, News::Drop(old.position)));
-    let updates = rows.iter().map(VoucherRow::update).chain(dropped).collect();
-    Ok((rows, updates))
+    let updates =
+        sync::write(tx, rows.iter().map(VoucherRow::update).chain(dropped).chain(commit).collect())
+            .await?;
+
+    // Only a new stock locks a tally, and so holds up its shard's orders. So it comes even after the commit's
+    // id: the gate has agreed to a cut, which therefore needs nothing that happens later.
+    let restock = rows!(
+        sqlx::query,
+        "UPDATE vouchers SET stock = units FROM {ROWS} WHERE id = ANY($1) AND id = voucher",
+        (id, stock) in stocks => {
+            voucher: bigint = *id,
+            units: bigint = *stock,
+        }
+    );
+    restock.execute(tx).await.map(|_| (rows, updates)).map_err(Into::into)
 }

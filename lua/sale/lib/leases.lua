@@ -10,8 +10,6 @@ local call, clock = require('call'), require('clock')
 
 -- Well over a lease's length.
 local NOTICE_MS = 400
--- Listing more would hold Redis up for too long.
-local MAX_HOLDERS = 10000
 
 local leases = {}
 
@@ -34,13 +32,13 @@ function leases.mark_anew(gate)
   if (line or '') == '' then mark(gate, starts) end
 end
 
--- Nobody becomes a holder during a lease, so the caller's list stays good until the gate's position moves.
-function leases.grant(gate, obstacle, wanted)
-  if obstacle == 'line_only' or gate.holders > MAX_HOLDERS then return end
-  if obstacle == 'not_started' and not is_far_off(gate.starts) then return end
+-- Only for a caller who knows the holders. Their tag changes with each win, and a lease allows none.
+function leases.offer(gate, obstacle, known)
+  if obstacle == 'line_only' or obstacle == 'not_started' and not is_far_off(gate.starts) then return end
+  local tag = table.concat({ gate.generation, gate.seq, gate.last or 0 }, ':')
+  if gate.holders > 0 and known ~= tag then return { read_holders = { tag = tag, count = gate.holders } } end
   mark(gate, gate.starts)
-  local is_known = wanted.generation == gate.generation and wanted.seq == gate.seq
-  return { refusal = obstacle, holders = not is_known and call.list(redis.call('HKEYS', gate.buyers)) or nil }
+  return { granted = obstacle }
 end
 
 -- For a gate that could sell. Returns the recall that has yet to be waited out, if there is one.

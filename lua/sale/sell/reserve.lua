@@ -8,7 +8,7 @@
 --        The first `buying` users buy, and the rest only look. If any wants more than the default,
 --        each buyer has a wish: {quantity, expected_price, is_barred (by `requires`)}. A sale with
 --        `actions` is about the line instead, and has 'enter', 'leave' or 'look' for each user. A sale may
---        have `wants_lease` (the position whose holders the caller has) and `waited_out` (a recall)
+--        have `wants_lease` (the tag of the holders that the caller has) and `waited_out` (a recall)
 -- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales,
 --        sent_through, last_tick (if it wrote)}}
 --        and for each sale: {open = the table in `describe`} | {behind = position} | 'no_gate' | 'draft'
@@ -69,7 +69,7 @@ local function sell(sale, asked)
   local obstacle = (gate.line or '') ~= '' and 'line_only' or selling.obstacle(sale)
   local lease, recall
   if obstacle then
-    lease = asked.wants_lease and require('leases').grant(gate, obstacle, asked.wants_lease)
+    lease = asked.wants_lease and require('leases').offer(gate, obstacle, asked.wants_lease)
   elseif gate.lease then
     recall = require('leases').recall(gate, asked.waited_out, args.salt)
     obstacle = recall and 'wait'

@@ -69,5 +69,6 @@ pub async fn retry_delivery(
     id: DeliveryId,
     _: NoBody,
 ) -> Result<Json<Delivery>, Problem> {
-    deliveries::send_again(&app.stores.db, id).await?.map(Json).ok_or_else(no_such_delivery)
+    let feed = Feed { db: app.stores.db.clone(), draws: app.draws.clone() };
+    deliveries::send_again(&feed, id).await?.map(Json).ok_or_else(no_such_delivery)
 }

@@ -14,7 +14,7 @@ use crate::http::{App, State};
 use crate::order::history;
 use crate::order::read::list::{self, Filter};
 
-const EXPORT_PAGE: u16 = 2000;
+const EXPORT_PAGE: u16 = 500;
 
 /// Describes what [`filter`] reads.
 #[derive(utoipa::IntoParams)]
@@ -161,17 +161,12 @@ pub async fn export_orders(
     query.finish()?;
 
     let db = app.stores.db.clone();
-    let page_after = move |starting_after| {
+    let pages = csv::pages(move |last: Option<&Order>| {
+        let paging = Paging { starting_after: last.map(|order| order.id), limit: EXPORT_PAGE };
         let (db, filter) = (db.clone(), filter.clone());
-        async move {
-            Ok::<_, crate::infra::Fault>(
-                list::list(&db, &filter, &Paging { starting_after, limit: EXPORT_PAGE })
-                    .await?
-                    .data,
-            )
-        }
-    };
-    let pages = csv::pages(page_after(None).await?, move |last: &Order| page_after(Some(last.id)));
+        async move { Ok(list::list(&db, &filter, &paging).await?.data) }
+    });
+    let pages = pages.await?;
     let rows =
         pages.map_ok(move |orders| orders.into_iter().map(|order| row(key.show(order))).collect());
     Ok(csv::download("orders", HEADER, audience, rows))

@@ -108,11 +108,12 @@ pub async fn export_movements(
 ) -> Result<impl IntoResponse, Problem> {
     let audience = query.optional("for", fields::choice);
     let (period, db) = (period(&key, query)?, app.stores.db.clone());
-    let (zone, first) = (period.zone, settlement::movements(&db, &period, None).await?);
-    let pages = csv::pages(first, move |last: &OrderStep| {
-        let (db, period, after) = (db.clone(), period.clone(), Some((last.at, last.id)));
+    let zone = period.zone;
+    let pages = csv::pages(move |last: Option<&OrderStep>| {
+        let (db, period, after) = (db.clone(), period.clone(), last.map(|step| (step.at, step.id)));
         async move { settlement::movements(&db, &period, after).await }
     });
+    let pages = pages.await?;
     let row = move |step: OrderStep| {
         let sign = if step.what == What::Undone { -1 } else { 1 };
         [

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::Request;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use chrono_tz::Tz;
 use encoding_rs::{Encoding, UTF_8};
 use futures_util::{TryStreamExt, stream};
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::domain::{Invalid, Reason, fields};
 use crate::http::State;
@@ -20,8 +21,17 @@ use crate::http::support::request::{self, Query};
 use crate::voucher::sheet::export::{self, ExportedRow};
 use crate::voucher::sheet::{self, Import, Imported, MAX_FILE_BYTES};
 
-/// Each holds a whole sheet in memory.
-static IMPORTS: Semaphore = Semaphore::const_new(2);
+/// Each holds its file in memory.
+static UPLOADS: Semaphore = Semaphore::const_new(4);
+/// It holds all that the file unpacks to, several times over.
+static IMPORT: Semaphore = Semaphore::const_new(1);
+
+async fn turn(at: &'static Semaphore) -> Result<SemaphorePermit<'static>, Problem> {
+    let turn = tokio::time::timeout(Duration::from_secs(20), at.acquire()).await;
+    turn.ok()
+        .and_then(Result::ok)
+        .ok_or_else(|| Code::Unavailable.because("other imports are under way; ask again"))
+}
 
 fn encoding(value: &Value) -> Result<&'static Encoding, Invalid> {
     let known = Encoding::for_label_no_replacement(fields::string(value)?.as_bytes());
@@ -64,22 +74,24 @@ pub async fn import_vouchers(
     key: Merchant,
     Query(mut query): Query,
     request: Request,
-) -> Result<Json<Imported>, Problem> {
+) -> Result<Response, Problem> {
     let how = Import {
         encoding: query.optional("encoding", encoding).unwrap_or(UTF_8),
         zone: query.optional("time_zone", fields::time_zone),
         is_dry_run: query.optional("dry_run", flag).unwrap_or_default(),
-        actor: &key.name,
-        shop: key.shop.as_ref(),
+        actor: key.name.clone(),
+        shop: key.shop.clone(),
     };
     query.finish()?;
-    let turn = tokio::time::timeout(Duration::from_secs(20), IMPORTS.acquire()).await;
-    let _turn =
-        turn.map_err(|_| Code::Unavailable.because("other imports are under way; ask again"))?;
+    let _upload = turn(&UPLOADS).await?;
     let file = request::bytes(request, MAX_FILE_BYTES, Duration::from_secs(60)).await?;
-    let imported = sheet::import(&app.stores, file, &how).await?;
-    app.catalog.forget();
-    imported.map(Json).map_err(Problem::of_sheet)
+    let _turn = turn(&IMPORT).await?;
+    let import = tokio::task::spawn_blocking(move || {
+        let imported = Handle::current().block_on(sheet::import(&app.stores, &file, &how))?;
+        app.catalog.forget();
+        Ok(Json(imported.map_err(Problem::of_sheet)?).into_response())
+    });
+    import.await.map_err(|_| Code::Unavailable.because("the import was cut short"))?
 }
 
 /// Export vouchers as CSV that an import takes back
@@ -112,17 +124,16 @@ pub async fn export_vouchers(
         ));
     }
     let db = app.stores.db.clone();
-    let page_after = move |id| {
-        let (db, shop) = (db.clone(), key.shop.clone());
-        async move { export::rows(&db, shop, zone, id).await }
-    };
+    let pages = csv::pages(move |last: Option<&ExportedRow>| {
+        let (db, shop, after) = (db.clone(), key.shop.clone(), last.map(|row| row.id));
+        async move { export::rows(&db, shop, zone, after).await }
+    });
+    let pages = pages.await?;
     let cells = |row: ExportedRow| {
         row.cells
             .into_iter()
             .map(|(text, is_text)| if is_text { CsvCell::Text(text) } else { CsvCell::Plain(text) })
     };
-    let pages =
-        csv::pages(page_after(None).await?, move |last: &ExportedRow| page_after(Some(last.id)));
     Ok(csv::download(
         "vouchers",
         &header,

@@ -4,9 +4,9 @@ use std::convert::Infallible;
 
 use axum::Json;
 use axum::body::Body as Stream;
-use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG};
+use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG, RETRY_AFTER};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use tokio::time::Instant;
 
@@ -16,6 +16,7 @@ use crate::domain::{Entry, EntryStatus, Refusal, VoucherId, Wish};
 use crate::gate::LineAction;
 use crate::http::auth::access::Buyer;
 use crate::http::support::cached;
+use crate::http::support::limits::Awaited;
 use crate::http::support::problem::{Code, Problem, no_such_voucher};
 use crate::http::support::request::{Body, NoBody};
 use crate::http::{App, State};
@@ -72,11 +73,12 @@ pub async fn enter_line(
 
 /// Read your entry
 ///
-/// With `Prefer: wait`, the answer is held while the entry is `waiting`.
+/// With `Prefer: wait`, the answer is held while the entry is `waiting`. If too many are held already, it comes at once, with
+/// `Retry-After`. Until then, follow `served_through` in the draw, which caches can share.
 #[utoipa::path(
     get, path = "/api/v1/vouchers/{id}/entries/mine", tag = "lines", security(("buyer" = [])),
     params(("id" = VoucherId, Path), Wait),
-    responses((status = 200, description = "Your latest entry", body = Entry)),
+    responses((status = 200, description = "Your latest entry", body = Entry, headers(("Retry-After" = Option<u32>, description = "Seconds, if the answer could not be held")))),
     extensions(("x-problems" = json!(["no_line", "entry_not_found"]))),
 )]
 pub async fn get_my_entry(
@@ -84,16 +86,22 @@ pub async fn get_my_entry(
     Buyer(user): Buyer,
     voucher: VoucherId,
     wait: Wait,
-) -> Result<Json<Entry>, Problem> {
-    let (entrance, deadline) = (entrance(&app), Instant::now() + wait.0);
+) -> Result<Response, Problem> {
+    let (entrance, deadline, mut room) = (entrance(&app), Instant::now() + wait.0, None);
     loop {
         let entry = found(entrance.act(voucher, &user, LineAction::Look).await?)?;
         if entry.status != EntryStatus::Waiting || Instant::now() >= deadline {
-            return Ok(Json(entry));
+            return Ok(Json(entry).into_response());
+        }
+        room = room.or_else(|| app.limits.room_to_await(Awaited::Turn));
+        if room.is_none() {
+            let seconds = Box::pin(entrance.seconds_to_stay_away(&entry)).await;
+            app.limits.send_away(&user, voucher, seconds * 1000)?;
+            return Ok(([(RETRY_AFTER, seconds)], Json(entry)).into_response());
         }
         tokio::select! {
             () = Box::pin(entrance.until_turn(&entry, deadline)) => {}
-            () = Box::pin(app.until_it_must_stop()) => return Ok(Json(entry)),
+            () = Box::pin(app.until_it_must_stop()) => return Ok(Json(entry).into_response()),
         }
     }
 }

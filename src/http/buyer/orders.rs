@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use crate::domain::{Order, OrderId, OrderStatus, Page, Paging, VoucherId, Wish, fields};
 use crate::http::auth::access::{Agent, Buyer};
+use crate::http::support::limits::Awaited;
 use crate::http::support::problem::{Problem, no_such_order, no_such_voucher};
 use crate::http::support::request::{Body, PageParameters};
 use crate::http::{App, State};
@@ -114,7 +115,7 @@ async fn answer(app: &App, purchase: Purchase, wait: Wait) -> Result<(StatusCode
         Purchase::Refused(refusal) => return Err(refusal.into()),
         Purchase::NoSuchVoucher => return Err(no_such_voucher()),
     };
-    let order = wait.until_stored(app, order).await;
+    let order = wait.until_stored(app, order).await?;
     let status = match order.status {
         OrderStatus::Rejected => return Err(Fault::Rebuilding.into()),
         _ if !is_new => StatusCode::OK,
@@ -138,7 +139,7 @@ pub async fn get_order(
     wait: Wait,
 ) -> Result<Json<Order>, Problem> {
     let order = app.checkout.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
-    Ok(Json(wait.until_stored(&app, order).await))
+    Ok(Json(wait.until_stored(&app, order).await?))
 }
 
 /// Find your live order for a voucher
@@ -155,7 +156,7 @@ pub async fn get_my_order(
     wait: Wait,
 ) -> Result<Json<Order>, Problem> {
     match app.checkout.mine(voucher, &user).await? {
-        Search::Found(order) => Ok(Json(wait.until_stored(&app, *order).await)),
+        Search::Found(order) => Ok(Json(wait.until_stored(&app, *order).await?)),
         Search::NoSuchOrder => Err(no_such_order()),
         Search::NoSuchVoucher => Err(no_such_voucher()),
     }
@@ -187,14 +188,17 @@ pub struct Wait(
 impl Wait {
     const MAX: Duration = Duration::from_secs(10);
 
-    async fn until_stored(self, app: &App, order: Order) -> Order {
+    async fn until_stored(self, app: &App, order: Order) -> Result<Order, Problem> {
         if self.0.is_zero() || order.status != OrderStatus::Queued {
-            return order;
+            return Ok(order);
         }
-        tokio::select! {
+        let Some(_room) = app.limits.room_to_await(Awaited::Order) else {
+            return app.limits.send_away(&order.user_id, order.voucher_id, 1000).map(|()| order);
+        };
+        Ok(tokio::select! {
             stored = Box::pin(app.checkout.wait_until_stored(order.clone(), self.0)) => stored,
             () = Box::pin(app.until_it_must_stop()) => order,
-        }
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use chrono::SecondsFormat;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
 
 use crate::domain::Time;
 use crate::infra::Fault;
@@ -55,21 +56,29 @@ pub fn download<Row: IntoIterator<Item = CsvCell>>(
         .into_response()
 }
 
-/// The first page, and then each next one until that is empty. A slow download so holds no connection.
-pub fn pages<T, Next>(
-    first: Vec<T>,
-    after: impl Fn(&T) -> Next,
-) -> impl Stream<Item = Result<Vec<T>, Fault>>
+/// Each page after the last row of the one before, until one is empty. A slow download so holds no connection.
+/// The first is read at once, so that its failure is an ordinary answer.
+pub async fn pages<T, Next>(
+    after: impl Fn(Option<&T>) -> Next,
+) -> Result<impl Stream<Item = Result<Vec<T>, Fault>>, Fault>
 where
     Next: Future<Output = Result<Vec<T>, Fault>>,
 {
-    stream::try_unfold(first, move |page| {
-        let next = page.last().map(&after);
+    let first = in_turn(after(None)).await?;
+    Ok(stream::try_unfold(first, move |page| {
+        let next = page.last().map(|last| in_turn(after(Some(last))));
         async move {
             let Some(next) = next else { return Ok(None) };
             Ok(Some((page, next.await?)))
         }
-    })
+    }))
+}
+
+/// However many download at once, they leave the connections and the cores to payments.
+async fn in_turn<T>(page: impl Future<Output = T>) -> T {
+    static TURNS: Semaphore = Semaphore::const_new(1);
+    let _turn = TURNS.acquire().await;
+    page.await
 }
 
 fn write(

@@ -12,7 +12,7 @@ use moka::future::Cache;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::problem::{Code, Problem};
-use crate::domain::UserId;
+use crate::domain::{UserId, VoucherId};
 use crate::shop::keys::Digest;
 
 /// A user who is within their rate is forgotten at the next sweep. So memory is bounded by this
@@ -30,6 +30,15 @@ const WRONG_KEYS: Quota = quota(5, 30);
 const WRONG_CODES: Quota = quota(1, 20);
 /// How often a till that has used those up is still heard, so that a right code gets through.
 const SLOWED_TILL: Quota = quota(5, 1);
+/// How often someone whose wait cannot be held is answered. Whoever heeds `Retry-After` asks less often.
+const UNHELD: Quota = quota(2, 1);
+
+/// An answer that is held costs a request's room and memory for seconds, so each kind gets only a part of that.
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    Order,
+    Turn,
+}
 
 struct Guesser {
     wrong_codes: DefaultDirectRateLimiter,
@@ -47,6 +56,9 @@ pub struct Limits {
     guessers: Cache<Digest, Arc<Guesser>>,
     requests: Semaphore,
     operators_requests: Semaphore,
+    awaiting_orders: Semaphore,
+    awaiting_turns: Semaphore,
+    told_to_come_back: DefaultKeyedRateLimiter<u64>,
     pub max_connections: usize,
 }
 
@@ -72,6 +84,9 @@ impl Limits {
                 .build(),
             requests: Semaphore::new(max_requests as usize),
             operators_requests: Semaphore::new(OPERATORS_RESERVE),
+            awaiting_orders: Semaphore::new(max_requests.div_ceil(3) as usize),
+            awaiting_turns: Semaphore::new(max_requests.div_ceil(6) as usize),
+            told_to_come_back: RateLimiter::keyed(UNHELD),
             max_connections: max_connections as usize,
         }
     }
@@ -79,6 +94,32 @@ impl Limits {
     pub fn room_for(&self, path: &str) -> Option<SemaphorePermit<'_>> {
         let reserve = || is_operators(path).then(|| self.operators_requests.try_acquire().ok())?;
         self.requests.try_acquire().ok().or_else(reserve)
+    }
+
+    pub fn room_to_await(&self, what: Awaited) -> Option<SemaphorePermit<'_>> {
+        match what {
+            Awaited::Order => self.awaiting_orders.try_acquire().ok(),
+            Awaited::Turn => self.awaiting_turns.try_acquire().ok(),
+        }
+    }
+
+    /// A client that expects its wait to be held asks again at once. It gets the `429` that it does heed.
+    pub fn send_away(&self, user: &UserId, voucher: VoucherId, for_ms: u64) -> Result<(), Problem> {
+        self.sweep();
+        self.told_to_come_back.check_key(&self.hasher.hash_one((user, voucher))).map_err(|_| {
+            Code::RateLimited
+                .because("too many are waiting to hold this answer")
+                .retry_after_ms(for_ms)
+        })
+    }
+
+    fn sweep(&self) {
+        if self.checks.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP_EVERY) {
+            self.users
+                .iter()
+                .chain([&self.told_to_come_back])
+                .for_each(|users| users.retain_recent());
+        }
     }
 
     /// Only a key that has proved wrong comes here, so no stranger can lock out a right one.
@@ -121,9 +162,7 @@ impl Limits {
 
     pub fn admit(&self, user: &UserId) -> Result<(), Problem> {
         let Some(users) = &self.users else { return Ok(()) };
-        if self.checks.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP_EVERY) {
-            users.retain_recent();
-        }
+        self.sweep();
         users.check_key(&self.hasher.hash_one(user)).map_err(|refusal| {
             let wait = refusal.wait_time_from(users.clock().now());
             Code::RateLimited

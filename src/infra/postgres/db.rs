@@ -17,6 +17,11 @@ use crate::infra::{Fault, Server, sql};
 /// For a statement by itself, or a whole transaction.
 pub const DEADLINE: Duration = Duration::from_secs(5);
 
+/// Planning a small batch costs as much as running it, so its plans are kept. But one that was made for a
+/// few orders would go on reading all of them, so that begins only once there are many.
+const BEGIN_BATCH: &str = "BEGIN; SELECT set_config('plan_cache_mode', 'force_generic_plan', true)
+    WHERE pg_relation_size('orders') > 4e6";
+
 /// Ends the waiting for a server that hangs, once another has taken its place.
 pub(super) static SWITCHED: Notify = Notify::const_new();
 
@@ -35,6 +40,12 @@ impl Db {
         self.begin_with("BEGIN", DEADLINE).await
     }
 
+    /// For a batch of steps, which gives up on a lock rather than hold up the others.
+    pub async fn begin_steps(&self) -> Result<Tx, Fault> {
+        let begin = const_format::concatcp!(BEGIN_BATCH, "; SET LOCAL lock_timeout = '250ms'");
+        self.begin_with(begin, DEADLINE).await
+    }
+
     /// For work on millions of rows, which may take two minutes.
     pub async fn begin_unhurried(&self) -> Result<Tx, Fault> {
         let begin = "BEGIN; SET LOCAL statement_timeout = '2min'; SET LOCAL enable_seqscan = on";
@@ -50,7 +61,7 @@ impl Db {
     /// Begins on behalf of a holder of the shard's lock, unless a later holder has already written.
     /// The fence's row stays locked, so no later holder can overtake it.
     pub async fn begin_fenced(&self, shard: Shard, token: u64) -> Result<Tx, Fault> {
-        let mut tx = self.begin().await?;
+        let mut tx = self.begin_with(BEGIN_BATCH, DEADLINE).await?;
         let raise = sqlx::query_scalar(sql!(
             "UPDATE fences SET token = greatest(token, $2) WHERE shard = $1 RETURNING token"
         ));

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use redis::{Cmd, FromRedisValue, Pipeline, ScriptInvocation};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
@@ -121,6 +122,34 @@ impl Redis {
             }
         };
         Server::Redis.within(DEADLINE, attempts).await.inspect_err(|_| self.doubted.notify_one())
+    }
+
+    /// Plain reads of many keys, in one exchange with each primary. A read has no reply if its server has given none.
+    pub async fn read_each<T: FromRedisValue>(
+        &self,
+        command: &str,
+        keys: &[String],
+        args: &[&str],
+    ) -> Vec<Option<T>> {
+        let mut by_node = Vec::<(Node, Pipeline, Vec<usize>)>::new();
+        for (place, key) in keys.iter().enumerate() {
+            let Ok(node) = self.primary_of(key).await else { continue };
+            let known = by_node.iter().position(|(other, ..)| other.address() == node.address());
+            let index = known.unwrap_or_else(|| {
+                by_node.push((node, Pipeline::new(), Vec::new()));
+                by_node.len() - 1
+            });
+            by_node[index].1.cmd(command).arg(key).arg(args);
+            by_node[index].2.push(place);
+        }
+        let replies =
+            join_all(by_node.iter().map(|(node, reads, _)| node.send::<Vec<T>>(reads))).await;
+        let mut all = Vec::from_iter(keys.iter().map(|_| None));
+        for ((.., places), replies) in by_node.into_iter().zip(replies) {
+            let replies = replies.inspect_err(|_| self.doubted.notify_one()).unwrap_or_default();
+            places.into_iter().zip(replies).for_each(|(place, reply)| all[place] = Some(reply));
+        }
+        all
     }
 
     pub async fn primary_of(&self, key: &str) -> Result<Node, Fault> {

@@ -76,6 +76,17 @@ impl Node {
         Server::Redis.within(DEADLINE, async { self.connect().await?.send(request).await }).await
     }
 
+    /// Whether it is at its `maxmemory`. It then refuses any script that might write, so this one need not.
+    pub async fn is_full(&self) -> Result<bool, Fault> {
+        match self.send::<()>(redis::cmd("EVAL").arg("#!lua\nreturn").arg(0)).await {
+            Err(Fault::Redis(error)) => match error.code() {
+                Some(code) => Ok(code == "OOM"),
+                None => Err(error.into()),
+            },
+            outcome => outcome.map(|()| false),
+        }
+    }
+
     pub(super) async fn connect(&self) -> Result<Connection, Fault> {
         match self.pool.get().await {
             Ok(object) => {

@@ -19,7 +19,7 @@ use crate::infra::broker::{self, Broker, Queue};
 use crate::infra::postgres::Tx;
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Server};
-use crate::lock::{self, Locks};
+use crate::lock::{self, Guard, Locks};
 use crate::sync::rebuild::Rebuilds;
 
 const PREFETCH: u16 = 32;
@@ -37,6 +37,8 @@ pub struct Consumer {
     in_hand: Vec<Delivery>,
     failures: u32,
     highest_token_seen: u64,
+    /// The lock, for as long as one batch follows another.
+    guard: Option<Guard>,
     rebuilds: Rebuilds,
 }
 
@@ -51,6 +53,7 @@ impl Consumer {
             in_hand: Vec::new(),
             failures: 0,
             highest_token_seen: 0,
+            guard: None,
             rebuilds: Rebuilds::default(),
         }
     }
@@ -87,31 +90,69 @@ impl Consumer {
         true
     }
 
+    /// Returns its fencing token.
+    async fn lock(&mut self) -> Result<u64, Fault> {
+        if let Some(guard) =
+            self.guard.as_ref().filter(|guard| guard.lost().now_or_never().is_none())
+        {
+            return Ok(guard.token());
+        }
+        self.unlock().await;
+        let (lock, began) = (self.locks.named(&format!("orders:{}", self.shard)), Instant::now());
+        let taken = lock.token_above(self.highest_token_seen).lock(LOCK_PATIENCE).await;
+        METRICS.lock_wait_seconds.observe(began.elapsed().as_secs_f64());
+        match taken {
+            Ok(guard) => Ok(self.guard.insert(guard).token()),
+            Err(lock::Error::Busy) => Err(Fault::Locked),
+            Err(error) => Err(Server::Redis.unusable(error)),
+        }
+    }
+
+    async fn unlock(&mut self) {
+        if let Some(guard) = self.guard.take()
+            && !guard.release().await
+        {
+            METRICS.lock_losses.inc();
+            tracing::warn!(shard = %self.shard, "the lock was lost while it was in use");
+        }
+    }
+
     async fn store_under_lock(&mut self) -> Result<(), Fault> {
         loop {
-            let lock = self.locks.named(&format!("orders:{}", self.shard));
-            let began = Instant::now();
-            let taken = lock.token_above(self.highest_token_seen).lock(LOCK_PATIENCE).await;
-            METRICS.lock_wait_seconds.observe(began.elapsed().as_secs_f64());
-            let guard = match taken {
-                Ok(guard) => guard,
-                Err(lock::Error::Busy) => return Err(Fault::Locked),
-                Err(error) => return Err(Server::Redis.unusable(error)),
-            };
-            let stored = self.store(guard.token()).await;
-            if !guard.release().await {
-                METRICS.lock_losses.inc();
-                tracing::warn!(shard = %self.shard, "the lock was lost while it was in use");
-            }
-            match stored {
+            let token = self.lock().await?;
+            match self.store(token).await {
                 // This holder was overtaken, or Redis has forgotten its tokens.
                 Err(fault @ Fault::Fenced { highest }) => {
                     tracing::warn!(shard = %self.shard, %fault, "taking the lock again");
                     self.highest_token_seen = highest;
+                    self.unlock().await;
                 }
                 stored => return stored,
             }
         }
+    }
+
+    async fn store_what_has_come(&mut self) -> Result<Progress, Fault> {
+        self.subscribe().await?;
+        while self.in_hand.iter().map(|delivery| delivery.data.len()).sum::<usize>() < BATCH_BYTES
+            && self.receive().now_or_never() == Some(true)
+        {}
+        if self.in_hand.is_empty() {
+            return Ok(Progress::Idle);
+        }
+
+        if let Err(fault) = self.store_under_lock().await {
+            self.failures += 1;
+            if self.failures >= FAILURES_BEFORE_HANDOVER {
+                self.unsubscribe().await;
+            }
+            return Err(fault);
+        }
+        self.failures = 0;
+        if let Some(last) = self.in_hand.drain(..).next_back() {
+            broker::timely(last.ack(BasicAckOptions { multiple: true })).await?;
+        }
+        Ok(Progress::Busy)
     }
 
     async fn store(&mut self, token: u64) -> Result<(), Fault> {
@@ -187,29 +228,15 @@ impl Worker for Consumer {
     }
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
-        self.subscribe().await?;
-        while self.in_hand.iter().map(|delivery| delivery.data.len()).sum::<usize>() < BATCH_BYTES
-            && self.receive().now_or_never() == Some(true)
-        {}
-        if self.in_hand.is_empty() {
-            return Ok(Progress::Idle);
+        let round = self.store_what_has_come().await;
+        if !matches!(round, Ok(Progress::Busy)) {
+            self.unlock().await;
         }
-
-        if let Err(fault) = self.store_under_lock().await {
-            self.failures += 1;
-            if self.failures >= FAILURES_BEFORE_HANDOVER {
-                self.unsubscribe().await;
-            }
-            return Err(fault);
-        }
-        self.failures = 0;
-        if let Some(last) = self.in_hand.drain(..).next_back() {
-            broker::timely(last.ack(BasicAckOptions { multiple: true })).await?;
-        }
-        Ok(Progress::Busy)
+        round
     }
 
     async fn finish(&mut self) {
+        self.unlock().await;
         self.unsubscribe().await;
     }
 

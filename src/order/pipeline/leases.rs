@@ -5,24 +5,61 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use fastbloom::BloomFilter;
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::domain::{Refusal, UserId, VoucherId};
-use crate::gate::{Answer, LEASE, LEASES_END_WITHIN, OpenSale, Position};
+use crate::gate::{Answer, Gates, LEASE, LEASES_END_WITHIN, LeaseOffer, OpenSale};
 
 const RENEW_AFTER: Duration = Duration::from_millis(50);
 /// With fewer refusals than this in a second, renewing would cost as much as asking.
 const BUSY: u32 = 20;
 const SECOND: Duration = Duration::from_secs(1);
+/// For each holder, from one reading of them to the next. Redis so spends at most a fiftieth of its time on an instance's.
+const BETWEEN_READINGS: Duration = Duration::from_micros(50);
+
+/// Empty until they are read, and if that fails.
+type HolderFilter = Arc<OnceLock<BloomFilter>>;
+
+/// The latest reading of a gate's holders. It goes on beside the batches, however long it takes.
+struct HolderReading {
+    tag: String,
+    filter: HolderFilter,
+    task: JoinHandle<()>,
+    next_from: Instant,
+}
+
+impl HolderReading {
+    fn begin(gates: &Gates, voucher: VoucherId, tag: &str, count: usize) -> Self {
+        let (gates, filter) = (gates.clone(), HolderFilter::default());
+        let own = filter.clone();
+        let task = tokio::spawn(async move {
+            if let Ok(Some(read)) = gates.filter_of_holders(voucher, count).await {
+                own.get_or_init(|| read);
+            }
+        });
+        Self {
+            tag: tag.into(),
+            filter,
+            task,
+            next_from: Instant::now() + BETWEEN_READINGS * count as u32,
+        }
+    }
+
+    fn may_be_repeated(&self, tag: &str) -> bool {
+        let has_them = self.tag == tag && self.filter.get().is_some();
+        self.task.is_finished() && !has_them && Instant::now() >= self.next_from
+    }
+}
 
 struct Lease {
     asked_at: Instant,
     refusal: Refusal,
-    holders: Arc<BloomFilter>,
+    holders: HolderFilter,
     is_being_renewed: AtomicBool,
 }
 
@@ -37,7 +74,9 @@ impl Leases {
         let lease = all.get(&voucher)?;
         let age = lease.asked_at.elapsed();
         let renews = || age > RENEW_AFTER && !lease.is_being_renewed.swap(true, Ordering::Relaxed);
-        if age >= LEASE || lease.holders.contains(user.as_str()) || renews() {
+        let may_hold =
+            lease.holders.get().is_some_and(|all| all.contains(user.as_str().as_bytes()));
+        if age >= LEASE || may_hold || renews() {
             return None;
         }
         Some(match lease.refusal {
@@ -60,21 +99,22 @@ impl Leases {
 pub(super) struct Lessee {
     /// When the count began, and how many Redis has refused since.
     refused: Option<(Instant, u32)>,
-    /// When the latest lease was asked for, and the holders that came with it.
-    held: Option<(Instant, Position, Arc<BloomFilter>)>,
+    /// When the latest lease was asked for.
+    held: Option<Instant>,
+    holders: Option<HolderReading>,
     /// With when it was first seen.
     recall: Option<(String, Instant)>,
 }
 
 impl Lessee {
     /// While units keep coming back, each would make buyers wait for a recall. So none is wanted just after one.
-    pub fn wants_lease(&self) -> Option<Position> {
+    pub fn wants_lease(&self) -> Option<&str> {
         let is_recent = |time: Instant| time.elapsed() < SECOND;
         let is_busy = self.refused.is_some_and(|(since, count)| count >= BUSY && is_recent(since))
-            || self.held.as_ref().is_some_and(|(asked_at, ..)| asked_at.elapsed() < 2 * LEASE);
+            || self.held.is_some_and(|asked_at| asked_at.elapsed() < 2 * LEASE);
         let was_recalled = self.recall.as_ref().is_some_and(|(_, seen_at)| is_recent(*seen_at));
-        (is_busy && !was_recalled)
-            .then(|| self.held.as_ref().map(|(_, position, _)| *position).unwrap_or_default())
+        let read = self.holders.as_ref().filter(|reading| reading.filter.get().is_some());
+        (is_busy && !was_recalled).then(|| read.map_or("", |reading| &reading.tag))
     }
 
     pub fn waited_out(&self) -> Option<&str> {
@@ -96,6 +136,7 @@ impl Lessee {
         sale: &OpenSale,
         asked_at: Instant,
         leases: &Leases,
+        gates: &Gates,
     ) {
         let refused =
             sale.answers.iter().filter(|answer| refusal_of_all(**answer, sale).is_some()).count()
@@ -111,27 +152,26 @@ impl Lessee {
             self.recall = Some((new.clone(), Instant::now()));
         }
 
-        let held = self.held.take();
-        let Some((grant, refusal)) = sale
-            .lease
-            .as_ref()
-            .and_then(|grant| Some((grant, refusal_of_all(grant.refusal, sale)?)))
-        else {
-            return held.into_iter().for_each(|_| leases.set(voucher, None));
+        let refusal = match &sale.lease {
+            Some(LeaseOffer::Granted(refusal)) => refusal_of_all(*refusal, sale),
+            Some(LeaseOffer::ReadHolders { tag, count }) => {
+                if self.holders.as_ref().is_none_or(|last| last.may_be_repeated(tag)) {
+                    self.holders = Some(HolderReading::begin(gates, voucher, tag, *count));
+                }
+                None
+            }
+            None => None,
         };
-        let known =
-            held.filter(|(_, position, _)| *position == sale.position).map(|(.., holders)| holders);
-        let holders = known.unwrap_or_else(|| {
-            let mut filter =
-                BloomFilter::with_false_pos(0.001).expected_items(grant.holders.len().max(1));
-            grant.holders.iter().for_each(|user| _ = filter.insert(user.as_str()));
-            Arc::new(filter)
+        let lease = refusal.map(|refusal| {
+            let holders =
+                self.holders.as_ref().map(|reading| reading.filter.clone()).unwrap_or_default();
+            Lease { asked_at, refusal, holders, is_being_renewed: false.into() }
         });
-        self.held = Some((asked_at, sale.position, holders.clone()));
-        leases.set(
-            voucher,
-            Some(Lease { asked_at, refusal, holders, is_being_renewed: false.into() }),
-        );
+        if std::mem::replace(&mut self.held, lease.as_ref().map(|_| asked_at)).is_some()
+            || lease.is_some()
+        {
+            leases.set(voucher, lease);
+        }
     }
 }
 

@@ -13,7 +13,7 @@ mod tally;
 pub use self::consume::Consumer;
 pub use self::message::Record;
 pub use self::record::{Received, Recorder, record};
-pub use self::relay::{Relay, RelayWakers};
+pub use self::relay::{Relay, RelayWakers, Sweeper};
 use crate::domain::Shard;
 use crate::gate::Gates;
 use crate::infra::Fault;

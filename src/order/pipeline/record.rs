@@ -25,10 +25,13 @@ pub struct Received<'a> {
     pub record: Record,
 }
 
-/// Whether Postgres has already said that the orders break their voucher's rules.
+/// What Postgres has already said of the orders.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fit {
     Untried,
+    /// A buyer among them has another. Looking for that costs too much to do it every time.
+    SecondOrder,
+    /// They break their voucher's rules.
     Broken,
 }
 
@@ -56,13 +59,26 @@ pub async fn record(
         let length =
             records.iter().position(fills_transaction).map_or(records.len(), |last| last + 1);
         let (batch, rest) = records.split_at(length);
-        latest = latest.max(match transact(by, shard, batch, Fit::Untried).await {
+        latest = latest.max(match attempt(by, shard, batch).await {
             Err(fault) if refused_data(&fault) => record_singly(by, shard, batch).await?,
             done => done?,
         });
         records = rest;
     }
     Ok(latest)
+}
+
+async fn attempt(
+    by: &impl Recorder,
+    shard: Shard,
+    records: &[Received<'_>],
+) -> Result<Option<OrderId>, Fault> {
+    match transact(by, shard, records, Fit::Untried).await {
+        Err(fault) if is_refused_by(store::ONE_EACH, &fault) => {
+            transact(by, shard, records, Fit::SecondOrder).await
+        }
+        outcome => outcome,
+    }
 }
 
 /// Finds the order that Postgres refuses: by a rule, or for a reason that no check foresaw.
@@ -75,7 +91,7 @@ async fn record_singly(
     for &Received { raw, ref record } in records {
         for record in record.split() {
             let alone = [Received { raw, record }];
-            let mut outcome = transact(by, shard, &alone, Fit::Untried).await;
+            let mut outcome = attempt(by, shard, &alone).await;
             if outcome.as_ref().is_err_and(|fault| is_refused_by("within_the_rules", fault)) {
                 outcome = transact(by, shard, &alone, Fit::Broken).await;
             }
@@ -129,7 +145,16 @@ async fn transact(
             fit == Fit::Broken || jumps_line(win) || win.of.rejected.contains(&win.id)
         })
         .collect();
-    refused.extend(store_live(&mut tx, fresh, &mut tallies).await?);
+    if fit == Fit::SecondOrder {
+        let mut holders = holders_among(&mut tx, &fresh).await?;
+        refused.extend(
+            fresh.extract_if(.., |win| !holders.insert((win.of.voucher, win.user.clone()))),
+        );
+    }
+    refused.extend(fresh.extract_if(.., |win| {
+        !tallies.get_mut(&win.of.voucher).is_some_and(|tally| tally.take_room(win.quantity))
+    }));
+    insert(&mut tx, &fresh, &tallies, |win| OrderStatus::once_stored(win.of.price)).await?;
     refused.iter().for_each(|win| lines.put_back(win.id));
     let commit = by.gates().map(|gates| (gates, for_journal(records, &tallies, &lines, &refused)));
     lines.save(&mut tx).await?;
@@ -198,39 +223,14 @@ fn sift<'a>(
     outcome
 }
 
-/// Stores as many as stock and one-each allow, earliest first, and returns the others.
-async fn store_live<'a>(
+async fn holders_among(
     db: &mut Tx,
-    mut waiting: Vec<Win<'a>>,
-    tallies: &mut Tallies,
-) -> Result<Vec<Win<'a>>, Fault> {
-    let status = |win: &Win<'_>| OrderStatus::once_stored(win.of.price);
-    let mut refused = Vec::new();
-    loop {
-        let take_room = |win: &mut Win<'_>| {
-            let Some(tally) = tallies.get_mut(&win.of.voucher) else { return false };
-            let fits = tally.room >= win.quantity;
-            if fits {
-                tally.room -= win.quantity;
-            } else if tally.has_line {
-                // A smaller order behind it would overtake it.
-                tally.room = i64::MIN;
-            }
-            fits
-        };
-        let fitting: Vec<_> = waiting.extract_if(.., take_room).collect();
-        if fitting.is_empty() {
-            refused.append(&mut waiting);
-            return Ok(refused);
-        }
-        let inserted = insert(db, &fitting, tallies, status).await?;
-        for second_order in fitting.into_iter().filter(|win| !inserted.contains(&win.id)) {
-            tallies
-                .entry(second_order.of.voucher)
-                .and_modify(|tally| tally.room += second_order.quantity);
-            refused.push(second_order);
-        }
-    }
+    wins: &[Win<'_>],
+) -> Result<HashSet<(VoucherId, UserId)>, Fault> {
+    let query = sqlx::query_as(sql!(
+        "SELECT voucher_id, user_id FROM orders WHERE user_id = ANY($1) AND is_live(status)"
+    ));
+    Ok(query.bind(column(wins, |win| win.user.as_str())).fetch_all(db).await?.into_iter().collect())
 }
 
 async fn known_orders(
@@ -249,7 +249,10 @@ async fn insert(
     wins: &[Win<'_>],
     tallies: &Tallies,
     status: impl Fn(&Win<'_>) -> OrderStatus,
-) -> Result<HashSet<OrderId>, Fault> {
+) -> Result<(), Fault> {
+    if wins.is_empty() {
+        return Ok(());
+    }
     let orders = column(wins, |win @ &Win { id, seq, user, quantity, of }| NewOrder {
         voucher: of.voucher,
         user,

@@ -8,18 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::domain::Shard;
-use crate::gate::{Relaying, Span, Stores};
+use crate::gate::{Gates, Relaying, Span, Stores};
 use crate::infra::broker::{Broker, Queue};
 use crate::infra::worker::{Progress, Worker};
 use crate::infra::{Fault, METRICS, Pace, unique_name};
 
 /// How long a dead relay keeps the others from its shard.
 const DUTY: Duration = Duration::from_secs(2);
-/// Finds what other instances left behind.
-const SWEEP: Duration = Duration::from_millis(500);
 const LARGE_MESSAGE_BYTES: usize = 64 * 1024;
 
 /// Tells this instance's relays that an outbox has something new.
@@ -29,6 +27,22 @@ pub struct RelayWakers(Arc<[Notify; Shard::COUNT]>);
 impl RelayWakers {
     pub fn wake(&self, shard: Shard) {
         self.0[shard.index()].notify_one();
+    }
+}
+
+/// Wakes them for what other instances have left behind, or RabbitMQ has lost.
+pub struct Sweeper(pub Gates, pub RelayWakers);
+
+impl Worker for Sweeper {
+    const STEP: &str = "relay";
+
+    async fn run_once(&mut self) -> Result<Progress, Fault> {
+        self.0.shards_with_items().await.into_iter().for_each(|shard| self.1.wake(shard));
+        Ok(Progress::Idle)
+    }
+
+    async fn rest(&mut self) {
+        sleep(Duration::from_millis(500)).await;
     }
 }
 
@@ -110,7 +124,7 @@ impl Worker for Relay {
     }
 
     async fn rest(&mut self) {
-        let _ = timeout(SWEEP, self.wakers.0[self.shard.index()].notified()).await;
+        self.wakers.0[self.shard.index()].notified().await;
     }
 
     /// Should this fail, its duty runs out by itself.

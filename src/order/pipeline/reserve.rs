@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::RelayWakers;
 use super::leases::{Leases, Lessee};
 use crate::domain::{
-    Claims, Order, OrderId, QueuedOrder, Refusal, Requirements, Shard, Tick, UserId, VoucherId,
+    Claims, Order, OrderId, QueuedOrder, Refusal, Shard, Tick, UserId, VoucherId, WantedClaims,
     Wish,
 };
 use crate::gate::{
@@ -100,7 +100,7 @@ struct Known {
     /// If a gate is ever behind what it has already reported, Redis has lost data.
     position: Position,
     rules: Rules,
-    requirements: Option<Requirements>,
+    requirements: Option<WantedClaims>,
     lessee: Lessee,
 }
 
@@ -296,7 +296,13 @@ impl Handler for Reserver {
                     let known = self.known.entry(voucher).or_default();
                     known.position = known.position.max(sale.position);
                     if !is_for_line {
-                        known.lessee.learn(voucher, &sale, asked_at, &self.leases);
+                        known.lessee.learn(
+                            voucher,
+                            &sale,
+                            asked_at,
+                            &self.leases,
+                            &self.stores.gates,
+                        );
                     }
                     let mut counts = Counts::default();
                     for (index, &answer) in members.into_iter().zip(&sale.answers) {

@@ -12,7 +12,7 @@ use super::{Command, IfLocked, Taken, take_steps};
 use crate::domain::step::{Outcome, Request};
 use crate::gate::{Leased, Stores};
 use crate::infra::batcher::{Batcher, Handler};
-use crate::infra::postgres::{DEADLINE, Tx, is_contention, is_refused_by, refused_data};
+use crate::infra::postgres::{Tx, is_contention, is_refused_by, refused_data};
 use crate::infra::{Fault, METRICS, Pace};
 
 /// Ends once Redis has been told of a batch, or has had its chance. The next batch does not wait for that.
@@ -81,9 +81,7 @@ impl Handler for Batches {
 
     async fn answer(&mut self, commands: &[Command]) -> Result<Vec<Self::Answer>, Fault> {
         METRICS.batch("settle", commands.len());
-        // An order's voucher may be locked too, by someone who changes its terms.
-        let tx = self.0.db.begin_with("BEGIN; SET LOCAL lock_timeout = '250ms'", DEADLINE).await?;
-        match commit(&self.0, tx, commands, IfLocked::Skip).await {
+        match commit(&self.0, self.0.db.begin_steps().await?, commands, IfLocked::Skip).await {
             Err(fault) if refused_data(&fault) || is_contention(&fault) => {
                 Ok(commands.iter().map(|_| None).collect())
             }

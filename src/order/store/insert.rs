@@ -1,6 +1,6 @@
 //! Stores new orders, with their events, and for a free one its payment's step.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::write::write_history;
 use crate::domain::{
@@ -10,6 +10,9 @@ use crate::domain::{
 use crate::gate::{Holding, Position};
 use crate::infra::postgres::{NewEvents, Tx};
 use crate::infra::{Fault, rows};
+
+/// The index that refuses a buyer's second live order for a voucher.
+pub const ONE_EACH: &str = "one_live_order_each";
 
 pub struct NewOrder<'a> {
     pub voucher: VoucherId,
@@ -41,9 +44,8 @@ struct Inserted {
     ids: Vec<OrderId>,
 }
 
-/// Leaves out a buyer's second live order for a voucher, and returns the ids of the others. The payment
-/// period starts now, on Postgres's clock, so that an outage does not use it up.
-pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<HashSet<OrderId>, Fault> {
+/// The payment period starts now, on Postgres's clock, so that an outage does not use it up.
+pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<(), Fault> {
     let insert = rows!(
         sqlx::query_as,
         "WITH new AS (
@@ -54,7 +56,6 @@ pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<HashSet<Orde
                  CASE status WHEN 'paid' THEN at END,
                  CASE status WHEN 'paid' THEN redemption_code((SELECT key FROM code_key), id) END
              FROM {ROWS}, LATERAL (SELECT coalesce(stored_at, now()) AS at) AS stored
-             ON CONFLICT (user_id, voucher_id) WHERE is_live(status) DO NOTHING
              RETURNING id, status, voucher_id, edition, updated_at AS at
          )
          SELECT status, at, ids, (SELECT shop_id FROM editions WHERE (voucher_id, edition) = (sold.voucher_id, sold.edition))
@@ -82,7 +83,9 @@ pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<HashSet<Orde
     for Inserted { status, shop_id, at, ids } in &inserted {
         for id in ids {
             events.add_at(Some(*at), Family::Order, status.into(), shop_id.as_ref(), id.0);
-            shops.insert(*id, (shop_id, *at));
+        }
+        if *status == OrderStatus::Paid {
+            shops.extend(ids.iter().map(|id| (*id, (shop_id, *at))));
         }
     }
     let free = orders.iter().filter(|order| order.status == OrderStatus::Paid);
@@ -107,6 +110,5 @@ pub async fn insert(tx: &mut Tx, orders: &[NewOrder<'_>]) -> Result<HashSet<Orde
     };
     let steps: Vec<_> = free.filter_map(paid).collect();
     write_history(tx, &Vec::from_iter(&steps), &mut events).await?;
-    events.write(tx).await?;
-    Ok(shops.into_keys().collect())
+    events.write(tx).await
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::batch::Stepper;
 pub use self::clock::PaymentClock;
-pub use self::insert::{NewOrder, insert};
+pub use self::insert::{NewOrder, ONE_EACH, insert};
 pub use self::timer::Timer;
 pub use self::write::{note_buyer, note_buyer_again};
 use super::payments::STORED_PAYMENT;
@@ -226,14 +226,13 @@ async fn lock(
     Ok(sqlx::query_as(query).bind(ids).bind(codes).fetch_all(tx).await?)
 }
 
-/// Those with these ids, and those of these orders that have not gone back. Each status has an index.
+/// Those with these ids, and those of these orders that have not gone back.
 async fn payments(tx: &mut Tx, ids: &[&str], of: &[OrderId]) -> Result<Vec<StoredPayment>, Fault> {
     if ids.is_empty() && of.is_empty() {
         return Ok(Vec::new());
     }
     let query = sqlx::query_as(sql!(
-        "SELECT {STORED_PAYMENT} FROM payments WHERE id = ANY($1) OR cardinality($2::bigint[]) > 0
-             AND (order_id = ANY($2) AND status = 'applied' OR order_id = ANY($2) AND status = 'refund_due')"
+        "SELECT {STORED_PAYMENT} FROM payments WHERE id = ANY($1) OR order_id = ANY($2) AND status <> 'refunded'"
     ));
     Ok(query.bind(ids).bind(of).fetch_all(tx).await?)
 }

@@ -36,13 +36,18 @@ impl Worker for Timer {
     const STEP: &str = "expiry";
 
     async fn run_once(&mut self) -> Result<Progress, Fault> {
-        const OLDEST: &str = const_format::formatcp!("LIMIT {BATCH} FOR NO KEY UPDATE SKIP LOCKED");
-        let unpaid = sql!(
-            "SELECT id FROM orders WHERE status = 'unpaid' AND pay_by <= (SELECT ran_until FROM payment_clock) ORDER BY pay_by {OLDEST}"
+        const UNPAID: &str = "id FROM orders WHERE status = 'unpaid' AND pay_by <= (SELECT ran_until FROM payment_clock) ORDER BY pay_by";
+        const UNUSED: &str =
+            "id FROM orders WHERE status = 'paid' AND refund_at <= now() ORDER BY refund_at";
+        // Most rounds find nothing, and need no transaction for that.
+        let is_any = sql!(
+            "SELECT coalesce((SELECT {UNPAID} LIMIT 1), (SELECT {UNUSED} LIMIT 1)) IS NOT NULL"
         );
-        let unused = sql!(
-            "SELECT id FROM orders WHERE status = 'paid' AND refund_at <= now() ORDER BY refund_at {OLDEST}"
-        );
+        if !sqlx::query_scalar(is_any).fetch_one(&self.0.db).await? {
+            return Ok(Progress::Idle);
+        }
+        let unpaid = sql!("SELECT {UNPAID} LIMIT {BATCH} FOR NO KEY UPDATE SKIP LOCKED");
+        let unused = sql!("SELECT {UNUSED} LIMIT {BATCH} FOR NO KEY UPDATE SKIP LOCKED");
         let expired = self.ask_of(unpaid, Request::Expire).await;
         let has_more = self.ask_of(unused, Request::Lapse).await? | expired?;
         Ok(if has_more { Progress::Busy } else { Progress::Idle })

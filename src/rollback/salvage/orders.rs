@@ -8,7 +8,7 @@ use crate::domain::step::{Outcome, Request};
 use crate::domain::{Currency, OrderId, OrderStatus, RepairKind, Tick, UserId, VoucherId};
 use crate::gate::{GateEvidence, Gates, Holding, OfGates, Position, ScanCursor};
 use crate::infra::postgres::schema::FORMAT;
-use crate::infra::postgres::{column, refused_data};
+use crate::infra::postgres::{column, is_refused_by, refused_data};
 use crate::infra::{Fault, sql};
 use crate::order::pipeline::Recorder;
 use crate::order::pipeline::parked::park;
@@ -107,8 +107,11 @@ impl<'a> Holdings<'a> {
         };
         // Postgres's refusal of one of the orders must not stop the repair.
         let refusal_of = async |holders| match store_lacking(shift, voucher, holders).await {
+            Err(fault) if is_refused_by(store::ONE_EACH, &fault) => {
+                Ok(Some("its buyer has another live order".into()))
+            }
             Err(fault) if refused_data(&fault) => Ok(Some(fault.to_string())),
-            all => all.map(|all| (!all).then(|| "its buyer has another live order".to_owned())),
+            stored => stored.map(|()| None),
         };
         let lost = Vec::from_iter(self.orders.values().filter(is_lost));
         for chunk in lost.chunks(CHUNK) {
@@ -138,13 +141,12 @@ async fn repair(shift: &Shift<'_>, kind: RepairKind, commands: &[Command]) -> Re
     tx.commit().await
 }
 
-/// Tells whether Postgres took them all. It has nearly all of them, and each that is offered goes through
-/// its triggers and checks.
+/// Postgres has nearly all of them, and each that is offered goes through its triggers and checks.
 async fn store_lacking(
     shift: &Shift<'_>,
     voucher: VoucherId,
     holders: &[&Holder],
-) -> Result<bool, Fault> {
+) -> Result<(), Fault> {
     let id = |holder: &Holder| OrderId::new(holder.holding.tick, voucher.shard());
     let query = sqlx::query_as(sql!(
         "SELECT generation, currency, ARRAY(SELECT id FROM orders WHERE id = ANY($2) ORDER BY id) FROM vouchers WHERE id = $1"
@@ -155,7 +157,7 @@ async fn store_lacking(
         .bind(column(holders, |holder| id(holder)))
         .fetch_optional(&mut tx)
         .await?;
-    let Some((generation, currency, known)) = found else { return Ok(true) };
+    let Some((generation, currency, known)) = found else { return Ok(()) };
     let lacking = holders.iter().filter(|holder| known.binary_search(&id(holder)).is_err());
     let orders = Vec::from_iter(lacking.map(|&Holder { user, holding, .. }| NewOrder {
         voucher,
@@ -169,15 +171,10 @@ async fn store_lacking(
         campaign_version: None,
         stored_at: None,
     }));
-    let inserted = store::insert(&mut tx, &orders).await?;
-    let restored = orders.iter().map(NewOrder::id).filter(|id| inserted.contains(id));
-    repairs::note(
-        &mut tx,
-        RepairKind::RestoredOrder,
-        restored.map(|id| (voucher, Some(id))).collect(),
-    )
-    .await?;
-    tx.commit().await.map(|()| inserted.len() == orders.len())
+    store::insert(&mut tx, &orders).await?;
+    let restored = column(&orders, |order| (voucher, Some(order.id())));
+    repairs::note(&mut tx, RepairKind::RestoredOrder, restored).await?;
+    tx.commit().await
 }
 
 /// The order as the reserve script would have queued it, less its payment period.

@@ -84,7 +84,7 @@ pub async fn take_over_terms(
     let update = sqlx::query(sql!(
         "UPDATE vouchers SET ({TERMS}) = (SELECT {TERMS} FROM jsonb_populate_record(NULL::vouchers, $2)),
              version = $3, generation = greatest(generation, $4), archived = false,
-             needs_rebuild = needs_rebuild OR (generation, stored_seq) <> ($4, $5)
+             needs_rebuild = needs_rebuild OR (generation, (SELECT stored_seq FROM tallies WHERE id = $1)) <> ($4, $5)
          WHERE id = $1"
     ));
     let update = update.bind(row.id).bind(Json(terms)).bind(version);

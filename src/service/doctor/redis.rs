@@ -9,6 +9,7 @@ use crate::gate::Gates;
 use crate::infra::redis::Node;
 
 const OLDEST_REDIS: u32 = 7;
+const NEARLY_FULL: f64 = 0.8;
 const TOO_FEW_REPLICAS: &str = "it has fewer replicas than must acknowledge, so nobody can win";
 
 pub async fn examine(report: &mut Examination, node: &Node, gates: &Gates) -> Option<()> {
@@ -52,6 +53,18 @@ pub async fn examine(report: &mut Examination, node: &Node, gates: &Gates) -> Op
         "when full it evicts keys, which may be a sale's",
         "Set `maxmemory-policy noeviction`.",
     );
+    let bytes =
+        |name| fact(name).and_then(|bytes| bytes.parse::<f64>().ok()).filter(|bytes| *bytes > 0.0);
+    let used = bytes("used_memory").zip(bytes("maxmemory")).map_or(0.0, |(used, most)| used / most);
+    let remedy =
+        "Raise `maxmemory`, or lower SECKILL_SALE_RETENTION_SECONDS or SECKILL_JOURNAL_MEGABYTES.";
+    if matches!(node.is_full().await, Ok(true)) {
+        report.note(Gravity::Risk, "it is at its `maxmemory`, so nobody can buy", remedy);
+    } else if used >= NEARLY_FULL {
+        let finding =
+            format!("it has used {:.0}% of its `maxmemory`, at which nobody can buy", used * 100.0);
+        report.note(Gravity::Warning, finding, remedy);
+    }
 
     report.risk_if(
         replica_acks == Some(0) && replicas.map_or(gates.redis.can_fail_over(), |count| count > 0),

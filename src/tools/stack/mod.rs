@@ -69,6 +69,8 @@ pub struct Stack {
     pub credentials: Credentials,
     pub env: Env,
     pub url: String,
+    /// The same API, where no crowd queues.
+    pub operators_url: String,
     pub home: Home,
     program: PathBuf,
 }
@@ -109,7 +111,13 @@ impl Stack {
             LocalInstance::lay_out(&home, &plan.program, number, *port, &env)
         };
         let instances = (1..).zip(&ports[1..]).map(instance).collect::<Result<_, _>>()?;
-        let nginx = nginx::lay_out(&home, ports[0], &ports[1..], &plan.site)?;
+        let door = format!("127.0.0.1:{}", home.port("operators")?);
+        let nginx = nginx::lay_out(
+            &home,
+            ports[0],
+            &ports[1..],
+            &format!("listen {door} reuseport;\n{}", plan.site),
+        )?;
         let url = format!("http://127.0.0.1:{}", ports[0]);
         Ok(Self {
             nginx,
@@ -121,6 +129,7 @@ impl Stack {
             credentials,
             env,
             url,
+            operators_url: format!("http://{door}"),
             home,
             program: plan.program.clone(),
         })
@@ -152,7 +161,9 @@ impl Stack {
 
     /// Writes the settings as `NAME=value` lines, which a shell can source.
     pub fn write_env(&self) -> anyhow::Result<PathBuf> {
-        let settings = [(&"URL", &self.url)].into_iter().chain(&self.env);
+        let settings = [(&"URL", &self.url), (&"OPERATORS_URL", &self.operators_url)]
+            .into_iter()
+            .chain(&self.env);
         self.home.write(
             "env",
             &settings.map(|(name, value)| format!("SECKILL_{name}={value}\n")).collect::<String>(),

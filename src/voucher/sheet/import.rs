@@ -1,16 +1,16 @@
 //! Creates and changes a sheet's vouchers in one transaction, or none of them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::rows::{KnownCampaign, Sheet};
 use super::table;
-use crate::domain::{FieldError, Label, Reason, Shard, Terms, Time, VoucherId};
+use crate::domain::{FieldError, JsonText, Label, Reason, Shard, Terms, Time, VoucherId};
 use crate::gate::Stores;
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
@@ -18,13 +18,13 @@ use crate::sync::rows::{VOUCHER_ROW, VoucherRow};
 use crate::voucher::campaign;
 use crate::voucher::edit::{self, Edit, Rejection, Saved};
 
-pub struct Import<'a> {
+pub struct Import {
     pub encoding: &'static Encoding,
     pub zone: Option<Tz>,
     pub is_dry_run: bool,
-    pub actor: &'a str,
+    pub actor: Arc<str>,
     /// The only shop whose vouchers it may touch.
-    pub shop: Option<&'a Label>,
+    pub shop: Option<Label>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -46,7 +46,7 @@ pub struct ImportedRow {
     pub terms: Terms,
     /// For a voucher that is updated, the value that each changed term had.
     #[schema(value_type = Object)]
-    pub before: BTreeMap<String, Value>,
+    pub before: BTreeMap<String, JsonText>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
@@ -64,17 +64,13 @@ struct Planned<'a> {
     terms: Terms,
 }
 
+/// It keeps a core busy for seconds at a time, so it needs a thread to itself.
 pub async fn import(
     stores: &Stores,
-    file: impl AsRef<[u8]> + Send + 'static,
-    how: &Import<'_>,
+    file: &[u8],
+    how: &Import,
 ) -> Result<Result<Imported, Vec<FieldError>>, Fault> {
-    let encoding = how.encoding;
-    // A parser of other people's files that panics must not take more than this request with it.
-    let table = tokio::task::spawn_blocking(move || table::read(file.as_ref(), encoding)).await;
-    let table = match table
-        .unwrap_or_else(|_| Err(Reason::InvalidFormat.because("cannot be read").at("file")))
-    {
+    let table = match table::read(file, how.encoding) {
         Ok(table) => table,
         Err(error) => return Ok(Err(vec![error])),
     };
@@ -101,12 +97,12 @@ enum Ending {
 async fn attempt(
     stores: &Stores,
     sheet: &Sheet,
-    how: &Import<'_>,
+    how: &Import,
     mut errors: Vec<FieldError>,
 ) -> Result<Ending, Fault> {
     let now = stores.gates.now(Shard::of(0)).await?;
     let (existing, campaigns) = read_known(&stores.db, sheet, how).await?;
-    let plan = plan(sheet, &existing, &campaigns, how.shop, now, &mut errors);
+    let plan = plan(sheet, &existing, &campaigns, how.shop.as_ref(), now, &mut errors);
     let rows_by_id: HashMap<_, _> =
         plan.iter().filter_map(|one| Some((one.old?.id, one.row))).collect();
     let refuse = |mut errors: Vec<FieldError>, rejections: Vec<(VoucherId, Rejection)>| {
@@ -136,7 +132,7 @@ async fn attempt(
     let new: Vec<_> = plan.iter().filter(|one| one.old.is_none()).map(|one| &one.terms).collect();
     let ids = edit::new_ids(&stores.db, &new).await?;
     edits.extend(ids.iter().zip(new).map(|(id, terms)| Edit::new(*id, None, Some(terms))));
-    match edit::save(stores, how.actor, &edits).await? {
+    match edit::save(stores, &how.actor, &edits).await? {
         Saved::Done(_, updates) => {
             // It is imported even if Redis is down now, and the worker applies what is left.
             updates.try_to_finish(stores).await?.0.wait_out().await;
@@ -152,19 +148,19 @@ async fn attempt(
 async fn read_known(
     db: &Db,
     sheet: &Sheet,
-    how: &Import<'_>,
+    how: &Import,
 ) -> Result<(Vec<VoucherRow>, Vec<KnownCampaign>), Fault> {
     let texts = |term| sheet.table.rows.iter().filter_map(move |row| sheet.text(row, term));
     let ids: Vec<VoucherId> = texts("id").filter_map(|id| id.parse().ok()).collect();
     let query = sqlx::query_as(sql!(
         "SELECT {VOUCHER_ROW} FROM vouchers WHERE (id = ANY($1) OR external_id = ANY($2)) AND ($3::text IS NULL OR shop_id = $3)"
     ));
-    let query = query.bind(ids).bind(Vec::from_iter(texts("external_id"))).bind(how.shop);
+    let query = query.bind(ids).bind(Vec::from_iter(texts("external_id"))).bind(&how.shop);
     let vouchers = query.fetch_all(db).await?;
     let campaigns = sqlx::query_as(sql!(
         "SELECT id, name, shop_id FROM campaigns WHERE $1::text IS NULL OR shop_id = $1"
     ));
-    Ok((vouchers, campaigns.bind(how.shop).fetch_all(db).await?))
+    Ok((vouchers, campaigns.bind(&how.shop).fetch_all(db).await?))
 }
 
 fn plan<'a>(
@@ -283,14 +279,14 @@ fn errors_of(rejection: Rejection) -> Vec<FieldError> {
 fn report(plan: Vec<Planned<'_>>, new_ids: Vec<VoucherId>, dry_run: bool) -> Imported {
     let mut new_ids = new_ids.into_iter();
     let describe = |Planned { row, old, terms }: Planned<'_>| {
-        let changes = old.map(|old| Terms::differences(Some(&old.terms), Some(&terms)));
+        let changes = old.map(|old| Terms::differences(Some(&old.terms), &terms));
         let action = match &changes {
             None => RowAction::Create,
             Some(changes) if changes.is_empty() => RowAction::Unchanged,
             Some(_) => RowAction::Update,
         };
         let before =
-            changes.into_iter().flatten().map(|(term, before, _)| (term, before)).collect();
+            changes.into_iter().flatten().map(|(term, before, _)| (term.into(), before)).collect();
         ImportedRow {
             row: row.number,
             action,

@@ -124,7 +124,9 @@ fn too_large() -> FieldError {
 
 pub fn read(bytes: &[u8], encoding: &'static Encoding) -> Result<Table, FieldError> {
     let table = if bytes.starts_with(b"PK\x03\x04") {
-        workbook(bytes)?
+        // A parser of other people's files that panics must not take more than this request with it.
+        std::panic::catch_unwind(|| workbook(bytes))
+            .unwrap_or_else(|_| Err(of_file(Reason::InvalidFormat, "cannot be read")))?
     } else if bytes.starts_with(b"\xD0\xCF\x11\xE0") {
         return Err(of_file(
             Reason::InvalidFormat,

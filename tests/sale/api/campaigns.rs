@@ -56,7 +56,7 @@ async fn lowering_takes_nothing_away_a_dead_order_frees_its_units_and_a_pause_ho
     command(&format!("limit {campaign} 3")).await;
     app.set_links(|links| &links.rabbitmq, Link::Sound);
     app.until_sound().await;
-    assert_eq!(app.count("SELECT sum(taken)::bigint FROM vouchers").await, 5);
+    assert_eq!(app.count("SELECT sum(taken)::bigint FROM tallies").await, 5);
 
     app.operate(&first.id(), "cancel").await.is(200);
     app.until_sound().await;

@@ -180,11 +180,11 @@ async fn a_change_is_answered_although_its_sale_is_archived_right_after_it() {
     let archive = async {
         app.until_count("SELECT version FROM vouchers", 2).await;
         // As if a queued order had been stored first.
-        app.sql("UPDATE vouchers SET archived = true, taken = 1").await.unwrap();
+        app.sql("UPDATE vouchers SET archived = true; UPDATE tallies SET taken = 1").await.unwrap();
     };
     let (changed, ()) = tokio::join!(app.change(voucher, json!({"ends_at": Utc::now()})), archive);
     changed.is(200).has(json!({"state": "ended", "remaining": 0}));
-    app.sql("UPDATE vouchers SET taken = 0").await.unwrap();
+    app.sql("UPDATE tallies SET taken = 0").await.unwrap();
     app.finish().await;
 }
 
@@ -194,7 +194,7 @@ async fn no_transaction_is_open_while_redis_is_asked() {
     let app = TestApp::builder().instances(1).proxied().start().await;
     let (sold, unused) = (app.voucher(5).await, app.voucher(5).await);
     let order = app.order(sold, "ann").await.id();
-    let locks = "SELECT count(*) FROM (SELECT FROM vouchers, orders FOR UPDATE NOWAIT) AS all_rows";
+    let locks = "SELECT count(*) FROM (SELECT FROM vouchers, tallies, orders FOR UPDATE NOWAIT) AS all_rows";
     for (route, body, call) in [
         (format!("PATCH /admin/vouchers/{sold}"), json!({"stock": 2}), &b"patience_ms"[..]),
         (format!("DELETE /admin/vouchers/{unused}"), json!({}), b"unused_at"),

@@ -14,6 +14,7 @@ mod leases;
 pub mod line;
 mod model;
 mod money;
+mod neighbours;
 mod payments;
 mod rebuying;
 mod rules;

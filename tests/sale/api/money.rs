@@ -184,7 +184,7 @@ async fn the_money_always_adds_up() {
             .await,
             7 * given_back
         );
-        assert_eq!(app.count("SELECT taken FROM vouchers").await, paid - given_back);
+        assert_eq!(app.count("SELECT taken FROM tallies").await, paid - given_back);
     }
     assert!(!refunded.is_empty());
     app.finish().await;

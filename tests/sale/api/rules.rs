@@ -174,7 +174,7 @@ async fn with_the_scripts_checks_gone_postgres_still_refuses() {
             1,
         )
         .await;
-        assert_eq!(app.count("SELECT taken FROM vouchers").await, wishes[0]);
+        assert_eq!(app.count("SELECT taken FROM tallies").await, wishes[0]);
         app.until_sound().await;
         app.finish_after_losses().await;
     }

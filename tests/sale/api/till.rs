@@ -375,7 +375,7 @@ async fn a_locked_voucher_holds_up_no_other_vouchers_till() {
     let (locked, other) = (app.voucher(5).await, app.voucher(5).await);
     let (order, (_, code)) = (app.order(locked, "ann").await.id(), app.paid(other, "bob", 1).await);
     let mut editor = app.connect().await;
-    let lock = format!("BEGIN; SELECT FROM vouchers WHERE id = {locked} FOR NO KEY UPDATE");
+    let lock = format!("BEGIN; SELECT FROM tallies WHERE id = {locked} FOR NO KEY UPDATE");
     sqlx::raw_sql(sqlx::AssertSqlSafe(lock)).execute(&mut editor).await.unwrap();
     let meanwhile = async {
         app.until_blocked("").await;
@@ -383,5 +383,24 @@ async fn a_locked_voucher_holds_up_no_other_vouchers_till() {
         sqlx::raw_sql("COMMIT").execute(&mut editor).await.unwrap();
     };
     tokio::join!(app.operate(&order, "cancel"), meanwhile).0.is(200);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_till_that_has_waited_for_another_sees_what_that_has_spent() {
+    let app = TestApp::builder().instances(1).start().await;
+    let (order, code) =
+        app.paid(app.voucher_with(json!({"max_quantity": 3})).await, "ann", 3).await;
+    let mut other_till = app.connect().await;
+    sqlx::raw_sql("BEGIN; UPDATE orders SET spent = 2").execute(&mut other_till).await.unwrap();
+    let redeem = json!({"code": code, "redemption_id": "second", "quantity": 2});
+    let meanwhile = async {
+        app.until_blocked("redeemed_quantity").await;
+        sqlx::raw_sql("COMMIT").execute(&mut other_till).await.unwrap();
+    };
+    tokio::join!(app.admin("POST /admin/redemptions", redeem), meanwhile)
+        .0
+        .problem(409, "not_enough_units");
+    app.sql(&format!("UPDATE orders SET spent = 0 WHERE id = {order}")).await.unwrap();
     app.finish().await;
 }

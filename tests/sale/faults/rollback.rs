@@ -39,6 +39,7 @@ async fn books(app: &TestApp) -> BTreeSet<String> {
         ("order_history", "id,undoes"),
         ("payments", "serial"),
         ("vouchers", ""),
+        ("tallies", ""),
         ("voucher_history", "id"),
         ("editions", "since"),
         ("campaigns", ""),

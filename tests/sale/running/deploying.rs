@@ -2,7 +2,9 @@
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use seckill::tools::stack::{Process, Readiness, free_port};
+use seckill::tools::stack::{Process, Readiness, free_port, nginx};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::api::commands::text;
 use crate::support::*;
@@ -141,5 +143,41 @@ async fn a_sites_own_error_page_comes_before_the_shipped_one() {
         let too_large = app.http.post(format!("{url}/api/v1/{route}")).body(" ".repeat(65 * 1024));
         too_large.answer().await.is(413).has(json!({"page": "ours"}));
     }
+    app.finish().await;
+}
+
+/// The second round is the control: with more connections than files, nginx stops answering.
+#[tokio::test]
+async fn idle_connections_cannot_use_up_the_files_of_nginx() {
+    let mut app = TestApp::builder().instances(1).start().await;
+    let fitting = nginx::config_for(100).replace("worker_processes auto", "worker_processes 1");
+    for (config, keeps_answering) in
+        [(fitting.clone(), true), (fitting.replace(" 90;", " 900;"), false)]
+    {
+        let port = free_port().unwrap();
+        let nginx = app
+            .nginx
+            .insert(nginx::lay_out(&app.home, port, &[app.instances[0].port], "").unwrap());
+        app.home.write("nginx/nginx.conf", &config).unwrap();
+        nginx.start().await.unwrap();
+        let (mut browsers, mut answered) = (Vec::new(), 0);
+        while browsers.len() == answered && answered < 150 {
+            let mut browser = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            browser.write_all(b"GET /livez HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
+            let mut status = [0; 12];
+            let is_out_of_files = until(async || {
+                ensure!(std::fs::read_to_string(nginx.log())?.contains("Too many open files"));
+                Ok(())
+            });
+            tokio::select! {
+                read = browser.read_exact(&mut status) => answered += usize::from(read.is_ok() && status.ends_with(b"200")),
+                () = is_out_of_files => {}
+            }
+            browsers.push(browser);
+        }
+        assert_eq!(answered == 150, keeps_answering, "{answered}");
+    }
+    assert_eq!(nginx::config_for(20_000), include_str!("../../../nginx/nginx.conf"));
+    assert!(include_str!("../../../docker-compose.yml").contains("nofile: 16384"));
     app.finish().await;
 }

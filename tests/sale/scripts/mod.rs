@@ -72,7 +72,7 @@ struct Caller {
 
 #[derive(Default)]
 struct Leasing {
-    holders_at: Position,
+    holders: String,
     recall: Option<String>,
     waited_out: Option<String>,
 }
@@ -327,7 +327,7 @@ impl Caller {
                 buying,
                 requests: requests[..buying].to_vec(),
                 actions: action.map(|action| vec![action; users.len()]).unwrap_or_default(),
-                wants_lease: self.leasing.as_ref().map(|leasing| leasing.holders_at),
+                wants_lease: self.leasing.as_ref().map(|leasing| leasing.holders.as_str()),
                 waited_out: waited_out.as_deref(),
             };
             let reservation = Reservation {
@@ -367,9 +367,12 @@ impl Caller {
         let mut lease = String::new();
         if let Some(leasing) = &mut self.leasing {
             leasing.recall = sale.recall.clone();
-            if let Some(grant) = &sale.lease {
-                (leasing.holders_at, lease) =
-                    (sale.position, format!(" lease({})", grant.holders.join(",")));
+            match &sale.lease {
+                Some(LeaseOffer::Granted(_)) => lease = " lease".into(),
+                Some(LeaseOffer::ReadHolders { tag, count }) => {
+                    (leasing.holders, lease) = (tag.clone(), format!(" read({count})"));
+                }
+                None => {}
             }
         }
         let describe = |(word, answer): (&&str, Answer)| {

@@ -29,13 +29,13 @@ scenarios! {
         new 1
         want-leases
         buy ann bob             => won@100 sold_out
-        buy bob                 => sold_out lease(ann)
-        buy bob ann             => sold_out holds#1 lease()
+        buy bob                 => sold_out read(1)
+        buy bob ann             => sold_out holds#1 lease
         terms 2 stock=2         => leased
         buy bob ann             => wait holds#1
         wait
         terms 3 stock=2 paused=true => leased
-        buy bob                 => paused lease()
+        buy bob                 => paused lease
         terms 4 stock=2         => leased
         buy bob                 => wait
         buy bob                 => wait
@@ -43,14 +43,15 @@ scenarios! {
         buy bob                 => won@100
         give-back bob 1         => done
         buy cy                  => won@100
-        buy dee                 => sold_out lease(ann,cy)
+        buy dee                 => sold_out read(2)
+        buy dee                 => sold_out lease
         give-back cy 1          => leased
         buy dee                 => wait"
 
     a_start_waits_for_no_lease_unless_it_is_moved_and_a_rebuild_waits_for_any: "
         new 1 starts_at=2999-01-01T00:00:00Z
         want-leases
-        buy ann                 => not_started lease()
+        buy ann                 => not_started lease
         terms 2                 => leased
         buy ann                 => wait
         redis HSET gate:7 lease 1000

@@ -6,7 +6,7 @@ import { count } from "./format.js";
 import { t } from "./language.js";
 
 /**
- * @typedef {{ servers: Record<string, boolean>,
+ * @typedef {{ servers: Record<string, boolean>, redis_full?: boolean,
  *   backlog: { orders: number, oldest_seconds: number } | null,
  *   gap?: object | null, repairs: Record<string, number> | null,
  *   webhook_lag_seconds?: number | null }} Status
@@ -23,6 +23,7 @@ function lights(status) {
   const all = Object.entries(SERVERS).map(([id, name]) =>
     servers[id] ? ["good", t("{name} up", { name })] : ["bad", t("{name} down", { name })],
   );
+  if (status.redis_full) all[0] = ["bad", t("Redis is full, so nobody can buy")];
   if (status.gap) all.push(["bad", t("Postgres has lost data: see Repairs")]);
   if (backlog) {
     const figures = { orders: count(backlog.orders), seconds: backlog.oldest_seconds.toFixed(1) };
