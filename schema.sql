@@ -203,7 +203,10 @@ CREATE TABLE voucher_history (
     what       text NOT NULL,
     actor      text,
     shop_id    text,
-    changes    jsonb NOT NULL
+    changes    jsonb NOT NULL,
+    -- The version that a change made, and the values that it replaced. They tell what an export had.
+    version    bigint,
+    replaced   jsonb
 );
 
 CREATE INDEX history_by_voucher ON voucher_history (voucher_id, id);

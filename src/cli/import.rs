@@ -21,13 +21,16 @@ pub struct ImportArgs {
     /// Of a CSV file, such as gb18030 [default: utf-8]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
+    /// What a column is, or `HEADER=skip`. `$G` stands for the header of column G. Give it once for each
+    #[arg(long, value_name = "HEADER=FIELD")]
+    column: Vec<String>,
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
 pub async fn run(
-    ImportArgs { file, time_zone, encoding, dry_run }: &ImportArgs,
+    ImportArgs { file, time_zone, encoding, column, dry_run }: &ImportArgs,
     service: &Service,
 ) -> anyhow::Result<()> {
     let mut bytes = Vec::new();
@@ -41,6 +44,7 @@ pub async fn run(
             .timeout(Duration::from_secs(180));
         let request = request
             .query(&[("time_zone", &time_zone), ("encoding", &encoding)])
+            .query(&Vec::from_iter(column.iter().map(|choice| ("column", choice))))
             .query(&[("dry_run", dry_run)]);
         anyhow::Ok(request.body(bytes.clone()))
     };
@@ -50,9 +54,7 @@ pub async fn run(
     if !dry_run {
         let doing =
             format!("Importing {} new and {} changed", answer["created"], answer["updated"]);
-        let if_unknown =
-            "it may have been imported; a repeat is safe only if every row has an external_id";
-        answer = with_progress(&doing, send(upload(false)?, if_unknown)).await?;
+        answer = with_progress(&doing, send(upload(false)?, SAFE_TO_REPEAT)).await?;
     }
     service.print(answer, describe)
 }
@@ -71,29 +73,56 @@ async fn with_progress(
     }
 }
 
-fn describe(Imported { dry_run, created, updated, unchanged, rows }: Imported) -> String {
-    let cells = rows.iter().map(|row| {
-        let terms = json!(row.terms);
-        let changes: Vec<_> = row
-            .before
-            .iter()
-            .map(|(term, before)| format!("{term}: {} → {}", before.as_str(), terms[term]))
-            .collect();
-        [
-            row.row.to_string(),
-            row.action.to_string(),
-            row.id.map_or("-".into(), |id| id.to_string()),
-            row.terms.title.to_string(),
-            row.terms.stock.to_string(),
-            format!("{} {}", row.terms.price, terms["currency"].as_str().unwrap_or_default()),
-            super::service::time(row.terms.starts_at),
-            changes.join("; "),
-        ]
-    });
+fn describe(imported: Imported) -> String {
+    let Imported {
+        dry_run,
+        created,
+        updated,
+        unchanged,
+        repeated,
+        going_on_sale,
+        skipped_columns,
+        rows,
+    } = imported;
+    let cells =
+        rows.iter().map(|row| {
+            let terms = json!(row.terms);
+            let changes: Vec<_> =
+                row.before
+                    .iter()
+                    .map(|(term, before)| format!("{term}: {} → {}", before.as_str(), terms[term]))
+                    .chain(row.kept.iter().map(|term| {
+                        format!("{term}: stays {}, as set since the export", terms[term])
+                    }))
+                    .collect();
+            [
+                row.row.to_string(),
+                row.action.to_string(),
+                row.id.map_or("-".into(), |id| id.to_string()),
+                row.terms.title.to_string(),
+                row.terms.stock.to_string(),
+                format!("{} {}", row.terms.price, terms["currency"].as_str().unwrap_or_default()),
+                match row {
+                    _ if row.terms.draft => "draft".into(),
+                    _ if row.goes_on_sale => "on sale now".into(),
+                    _ => super::service::time(row.terms.starts_at),
+                },
+                changes.join("; "),
+            ]
+        });
     let table = super::table(
         ["ROW", "ACTION", "ID", "TITLE", "STOCK", "PRICE (MINOR)", "STARTS", "CHANGES"],
         cells,
     );
-    let note = if dry_run { " This was a dry run, so nothing has changed." } else { "" };
-    format!("{table}\nNew: {created}. Changed: {updated}. Unchanged: {unchanged}.{note}")
+    let skipped = Vec::from_iter(
+        skipped_columns.iter().map(|one| format!("{} {:?}", one.column, one.header)),
+    );
+    let notes = [
+        (going_on_sale > 0).then(|| format!("\nGoing on sale now: {going_on_sale}.")),
+        (repeated > 0).then(|| format!("\nImported before, and not made again: {repeated}.")),
+        (!skipped.is_empty()).then(|| format!("\nSkipped columns: {}.", skipped.join(", "))),
+        dry_run.then(|| "\nThis was a dry run, so nothing has changed.".into()),
+    ];
+    let notes = String::from_iter(notes.into_iter().flatten());
+    format!("{table}\nNew: {created}. Changed: {updated}. Unchanged: {unchanged}.{notes}")
 }

@@ -34,6 +34,20 @@ impl Fields {
         read.map_err(|invalid| self.errors.push(invalid.at(name))).ok()
     }
 
+    /// For a query's parameter that may come any number of times.
+    pub fn repeated<T>(
+        &mut self,
+        name: &str,
+        read: impl Fn(&Value) -> Result<T, Invalid>,
+    ) -> Vec<T> {
+        let given = self.unread.extract_if(.., |(key, _)| key == name);
+        given
+            .filter_map(|(_, value)| {
+                read(&value).map_err(|invalid| self.errors.push(invalid.at(name))).ok()
+            })
+            .collect()
+    }
+
     pub fn required<T>(
         &mut self,
         name: &str,

@@ -24,6 +24,10 @@ pub enum Reason {
     TooPrecise,
     /// A sheet's bytes are not text in the encoding that was named.
     WrongEncoding,
+    /// A row of a sheet is hidden, or filtered out.
+    Hidden,
+    /// A cell of a sheet changes what someone else has changed too since the export.
+    Conflict,
 }
 
 impl Reason {

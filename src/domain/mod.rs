@@ -1,6 +1,7 @@
 //! What the product talks about, and the rules that need no I/O.
 
 mod campaign;
+pub mod cell_text;
 mod code;
 pub mod draw;
 mod edition;
@@ -39,7 +40,7 @@ pub use input::{FieldError, Invalid, Reason, parse_time};
 pub use json::JsonText;
 pub use key::{ApiKey, Scope};
 pub use line::{Entry, EntryStatus, Line, LineTerms, Receipt};
-pub use money::{Amount, Currency};
+pub use money::{Amount, Currency, decimals_of, in_major_units};
 pub use order::{Order, OrderStatus, QueuedOrder, Wish};
 pub use page::{Page, Paging};
 pub use payment::{Payment, PaymentStatus, StoredPayment};

@@ -88,3 +88,21 @@ impl fmt::Display for Currency {
 }
 
 serde_as_string!(Currency);
+
+/// By ISO 4217. A code that is not in it, such as RMB, has two, as in the console.
+pub fn decimals_of(currency: &str) -> usize {
+    iso_currency::Currency::from_code(currency)
+        .and_then(|known| known.exponent())
+        .unwrap_or(2)
+        .into()
+}
+
+/// As people write it, such as `79.90`.
+pub fn in_major_units(minor_units: i64, currency: Option<&Currency>) -> String {
+    let decimals = currency.map_or(0, |currency| decimals_of(&currency.0));
+    let mut digits = format!("{:0>width$}", minor_units.unsigned_abs(), width = decimals + 1);
+    if decimals > 0 {
+        digits.insert(digits.len() - decimals, '.');
+    }
+    if minor_units < 0 { format!("-{digits}") } else { digits }
+}

@@ -26,10 +26,13 @@ impl Edit<'_> {
         }
     }
 
-    fn changes(&self) -> BTreeMap<&'static str, JsonText> {
+    /// The terms that it sets, with the values that they had and with their new ones.
+    fn changes(&self) -> [BTreeMap<&'static str, JsonText>; 2] {
         let all =
             self.after.into_iter().flat_map(|after| Terms::differences(self.terms_before(), after));
-        all.map(|(term, _, after)| (term, after)).collect()
+        let (before, after) =
+            all.map(|(term, before, after)| ((term, before), (term, after))).unzip();
+        [before, after]
     }
 
     fn shop(&self) -> Option<&Label> {
@@ -44,22 +47,28 @@ pub(super) async fn note(
     at: Option<Time>,
     edits: &[Edit<'_>],
 ) -> Result<(), Fault> {
-    let edits: Vec<_> = edits.iter().filter(|edit| edit.terms_before() != edit.after).collect();
+    let edits: Vec<_> = edits
+        .iter()
+        .filter(|edit| edit.terms_before() != edit.after)
+        .map(|edit| (edit, edit.changes()))
+        .collect();
     let insert = rows!(
         sqlx::query_scalar,
         "INSERT INTO voucher_history ({COLUMNS})
-         SELECT voucher_id, coalesce(at, now()), actor, what, shop_id, changes FROM {ROWS} RETURNING id",
-        edit in edits => {
+         SELECT voucher_id, coalesce(at, now()), actor, what, shop_id, changes, version, replaced FROM {ROWS} RETURNING id",
+        (edit, [before, after]) in edits => {
             voucher_id: bigint = edit.id,
             at: timestamptz = at,
             actor: text = actor,
             what: text = edit.what(),
             shop_id: text = edit.shop().map(Label::as_str),
-            changes: jsonb = Json(edit.changes()),
+            changes: jsonb = Json(after),
+            version: bigint = edit.version,
+            replaced: jsonb = edit.before.map(|_| Json(before)),
         }
     );
     let mut events = NewEvents::default();
-    for (edit, step) in edits.iter().zip(insert.fetch_all(&mut *tx).await?) {
+    for ((edit, _), step) in edits.iter().zip(insert.fetch_all(&mut *tx).await?) {
         events.add_at(at, Family::Voucher, edit.what(), edit.shop(), step);
     }
     events.write(tx).await

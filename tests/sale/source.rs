@@ -14,7 +14,7 @@ fn root() -> &'static Path {
     env!("CARGO_MANIFEST_DIR").as_ref()
 }
 
-fn rust_files(folder: &Path) -> Vec<(PathBuf, String)> {
+pub fn rust_files(folder: &Path) -> Vec<(PathBuf, String)> {
     let read = |path: PathBuf| match path.extension() {
         None => rust_files(&path),
         Some(kind) if kind == "rs" => vec![(path.clone(), std::fs::read_to_string(path).unwrap())],

@@ -2,12 +2,15 @@
 
 use axum::Json;
 use axum::response::IntoResponse;
+use chrono_tz::Tz;
 use futures_util::TryStreamExt;
 
 use crate::domain::fields::{self, Fields};
-use crate::domain::{Order, OrderId, OrderStatus, OrderStep, Page, Paging, StepId, VoucherId};
+use crate::domain::{
+    Amount, Order, OrderId, OrderStatus, OrderStep, Page, Paging, StepId, VoucherId,
+};
 use crate::http::auth::access::OrderReader;
-use crate::http::support::csv::{self, Audience, CsvCell, plain, text, time};
+use crate::http::support::csv::{self, Audience, CsvCell, Style, money, plain, text, time};
 use crate::http::support::problem::{Problem, no_such_order};
 use crate::http::support::request::{Body, PageParameters, Query};
 use crate::http::{App, State};
@@ -149,7 +152,8 @@ pub async fn order_history(
 /// whole is whole. Text that a spreadsheet would run as a formula gets a leading apostrophe.
 #[utoipa::path(
     get, path = "/api/v1/admin/orders.csv", tag = "operators", security(("key" = ["read", "support"])),
-    params(FilterParameters, ("for" = Option<Audience>, Query, description = "`excel` keeps long ids and non-Latin text intact there")),
+    params(FilterParameters, ("for" = Option<Audience>, Query, description = "`excel` keeps long ids and non-Latin text intact there, and has money in major units"),
+        ("time_zone" = Option<String>, Query, description = "Of the times for `excel`. By default UTC", example = "Asia/Shanghai")),
     responses((status = 200, description = "The orders", content_type = "text/csv", body = String)),
 )]
 pub async fn export_orders(
@@ -158,6 +162,8 @@ pub async fn export_orders(
     Query(mut query): Query,
 ) -> Result<impl IntoResponse, Problem> {
     let (filter, audience) = (filter(&key, &mut query)?, query.optional("for", fields::choice));
+    let style =
+        Style::of(audience, query.optional("time_zone", fields::time_zone).unwrap_or(Tz::UTC));
     query.finish()?;
 
     let db = app.stores.db.clone();
@@ -169,7 +175,7 @@ pub async fn export_orders(
     let pages = pages.await?;
     let rows =
         pages.map_ok(move |orders| orders.into_iter().map(|order| row(key.show(order))).collect());
-    Ok(csv::download("orders", HEADER, audience, rows))
+    Ok(csv::download("orders", HEADER, style, rows))
 }
 
 const HEADER: &str = "id,voucher_id,user_id,status,version,price,currency,created_at,updated_at,pay_by,payment_id,\
@@ -182,8 +188,8 @@ fn row(order: Order) -> [CsvCell; 22] {
         text(Some(order.user_id.as_str())),
         plain(Some(order.status)),
         plain(Some(order.version)),
-        plain(Some(order.price)),
-        plain(order.currency),
+        money(Some(order.price.minor_units()), &order.currency),
+        plain(order.currency.as_ref()),
         time(Some(order.created_at)),
         time(Some(order.updated_at)),
         time(order.pay_by),
@@ -194,9 +200,9 @@ fn row(order: Order) -> [CsvCell; 22] {
         text(order.edition.shop_id),
         text(Some(order.edition.title)),
         plain(Some(order.quantity)),
-        plain(Some(order.total)),
+        money(Some(order.total.minor_units()), &order.currency),
         text(order.redeemed_by),
-        plain(order.edition.face_value),
+        money(order.edition.face_value.map(Amount::minor_units), &order.currency),
         plain(Some(order.redeemed_quantity)),
         plain(Some(order.refunded_quantity)),
     ]

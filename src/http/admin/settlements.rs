@@ -11,7 +11,7 @@ use crate::domain::{OrderStep, What};
 use crate::http::State;
 use crate::http::auth::access::{Accountant, ShopReader};
 use crate::http::auth::keyring::Key;
-use crate::http::support::csv::{self, Audience, plain, text, time};
+use crate::http::support::csv::{self, Audience, Style, money, plain, text, time};
 use crate::http::support::problem::Problem;
 use crate::http::support::request::Query;
 use crate::shop::settlement::{self, Period, Settlement};
@@ -63,7 +63,7 @@ pub async fn list_settlements(
 /// Export those sums as CSV
 #[utoipa::path(
     get, path = "/api/v1/admin/settlements.csv", tag = "shops", security(("key" = ["read", "figures"])),
-    params(PeriodParameters, ("for" = Option<Audience>, Query)),
+    params(PeriodParameters, ("for" = Option<Audience>, Query, description = "`excel` has money in major units, and times in `time_zone`")),
     responses((status = 200, description = "The sums", content_type = "text/csv", body = String)),
 )]
 pub async fn export_settlements(
@@ -73,24 +73,22 @@ pub async fn export_settlements(
 ) -> Result<impl IntoResponse, Problem> {
     let audience = query.optional("for", fields::choice);
     let row = |day: Settlement| {
-        let sums = [
-            day.paid,
-            day.redeemed,
-            day.refunded,
-            day.paid_units,
-            day.redeemed_units,
-            day.refunded_units,
-        ];
+        let sums =
+            [day.paid, day.redeemed, day.refunded].map(|sum| money(Some(sum), &day.currency));
+        let units =
+            [day.paid_units, day.redeemed_units, day.refunded_units].map(|sum| plain(Some(sum)));
         let names = [plain(Some(day.day)), text(day.shop_id), plain(day.currency)];
-        names.into_iter().chain(sums.map(|sum| plain(Some(sum)))).chain([plain(Some(day.closed))])
+        names.into_iter().chain(sums).chain(units).chain([plain(Some(day.closed))])
     };
-    let rows = settlement::sums(&app.stores.db, &period(&key, query)?)
-        .await?
-        .into_iter()
-        .map(row)
-        .collect();
+    let period = period(&key, query)?;
+    let rows = settlement::sums(&app.stores.db, &period).await?.into_iter().map(row).collect();
     let header = "day,shop_id,currency,paid,redeemed,refunded,paid_units,redeemed_units,refunded_units,closed";
-    Ok(csv::download("settlements", header, audience, stream::iter([Ok(rows)])))
+    Ok(csv::download(
+        "settlements",
+        header,
+        Style::of(audience, period.zone),
+        stream::iter([Ok(rows)]),
+    ))
 }
 
 /// Export the movements behind those sums as CSV
@@ -98,7 +96,7 @@ pub async fn export_settlements(
 /// Streamed, oldest first. An undo's units and amount are below 0.
 #[utoipa::path(
     get, path = "/api/v1/admin/settlements/movements.csv", tag = "shops", security(("key" = ["read"])),
-    params(PeriodParameters, ("for" = Option<Audience>, Query)),
+    params(PeriodParameters, ("for" = Option<Audience>, Query, description = "`excel` has money in major units, and times in `time_zone`")),
     responses((status = 200, description = "The movements", content_type = "text/csv", body = String)),
 )]
 pub async fn export_movements(
@@ -120,10 +118,10 @@ pub async fn export_movements(
             plain(Some(step.at.with_timezone(&zone).date_naive())),
             time(Some(step.at)),
             text(step.shop_id),
-            plain(step.currency),
+            plain(step.currency.as_ref()),
             plain(Some(step.what)),
             plain(Some(sign * step.units)),
-            plain(Some(sign * step.amount.minor_units())),
+            money(Some(sign * step.amount.minor_units()), &step.currency),
             text(Some(step.order_id)),
             text(step.actor),
             text(step.reference),
@@ -133,7 +131,7 @@ pub async fn export_movements(
     Ok(csv::download(
         "movements",
         "day,at,shop_id,currency,what,units,amount,order_id,key,reference",
-        audience,
+        Style::of(audience, zone),
         rows,
     ))
 }

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::domain::{Invalid, Reason, fields};
 use crate::http::State;
 use crate::http::auth::access::{Merchant, SaleReader};
-use crate::http::support::csv::{self, Audience, CsvCell};
+use crate::http::support::csv::{self, CsvCell, Style};
 use crate::http::support::problem::{Code, Problem};
 use crate::http::support::request::{self, Query};
 use crate::voucher::sheet::export::{self, ExportedRow};
@@ -58,13 +58,15 @@ struct File(Vec<u8>);
 /// Import vouchers from CSV or xlsx
 ///
 /// All rows or none, with every error and its `row` and `column`. A row with a known `external_id` or `id`
-/// changes that voucher, so a sheet with those is safe to repeat. Up to 8 MiB and 10,000 rows.
+/// changes that voucher, and with an export's `version` only in the cells that differ from that export. A row with neither is
+/// made once, so any sheet is safe to repeat. A new voucher with no start is a draft. Up to 8 MiB and 10,000 rows.
 #[utoipa::path(
     post, path = "/api/v1/admin/vouchers/import", tag = "operators", security(("key" = ["catalogue"])),
     params(
         ("time_zone" = Option<String>, Query, description = "For times without an offset", example = "Asia/Shanghai"),
         ("encoding" = Option<String>, Query, description = "Of a CSV file; by default UTF-8", example = "gb18030"),
         ("dry_run" = Option<bool>, Query),
+        ("column" = Option<Vec<String>>, Query, description = "`HEADER=field` or `HEADER=skip`, once for each such column. `$G` stands for the header of column G"),
     ),
     request_body(content = inline(File), content_type = "application/octet-stream"),
     responses((status = 200, description = "What was done with each row, or would be", body = Imported)),
@@ -78,6 +80,7 @@ pub async fn import_vouchers(
     let how = Import {
         encoding: query.optional("encoding", encoding).unwrap_or(UTF_8),
         zone: query.optional("time_zone", fields::time_zone),
+        choices: query.repeated("column", fields::text),
         is_dry_run: query.optional("dry_run", flag).unwrap_or_default(),
         actor: key.name.clone(),
         shop: key.shop.clone(),
@@ -119,7 +122,7 @@ pub async fn export_vouchers(
         return Ok(csv::download::<[CsvCell; 0]>(
             "template",
             &header,
-            Some(Audience::Excel),
+            Style::Excel(zone),
             stream::empty(),
         ));
     }
@@ -137,7 +140,7 @@ pub async fn export_vouchers(
     Ok(csv::download(
         "vouchers",
         &header,
-        Some(Audience::Excel),
+        Style::Excel(zone),
         pages.map_ok(move |rows| rows.into_iter().map(cells).collect()),
     ))
 }

@@ -4,10 +4,11 @@ use axum::body::Body;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use chrono::SecondsFormat;
+use chrono_tz::Tz;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
-use crate::domain::Time;
+use crate::domain::{Currency, Time, cell_text, in_major_units};
 use crate::infra::Fault;
 
 #[derive(Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames, utoipa::ToSchema)]
@@ -22,6 +23,43 @@ pub enum CsvCell {
     Plain(String),
     /// Somebody's text, or an id that is too long for a spreadsheet's numbers.
     Text(String),
+    Money(i64, Option<Currency>),
+    Time(Time),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// For programs, with values as the API has them.
+    Plain,
+    /// For people, with money in major units and times in this zone.
+    Excel(Tz),
+}
+
+impl Style {
+    pub fn of(audience: Option<Audience>, zone: Tz) -> Self {
+        audience.map_or(Self::Plain, |Audience::Excel| Self::Excel(zone))
+    }
+
+    fn write(self, cell: CsvCell) -> String {
+        match (cell, self) {
+            (CsvCell::Plain(plain), _) => plain,
+            (CsvCell::Text(text), Self::Plain) => cell_text::without_formulas(&text),
+            (CsvCell::Text(text), Self::Excel(_)) => cell_text::guarded(&text),
+            (CsvCell::Money(units, _), Self::Plain) => units.to_string(),
+            (CsvCell::Money(units, currency), Self::Excel(_)) => {
+                in_major_units(units, currency.as_ref())
+            }
+            (CsvCell::Time(time), Self::Plain) => time.to_rfc3339_opts(SecondsFormat::Millis, true),
+            (CsvCell::Time(time), Self::Excel(zone)) => {
+                time.with_timezone(&zone).format("%F %T").to_string()
+            }
+        }
+    }
+}
+
+pub fn money(minor_units: Option<i64>, currency: &Option<Currency>) -> CsvCell {
+    minor_units
+        .map_or(CsvCell::Plain(String::new()), |units| CsvCell::Money(units, currency.clone()))
 }
 
 pub fn plain(value: Option<impl ToString>) -> CsvCell {
@@ -33,21 +71,21 @@ pub fn text(value: Option<impl ToString>) -> CsvCell {
 }
 
 pub fn time(time: Option<Time>) -> CsvCell {
-    plain(time.map(|time| time.to_rfc3339_opts(SecondsFormat::Millis, true)))
+    time.map_or(CsvCell::Plain(String::new()), CsvCell::Time)
 }
 
 /// Streams pages of rows. If one fails the connection is broken off, so a file that arrives whole is whole.
 pub fn download<Row: IntoIterator<Item = CsvCell>>(
     name: &str,
     header: &str,
-    audience: Option<Audience>,
+    style: Style,
     pages: impl Stream<Item = Result<Vec<Row>, Fault>> + Send + 'static,
 ) -> Response {
     // Without a byte order mark, Excel reads the file in the machine's legacy encoding.
-    let header = format!("{}{header}\r\n", if audience.is_some() { "\u{feff}" } else { "" });
+    let header = format!("{}{header}\r\n", if style == Style::Plain { "" } else { "\u{feff}" });
     let rows = pages
         .err_into::<axum::BoxError>()
-        .map(move |rows| Ok::<_, axum::BoxError>(write(rows?, audience)?));
+        .map(move |rows| Ok::<_, axum::BoxError>(write(rows?, style)?));
     let headers = [
         (CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
         (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.csv\"")),
@@ -81,37 +119,11 @@ async fn in_turn<T>(page: impl Future<Output = T>) -> T {
     page.await
 }
 
-fn write(
-    rows: Vec<impl IntoIterator<Item = CsvCell>>,
-    audience: Option<Audience>,
-) -> std::io::Result<Vec<u8>> {
+fn write(rows: Vec<impl IntoIterator<Item = CsvCell>>, style: Style) -> std::io::Result<Vec<u8>> {
     let mut writer =
         csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
     for row in rows {
-        writer.write_record(row.into_iter().map(|cell| match cell {
-            CsvCell::Plain(plain) => plain,
-            CsvCell::Text(text) => as_text(&text, audience),
-        }))?;
+        writer.write_record(row.into_iter().map(|cell| style.write(cell)))?;
     }
     writer.into_inner().map_err(csv::IntoInnerError::into_error)
-}
-
-/// A leading apostrophe stops a formula. A trailing tab stops Excel from reading a number or a
-/// date, which would round an id to 15 digits.
-fn as_text(text: &str, audience: Option<Audience>) -> String {
-    const FORMULA: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-    let starts_formula =
-        |cell: &str| cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(FORMULA);
-    let mut safe = String::with_capacity(text.len() + 2);
-    // In many locales a spreadsheet starts a new cell at a semicolon, and then misses the quotes too.
-    for part in text.split_inclusive([';', '\n', '\r', '\t']) {
-        if starts_formula(part) {
-            safe.push('\'');
-        }
-        safe.push_str(part);
-    }
-    if audience.is_some() && text.contains(|c: char| c.is_ascii_digit()) {
-        safe.push('\t');
-    }
-    safe
 }

@@ -1,5 +1,8 @@
 //! The columns that a sheet may have.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use unicode_normalization::UnicodeNormalization;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -7,6 +10,7 @@ pub enum Kind {
     /// Text that a spreadsheet must not have rounded.
     Id,
     Text,
+    Currency,
     Count,
     Money,
     /// A day by itself means its first moment.
@@ -35,20 +39,58 @@ const fn column(field: &'static str, kind: Kind, labels: &'static [&'static str]
 }
 
 /// An export has the first of these for each field.
-pub static COLUMNS: [Column; 29] = [
-    column("external_id", Kind::Id, &["External ID", "外部编号"]),
-    column("title", Kind::Text, &["Title", "标题", "名称"]),
-    column("stock", Kind::Count, &["Stock", "库存"]),
-    column("price", Kind::Money, &["Price", "价格", "售价"]),
-    column("currency", Kind::Text, &["Currency", "币种", "货币"]),
-    column("face_value", Kind::Money, &["Face value", "面值"]),
-    column("starts_at", Kind::Start, &["Start", "开售时间", "Starts", "开始时间"]),
-    column("ends_at", Kind::End, &["End", "结束时间", "Ends"]),
-    column("description", Kind::Text, &["Description", "描述"]),
-    column("image_url", Kind::Text, &["Image address", "图片地址"]),
-    column("shop_id", Kind::Id, &["Shop", "门店"]),
+pub static COLUMNS: [Column; 30] = [
+    column(
+        "external_id",
+        Kind::Id,
+        &["External ID", "外部编号", "SKU", "商品编号", "商品编码", "货号"],
+    ),
+    column(
+        "title",
+        Kind::Text,
+        &[
+            "Title",
+            "标题",
+            "名称",
+            "Name",
+            "Product name",
+            "商品名称",
+            "商品名",
+            "商品标题",
+            "券名称",
+        ],
+    ),
+    column("stock", Kind::Count, &["Stock", "库存", "库存数量", "秒杀库存", "活动库存"]),
+    column(
+        "price",
+        Kind::Money,
+        &["Price", "价格", "售价", "Sale price", "秒杀价", "秒杀价格", "活动价", "抢购价"],
+    ),
+    column("currency", Kind::Currency, &["Currency", "币种", "货币"]),
+    column(
+        "face_value",
+        Kind::Money,
+        &["Face value", "面值", "Original price", "List price", "原价", "门市价", "市场价"],
+    ),
+    column(
+        "starts_at",
+        Kind::Start,
+        &["Start", "开售时间", "Starts", "开始时间", "Start time", "秒杀开始时间", "活动开始时间"],
+    ),
+    column(
+        "ends_at",
+        Kind::End,
+        &["End", "结束时间", "Ends", "End time", "秒杀结束时间", "活动结束时间"],
+    ),
+    column("description", Kind::Text, &["Description", "描述", "商品描述"]),
+    column("image_url", Kind::Text, &["Image address", "图片地址", "图片链接"]),
+    column("shop_id", Kind::Id, &["Shop", "门店", "门店编号"]),
     column("campaign", Kind::Campaign, &["Campaign", "活动"]),
-    column("max_quantity", Kind::Count, &["Most in one order", "每单上限"]),
+    column(
+        "max_quantity",
+        Kind::Count,
+        &["Most in one order", "每单上限", "限购", "每人限购", "限购数量"],
+    ),
     column("requires", Kind::Requires, &["Who may buy", "购买资格"]),
     column("pay_within_seconds", Kind::Period(1), &["Seconds to pay", "付款时限（秒）"]),
     column("line", Kind::YesOrNo, &["Sell through a line", "排队抽签"]),
@@ -64,6 +106,7 @@ pub static COLUMNS: [Column; 29] = [
     column("paused", Kind::YesOrNo, &["Paused", "已暂停"]),
     column("metadata", Kind::Json, &["Metadata", "元数据"]),
     column("id", Kind::Id, &["Voucher ID", "代金券编号"]),
+    column("version", Kind::Count, &["Version", "版本"]),
     column("campaign_id", Kind::Id, &["Campaign ID", "活动编号"]),
 ];
 
@@ -71,17 +114,24 @@ static MINUTES_TO_PAY: Column =
     column("pay_within_seconds", Kind::Period(60), &["Minutes to pay", "付款时限（分钟）"]);
 
 /// Case, width, spaces and punctuation do not matter.
-fn plain(name: &str) -> String {
+pub fn plain(name: &str) -> String {
     name.nfkc().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 impl Column {
     pub fn named(header: &str) -> Option<&'static Self> {
+        static BY_NAME: LazyLock<HashMap<String, &Column>> = LazyLock::new(|| {
+            let names = |column: &'static Column| {
+                column.labels.iter().chain([&column.field]).map(move |name| (plain(name), column))
+            };
+            [&MINUTES_TO_PAY].into_iter().chain(&COLUMNS).flat_map(names).collect()
+        });
         let header = plain(header);
-        let is_it = |column: &&Self| {
-            column.labels.iter().chain([&column.field]).any(|name| plain(name) == header)
-        };
-        COLUMNS.iter().chain([&MINUTES_TO_PAY]).find(is_it)
+        // Any other unit, such as cents, would change what its numbers mean.
+        let without_note = ["元", "份", "张", "件", "必填", "选填", "required", "optional"]
+            .iter()
+            .find_map(|note| header.strip_suffix(note));
+        BY_NAME.get(&header).or_else(|| BY_NAME.get(without_note?)).copied()
     }
 
     /// The two ways of naming a campaign are one term.

@@ -6,9 +6,8 @@ use chrono::SecondsFormat;
 use chrono_tz::Tz;
 use serde_json::{Value, json};
 
-use super::cells::decimals_of;
 use super::columns::{COLUMNS, Column, Kind};
-use crate::domain::{CampaignId, Label, Paging, Time, VoucherId};
+use crate::domain::{CampaignId, Label, Paging, Terms, Time, VoucherId, in_major_units};
 use crate::infra::postgres::Db;
 use crate::infra::{Fault, sql};
 use crate::voucher::Listing;
@@ -46,8 +45,7 @@ pub async fn rows(
     starting_after: Option<VoucherId>,
 ) -> Result<Vec<ExportedRow>, Fault> {
     let names = sqlx::query_as(sql!(
-        "SELECT id, CASE count(*) OVER (PARTITION BY lower(name)) WHEN 1 THEN name ELSE '#' || id END
-         FROM campaigns WHERE $1::text IS NULL OR shop_id = $1"
+        "SELECT id, name || ' #' || id FROM campaigns WHERE $1::text IS NULL OR shop_id = $1"
     ));
     let names: HashMap<CampaignId, String> =
         names.bind(&shop).fetch_all(db).await?.into_iter().collect();
@@ -55,15 +53,13 @@ pub async fn rows(
         Listing::of_operator(shop, Paging { starting_after, limit: 500 }).rows(db).await?;
     let row = |voucher: crate::sync::rows::VoucherRow| {
         let mut values = json!(voucher.terms);
-        values["id"] = json!(voucher.id);
+        (values["id"], values["version"]) = (json!(voucher.id), json!(voucher.version));
         values["campaign"] = json!(
             voucher.terms.campaign_id.map(|id| names.get(&id).cloned().unwrap_or(format!("#{id}")))
         );
-        let decimals = values["currency"].as_str().map_or(0, decimals_of);
         let cell = |column: &Column| {
-            let value = column.field.split('.').fold(&values, |value, name| &value[name]);
             (
-                write(value, column, decimals, zone),
+                write(&values, column, &voucher.terms, zone),
                 matches!(
                     column.kind,
                     Kind::Id | Kind::Text | Kind::Campaign | Kind::Requires | Kind::Json
@@ -75,17 +71,15 @@ pub async fn rows(
     Ok(vouchers.into_iter().map(row).collect())
 }
 
-fn write(value: &Value, column: &Column, decimals: usize, zone: Tz) -> String {
+/// `values` is the terms as JSON.
+pub(super) fn write(values: &Value, column: &Column, terms: &Terms, zone: Tz) -> String {
+    let value = column.field.split('.').fold(values, |value, name| &value[name]);
     match (column.kind, value) {
         (Kind::Period(_), Value::Null) => "none".into(),
         (Kind::YesOrNo, Value::Null) if column.field == "line" => "no".into(),
         (_, Value::Null) => String::new(),
         (Kind::YesOrNo, _) => if *value == false { "no" } else { "yes" }.into(),
-        (Kind::Money, _) if decimals > 0 => {
-            let mut digits = format!("{:0>width$}", value.to_string(), width = decimals + 1);
-            digits.insert(digits.len() - decimals, '.');
-            digits
-        }
+        (Kind::Money, _) => in_major_units(value.as_i64().unwrap_or(0), terms.currency.as_ref()),
         (Kind::Start | Kind::End, Value::String(time)) => (time.parse::<Time>())
             .map_or(time.clone(), |time| {
                 time.with_timezone(&zone).to_rfc3339_opts(SecondsFormat::AutoSi, false)

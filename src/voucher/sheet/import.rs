@@ -1,6 +1,6 @@
 //! Creates and changes a sheet's vouchers in one transaction, or none of them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use chrono_tz::Tz;
@@ -8,19 +8,20 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::rows::{KnownCampaign, Sheet};
+use super::cells::Cell;
+use super::header::{ColumnChoice, Header, SkippedColumn};
+use super::plan::{Catalogue, Planned};
+use super::rows::Sheet;
 use super::table;
-use crate::domain::{FieldError, JsonText, Label, Reason, Shard, Terms, Time, VoucherId};
+use crate::domain::{FieldError, JsonText, Label, Reason, Shard, Terms, VoucherId};
 use crate::gate::Stores;
-use crate::infra::postgres::Db;
-use crate::infra::{Fault, sql};
-use crate::sync::rows::{VOUCHER_ROW, VoucherRow};
-use crate::voucher::campaign;
+use crate::infra::Fault;
 use crate::voucher::edit::{self, Edit, Rejection, Saved};
 
 pub struct Import {
     pub encoding: &'static Encoding,
     pub zone: Option<Tz>,
+    pub choices: Vec<ColumnChoice>,
     pub is_dry_run: bool,
     pub actor: Arc<str>,
     /// The only shop whose vouchers it may touch.
@@ -34,6 +35,11 @@ pub struct Imported {
     pub created: usize,
     pub updated: usize,
     pub unchanged: usize,
+    /// Of the unchanged rows, those with no id that an earlier import has made a voucher of.
+    pub repeated: usize,
+    /// How many vouchers buyers can buy from now on, and could not before.
+    pub going_on_sale: usize,
+    pub skipped_columns: Vec<SkippedColumn>,
     pub rows: Vec<ImportedRow>,
 }
 
@@ -43,10 +49,14 @@ pub struct ImportedRow {
     pub action: RowAction,
     /// `null` for a voucher that a dry run has not created.
     pub id: Option<VoucherId>,
+    pub repeated: bool,
+    pub goes_on_sale: bool,
     pub terms: Terms,
     /// For a voucher that is updated, the value that each changed term had.
     #[schema(value_type = Object)]
     pub before: BTreeMap<String, JsonText>,
+    /// The terms that have been set since the row was exported, and stay so.
+    pub kept: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
@@ -58,24 +68,23 @@ pub enum RowAction {
     Unchanged,
 }
 
-struct Planned<'a> {
-    row: &'a table::Row,
-    old: Option<&'a VoucherRow>,
-    terms: Terms,
-}
-
 /// It keeps a core busy for seconds at a time, so it needs a thread to itself.
 pub async fn import(
     stores: &Stores,
     file: &[u8],
     how: &Import,
 ) -> Result<Result<Imported, Vec<FieldError>>, Fault> {
-    let table = match table::read(file, how.encoding) {
+    let mut table = match table::read(file, how.encoding, &how.choices) {
         Ok(table) => table,
         Err(error) => return Ok(Err(vec![error])),
     };
     let mut errors = Vec::new();
-    let sheet = Sheet::new(table, how.zone, &mut errors);
+    let header = Header::read(&table, &how.choices, &mut errors);
+    // A row that has only its number or a note is empty.
+    table
+        .rows
+        .retain(|row| header.columns.iter().any(|(place, _)| *row.cell(*place) != Cell::Blank));
+    let sheet = Sheet { table, header, zone: how.zone };
     // Another import of the same sheet may get in first, and its vouchers are then found.
     let mut is_duplicate = false;
     for _ in 0..3 {
@@ -101,8 +110,8 @@ async fn attempt(
     mut errors: Vec<FieldError>,
 ) -> Result<Ending, Fault> {
     let now = stores.gates.now(Shard::of(0)).await?;
-    let (existing, campaigns) = read_known(&stores.db, sheet, how).await?;
-    let plan = plan(sheet, &existing, &campaigns, how.shop.as_ref(), now, &mut errors);
+    let catalogue = Catalogue::read(&stores.db, sheet, how.shop.clone(), now).await?;
+    let plan = catalogue.plan(&stores.db, sheet, &mut errors).await?;
     let rows_by_id: HashMap<_, _> =
         plan.iter().filter_map(|one| Some((one.old?.id, one.row))).collect();
     let refuse = |mut errors: Vec<FieldError>, rejections: Vec<(VoucherId, Rejection)>| {
@@ -111,7 +120,13 @@ async fn attempt(
         {
             errors.extend(errors_of(rejection).into_iter().map(|error| sheet.locate(row, error)));
         }
-        errors.sort_by_key(|error| error.row);
+        // What every row seems to lack may be in one of those columns.
+        if errors.iter().any(|error| error.code == Reason::UnknownField && error.column.is_some()) {
+            errors.retain(|error| error.code != Reason::Required || error.column.is_some());
+        }
+        errors.sort_by_cached_key(|error| {
+            (error.row, error.column.clone().map(|letters| (letters.len(), letters)))
+        });
         Ok(Ending::Over(Err(errors)))
     };
 
@@ -126,139 +141,26 @@ async fn attempt(
         return refuse(errors, rejections);
     }
     if how.is_dry_run {
-        return Ok(Ending::Over(Ok(report(plan, Vec::new(), true))));
+        return Ok(Ending::Over(Ok(report(sheet, &catalogue, plan, None))));
     }
 
-    let new: Vec<_> = plan.iter().filter(|one| one.old.is_none()).map(|one| &one.terms).collect();
-    let ids = edit::new_ids(&stores.db, &new).await?;
-    edits.extend(ids.iter().zip(new).map(|(id, terms)| Edit::new(*id, None, Some(terms))));
+    let new: Vec<_> =
+        plan.iter().filter(|one| one.old.is_none() && one.made_before.is_none()).collect();
+    let ids = edit::new_ids(&stores.db, &Vec::from_iter(new.iter().map(|one| &one.terms))).await?;
+    edits.extend(ids.iter().zip(new).map(|(id, one)| Edit {
+        repeatable: one.key.as_ref().map(|(key, flags)| (key.as_str(), flags)),
+        ..Edit::new(*id, None, Some(&one.terms))
+    }));
     match edit::save(stores, &how.actor, &edits).await? {
         Saved::Done(_, updates) => {
             // It is imported even if Redis is down now, and the worker applies what is left.
             updates.try_to_finish(stores).await?.0.wait_out().await;
-            Ok(Ending::Over(Ok(report(plan, ids, false))))
+            Ok(Ending::Over(Ok(report(sheet, &catalogue, plan, Some(ids)))))
         }
         Saved::Refused(rejections) => refuse(errors, rejections),
         Saved::Duplicate => Ok(Ending::Clashed { on_external_id: true }),
         Saved::Overtaken => Ok(Ending::Clashed { on_external_id: false }),
     }
-}
-
-/// The vouchers that the sheet may name, and the campaigns.
-async fn read_known(
-    db: &Db,
-    sheet: &Sheet,
-    how: &Import,
-) -> Result<(Vec<VoucherRow>, Vec<KnownCampaign>), Fault> {
-    let texts = |term| sheet.table.rows.iter().filter_map(move |row| sheet.text(row, term));
-    let ids: Vec<VoucherId> = texts("id").filter_map(|id| id.parse().ok()).collect();
-    let query = sqlx::query_as(sql!(
-        "SELECT {VOUCHER_ROW} FROM vouchers WHERE (id = ANY($1) OR external_id = ANY($2)) AND ($3::text IS NULL OR shop_id = $3)"
-    ));
-    let query = query.bind(ids).bind(Vec::from_iter(texts("external_id"))).bind(&how.shop);
-    let vouchers = query.fetch_all(db).await?;
-    let campaigns = sqlx::query_as(sql!(
-        "SELECT id, name, shop_id FROM campaigns WHERE $1::text IS NULL OR shop_id = $1"
-    ));
-    Ok((vouchers, campaigns.bind(&how.shop).fetch_all(db).await?))
-}
-
-fn plan<'a>(
-    sheet: &'a Sheet,
-    existing: &'a [VoucherRow],
-    campaigns: &[KnownCampaign],
-    own_shop: Option<&Label>,
-    now: Time,
-    errors: &mut Vec<FieldError>,
-) -> Vec<Planned<'a>> {
-    let key = |terms: &Terms| {
-        Some((
-            terms.shop_id.as_ref().map(ToString::to_string),
-            terms.external_id.as_ref()?.to_string(),
-        ))
-    };
-    let by_id: HashMap<_, _> = existing.iter().map(|old| (old.id.to_string(), old)).collect();
-    let by_key: HashMap<_, _> =
-        existing.iter().filter_map(|old| Some((key(&old.terms)?, old))).collect();
-    let of_shops: HashSet<_> =
-        by_key.keys().filter_map(|(shop, external)| shop.as_ref().and(Some(external))).collect();
-    let (mut plan, mut rows_of_ids, mut rows_of_keys) =
-        (Vec::new(), HashMap::new(), HashMap::new());
-
-    for row in &sheet.table.rows {
-        let (mut own, id) = (Vec::new(), sheet.text(row, "id"));
-        let shop_before = id.as_ref().and_then(|id| by_id.get(id)?.terms.shop_id.as_ref());
-        let shop = sheet.text(row, "shop_id").or(own_shop.or(shop_before).map(ToString::to_string));
-        let named = sheet.text(row, "external_id").map(|external| (shop, external));
-        let holder = named.as_ref().and_then(|named| by_key.get(named).copied());
-        let old = id.as_ref().map_or(holder, |id| by_id.get(id).copied());
-        let mut change = sheet.change(row, old.map(|old| &old.terms), campaigns, &mut own);
-        let mut refuse = |term, reason: Reason, detail: String| {
-            own.push(sheet.locate(row, reason.because(detail).at(term)))
-        };
-
-        if id.is_some() && old.is_none() {
-            refuse(
-                "id",
-                Reason::OutOfRange,
-                "names no voucher; leave it blank for a new one".into(),
-            );
-        }
-        if old.is_none()
-            && named
-                .as_ref()
-                .is_some_and(|(shop, external)| shop.is_none() && of_shops.contains(external))
-        {
-            refuse(
-                "shop_id",
-                Reason::Ambiguous,
-                "is blank, but a shop has a voucher with this external_id; name the shop".into(),
-            );
-        }
-        if let Some(holder) = holder.filter(|holder| old.is_some_and(|old| old.id != holder.id)) {
-            refuse("external_id", Reason::Duplicate, format!("belongs to voucher {}", holder.id));
-        }
-        let same_voucher = old.and_then(|old| rows_of_ids.insert(old.id, row.number));
-        if let Some(other) =
-            named.and_then(|named| rows_of_keys.insert(named, row.number)).or(same_voucher)
-        {
-            refuse(
-                "external_id",
-                Reason::Duplicate,
-                format!("names the same voucher as row {other}"),
-            );
-        }
-        if own_shop.is_some_and(|shop| {
-            *change.shop_id.get_or_insert(Some(shop.clone())) != Some(shop.clone())
-        }) {
-            refuse("shop_id", Reason::OutOfRange, "must be the shop that this key is for".into());
-        }
-        match old.map_or_else(
-            || Terms::new(change.clone(), now),
-            |old| old.terms.changed(change.clone()),
-        ) {
-            Ok(terms) => {
-                let fits = |known: &KnownCampaign| {
-                    Some(known.id) == terms.campaign_id
-                        && (known.shop_id.is_none() || known.shop_id == terms.shop_id)
-                };
-                if old.is_none() && terms.campaign_id.is_some() && !campaigns.iter().any(fits) {
-                    own.push(sheet.locate(row, campaign::no_such_campaign()));
-                }
-                plan.push(Planned { row, old, terms });
-            }
-            // A cell that could not be read is not missing too.
-            Err(more) => {
-                let more: Vec<_> = more
-                    .into_iter()
-                    .filter(|error| own.iter().all(|own| own.field != error.field))
-                    .collect();
-                own.extend(more.into_iter().map(|error| sheet.locate(row, error)));
-            }
-        }
-        errors.append(&mut own);
-    }
-    plan
 }
 
 fn errors_of(rejection: Rejection) -> Vec<FieldError> {
@@ -276,23 +178,36 @@ fn errors_of(rejection: Rejection) -> Vec<FieldError> {
     }
 }
 
-fn report(plan: Vec<Planned<'_>>, new_ids: Vec<VoucherId>, dry_run: bool) -> Imported {
-    let mut new_ids = new_ids.into_iter();
-    let describe = |Planned { row, old, terms }: Planned<'_>| {
-        let changes = old.map(|old| Terms::differences(Some(&old.terms), &terms));
-        let action = match &changes {
+/// A dry run has no `new_ids`.
+fn report(
+    sheet: &Sheet,
+    catalogue: &Catalogue,
+    plan: Vec<Planned<'_>>,
+    new_ids: Option<Vec<VoucherId>>,
+) -> Imported {
+    let (dry_run, mut new_ids) = (new_ids.is_none(), new_ids.into_iter().flatten());
+    let describe = |Planned { row, old, terms, made_before, mut set_since, .. }: Planned<'_>| {
+        let changes = old.into_iter().flat_map(|old| Terms::differences(Some(&old.terms), &terms));
+        let before = BTreeMap::from_iter(changes.map(|(term, before, _)| (term.into(), before)));
+        set_since.retain(|term| !before.contains_key(term));
+        let known = old.map(|old| old.id).or(made_before);
+        let action = match known {
             None => RowAction::Create,
-            Some(changes) if changes.is_empty() => RowAction::Unchanged,
+            Some(_) if before.is_empty() => RowAction::Unchanged,
             Some(_) => RowAction::Update,
         };
-        let before =
-            changes.into_iter().flatten().map(|(term, before, _)| (term.into(), before)).collect();
+        let was_on_sale = old.is_some_and(|old| catalogue.is_on_sale(&old.terms));
         ImportedRow {
             row: row.number,
             action,
-            id: old.map(|old| old.id).or_else(|| new_ids.next()),
+            id: known.or_else(|| new_ids.next()),
+            repeated: made_before.is_some(),
+            goes_on_sale: action != RowAction::Unchanged
+                && !was_on_sale
+                && catalogue.is_on_sale(&terms),
             terms,
             before,
+            kept: set_since,
         }
     };
     let rows: Vec<_> = plan.into_iter().map(describe).collect();
@@ -302,6 +217,9 @@ fn report(plan: Vec<Planned<'_>>, new_ids: Vec<VoucherId>, dry_run: bool) -> Imp
         created: count(RowAction::Create),
         updated: count(RowAction::Update),
         unchanged: count(RowAction::Unchanged),
+        repeated: rows.iter().filter(|row| row.repeated).count(),
+        going_on_sale: rows.iter().filter(|row| row.goes_on_sale).count(),
+        skipped_columns: sheet.header.skipped.clone(),
         rows,
     }
 }

@@ -1,12 +1,22 @@
-//! A catalogue as a spreadsheet: `table` turns a file into cells, `columns` and `cells` those into terms,
-//! and `import` those into vouchers. `export` goes the other way.
+//! A catalogue as a spreadsheet.
+//!
+//! `separated` and `workbook` turn a file into a `table` of `cells`, `header` says which term each column sets, and `rows`
+//! what each row asks for. `plan` finds its voucher, `merge` keeps what others have changed since an export, and `import`
+//! saves the outcome. `export` goes the other way.
 
 mod cells;
 mod columns;
 pub mod export;
+mod header;
 mod import;
+mod merge;
+mod numbers;
+mod plan;
 mod rows;
+mod separated;
 mod table;
+mod times;
+mod workbook;
 
 pub use self::import::{Import, Imported, import};
 pub use self::table::MAX_FILE_BYTES;

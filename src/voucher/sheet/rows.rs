@@ -5,12 +5,18 @@ use std::collections::HashMap;
 use chrono_tz::Tz;
 use serde_json::{Map, Value, json};
 
-use super::cells::decimals_of;
-use super::columns::{Column, Kind};
-use super::table::{Cell, Row, Table};
+use super::cells::Cell;
+use super::columns::{Column, Kind, plain};
+use super::export;
+use super::header::Header;
+use super::table::{Row, Table};
 use crate::domain::fields::Fields;
-use crate::domain::{CampaignId, FieldError, Invalid, Label, Reason, Terms, TermsChange};
+use crate::domain::{
+    CampaignId, FieldError, Invalid, Label, Reason, Terms, TermsChange, cell_text, decimals_of,
+};
 
+const TOTALS: [&str; 9] =
+    ["total", "totals", "subtotal", "grandtotal", "sum", "合计", "总计", "小计", "汇总"];
 /// A blank cell leaves these as they are, and clears any other term.
 const KEPT_IF_BLANK: [&str; 7] =
     ["title", "stock", "price", "currency", "starts_at", "max_quantity", "shop_id"];
@@ -20,54 +26,57 @@ pub struct KnownCampaign {
     pub id: CampaignId,
     pub name: String,
     pub shop_id: Option<Label>,
+    pub paused: bool,
 }
 
 pub struct Sheet {
     pub table: Table,
-    /// Each with its place in a row.
-    columns: Vec<(usize, &'static Column)>,
-    zone: Option<Tz>,
+    pub header: Header,
+    pub zone: Option<Tz>,
 }
 
 impl Sheet {
-    /// Adds what is wrong with the header to `errors`, and goes on without those columns.
-    pub fn new(table: Table, zone: Option<Tz>, errors: &mut Vec<FieldError>) -> Self {
-        let (mut columns, header) = (Vec::<(usize, &Column)>::new(), &table.header);
-        for place in
-            0..table.rows.iter().chain([header]).map(|row| row.cells.len()).max().unwrap_or(0)
-        {
-            let cell = header.cells.get(place).unwrap_or(&Cell::Blank);
-            let is_used =
-                |row: &&Row| row.cells.get(place).is_some_and(|cell| *cell != Cell::Blank);
-            let (row, invalid) = match (cell.column(), table.rows.iter().find(is_used)) {
-                (Some(new), _) if columns.iter().all(|(_, old)| old.term() != new.term()) => {
-                    columns.push((place, new));
-                    continue;
-                }
-                (Some(_), _) => {
-                    (header, Reason::Duplicate.because("sets a term that another column sets too"))
-                }
-                (None, _) if *cell != Cell::Blank => (
-                    header,
-                    Reason::UnknownField.because("is not a known column; see the template"),
-                ),
-                (None, Some(row)) => {
-                    (row, Reason::UnknownField.because("is in a column that has no name"))
-                }
-                (None, None) => continue,
-            };
-            let name = cell.text().ok().filter(|name| !name.is_empty()).unwrap_or("a cell".into());
-            errors.push(row.error(
-                Some(place),
-                &name.chars().take(60).collect::<String>(),
-                invalid,
-            ));
-        }
-        Self { table, columns, zone }
+    fn place(&self, term: &str) -> Option<usize> {
+        self.header.place(term)
     }
 
-    fn place(&self, term: &str) -> Option<usize> {
-        self.columns.iter().find(|(_, column)| column.term() == term).map(|(place, _)| *place)
+    pub fn cell<'a>(&self, row: &'a Row, term: &str) -> &'a Cell {
+        self.place(term).map_or(&Cell::Blank, |place| row.cell(place))
+    }
+
+    /// Why a row is not to be read as a voucher at all.
+    pub fn objection(&self, row: &Row) -> Option<FieldError> {
+        if row.is_hidden {
+            return Some(row.error(
+                None,
+                "row",
+                Reason::Hidden.because("is hidden or filtered out; show it, or delete it"),
+            ));
+        }
+        let is_word = |text: &String| {
+            text.contains(char::is_alphabetic)
+                && !text.contains(|letter: char| letter.is_ascii_digit())
+        };
+        let words =
+            Vec::from_iter(row.cells.iter().filter_map(|cell| cell.text().ok()).filter(is_word));
+        let stock = |row: &Row| self.cell(row, "stock").count(self.table.has_decimal_commas).ok();
+        let is_last = self.table.rows.len() > 2
+            && self.table.rows.last().is_some_and(|last| last.number == row.number);
+        let is_sum = || {
+            let above = self.table.rows.iter().rev().skip(1).filter_map(stock);
+            ["title", "external_id"].iter().all(|term| self.text(row, term).is_none())
+                && stock(row) == Some(above.fold(0, i64::saturating_add))
+        };
+        let says_so = words.first().is_some_and(|word| TOTALS.contains(&plain(word).as_str()))
+            && words.iter().all(|word| {
+                *word == words[0] || self.cell(row, "currency").text().as_ref() == Ok(word)
+            })
+            && self.text(row, "external_id").is_none_or(|id| id == words[0]);
+        let is_totals = says_so && self.text(row, "id").is_none_or(|id| id == words[0])
+            || is_last && self.text(row, "id").is_none() && is_sum();
+        is_totals.then(|| {
+            row.error(None, "row", Reason::InvalidFormat.because("is a row of totals; delete it"))
+        })
     }
 
     /// `None` if it is blank, or is read as wrong later.
@@ -96,25 +105,37 @@ impl Sheet {
         campaigns: &[KnownCampaign],
         errors: &mut Vec<FieldError>,
     ) -> TermsChange {
+        let was_in = old.and_then(|old| Some(old.currency.as_ref()?.to_string()));
         let currency = self
-            .text(row, "currency")
-            .or_else(|| Some(old?.currency.as_ref()?.to_string()))
-            .map(|code| code.to_uppercase());
+            .cell(row, "currency")
+            .currency()
+            .ok()
+            .filter(|code| !code.is_empty())
+            .or(was_in.clone());
         let (mut given, mut line) = (Map::new(), HashMap::new());
-        // One shop's key does not know the names of the platform's campaigns.
-        let same_campaign =
-            old.and_then(|old| old.campaign_id).map(|id| Cell::Text(format!("#{id}")));
-        for &(place, column) in &self.columns {
-            if column.kind == Kind::Campaign && row.cells.get(place) == same_campaign.as_ref() {
+        let exported = old.map(|old| (old, json!(old)));
+        // What is still as an export writes it is not read again, so no value can change on its way there and back.
+        let is_untouched = |cell: &Cell, column: &Column| {
+            let Some((old, values)) = &exported else { return false };
+            let says = |text: &str| cell.text() == Cell::of(&cell_text::guarded(text)).text();
+            match column.kind {
+                // It may have another name by now.
+                Kind::Campaign => old.campaign_id.is_some_and(|id| {
+                    cell.text().is_ok_and(|name| name.ends_with(&format!("#{id}")))
+                }),
+                Kind::Money if currency != was_in => false,
+                Kind::Id | Kind::Text | Kind::Money | Kind::Requires | Kind::Json => {
+                    says(&export::write(values, column, old, Tz::UTC))
+                }
+                _ => false,
+            }
+        };
+        for &(place, column) in &self.header.columns {
+            if column.field == "version" || is_untouched(row.cell(place), column) {
                 continue;
             }
             match (
-                self.value(
-                    row.cells.get(place).unwrap_or(&Cell::Blank),
-                    column,
-                    currency.as_deref(),
-                    campaigns,
-                ),
+                self.value(row.cell(place), column, currency.as_deref(), campaigns),
                 column.field.strip_prefix("line."),
             ) {
                 (Ok(None), _) => {}
@@ -145,8 +166,9 @@ impl Sheet {
             }
         }
 
-        let (old_line, sets_line) =
-            (old.and_then(|old| old.line), line.values().any(|value| !value.is_null()));
+        let old_line = old.and_then(|old| old.line);
+        let sets_line =
+            line.iter().any(|(field, value)| !value.is_null() && json!(old_line)[field] != *value);
         match given.remove("line").and_then(|has_line| has_line.as_bool()) {
             Some(false) if sets_line => errors.push(row.error(
                 self.place("line"),
@@ -192,6 +214,7 @@ impl Sheet {
         Ok(Some(match column.kind {
             Kind::Id => json!(cell.id()?),
             Kind::Text => json!(cell.text()?),
+            Kind::Currency => json!(cell.currency()?),
             Kind::Count => json!(cell.count(commas)?),
             Kind::Money => json!(cell.money(currency, commas)?),
             Kind::Start | Kind::End => json!(cell.time(self.zone, column.kind == Kind::End)?),
@@ -205,11 +228,14 @@ impl Sheet {
     }
 }
 
-/// By its name, or as `#7`.
-fn campaign(name: &str, campaigns: &[KnownCampaign]) -> Result<CampaignId, Invalid> {
-    let (id, name) = (name.strip_prefix('#').and_then(|id| id.parse().ok()), name.to_lowercase());
-    let mut named =
-        campaigns.iter().filter(|known| Some(known.id) == id || known.name.to_lowercase() == name);
+/// By its name, as `#7`, or by both as an export writes it.
+fn campaign(text: &str, campaigns: &[KnownCampaign]) -> Result<CampaignId, Invalid> {
+    let text = text.to_lowercase();
+    let names = |known: &&KnownCampaign| {
+        let name = known.name.to_lowercase();
+        text == name || text == format!("#{}", known.id) || text == format!("{name} #{}", known.id)
+    };
+    let mut named = campaigns.iter().filter(names);
     match (named.next(), named.next()) {
         (Some(only), None) => Ok(only.id),
         (Some(one), Some(other)) => Err(Reason::Ambiguous

@@ -39,6 +39,16 @@ async fn no_cell_is_a_formula_and_excel_keeps_chinese_and_long_ids() {
     let excel = str::from_utf8(&excel).unwrap().strip_prefix('\u{feff}').unwrap();
     assert_eq!(cells(excel, 0), ids.iter().map(|id| format!("{id}\t")).collect::<Vec<_>>());
     assert_eq!(cells(excel, 2)[4], names[4].1);
+
+    app.sql("UPDATE orders SET created_at = '2027-01-01 20:00:00.5Z'").await.unwrap();
+    for (query, total, time) in [
+        ("time_zone=Asia/Shanghai", "8000", "2027-01-01T20:00:00.500Z"),
+        ("for=excel", "80.00", "2027-01-01 20:00:00"),
+        ("for=excel&time_zone=Asia/Shanghai", "80.00", "2027-01-02 04:00:00"),
+    ] {
+        let file = app.admin(&format!("GET /admin/orders.csv?{query}"), Value::Null).await.text;
+        assert_eq!([17, 7].map(|column| cells(&file, column).remove(0)), [total, time]);
+    }
     app.finish().await;
 }
 

@@ -19,6 +19,8 @@ mod payments;
 mod rebuying;
 mod rules;
 mod scopes;
+mod sheet_edits;
+mod sheet_habits;
 mod sheets;
 mod shields;
 mod steps;

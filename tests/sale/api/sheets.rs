@@ -11,7 +11,7 @@ const CLEAN: &str = "external_id,title,stock,price,currency,starts_at
 duck,\"烤鸭, half\",1200,1088.50,CNY,2027-02-05T09:30:00+08:00
 ";
 
-async fn import(app: &TestApp, query: &str, file: impl Into<Vec<u8>>) -> Answer {
+pub async fn import(app: &TestApp, query: &str, file: impl Into<Vec<u8>>) -> Answer {
     app.as_operator(0, &format!("POST /admin/vouchers/import?{query}"))
         .body(file.into())
         .answer()
@@ -19,7 +19,7 @@ async fn import(app: &TestApp, query: &str, file: impl Into<Vec<u8>>) -> Answer 
 }
 
 /// Each as its cell and its code.
-fn errors(answer: Answer) -> Vec<String> {
+pub fn errors(answer: Answer) -> Vec<String> {
     let place = |error: &Value| {
         format!("{}{} {}", error["column"], error["row"], error["code"])
             .replace("null", "")
@@ -33,8 +33,12 @@ fn errors(answer: Answer) -> Vec<String> {
         .collect()
 }
 
-/// Its style 1 is a date.
-fn workbook(rows: &str) -> Vec<u8> {
+/// Its style 1 is a date, and 2 has five digits.
+pub fn workbook(rows: &str) -> Vec<u8> {
+    workbook_with("", rows)
+}
+
+pub fn workbook_with(settings: &str, rows: &str) -> Vec<u8> {
     let schemas = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
     let relation = |kind: &str, target: &str| {
         format!(
@@ -48,12 +52,13 @@ fn workbook(rows: &str) -> Vec<u8> {
         (
             "xl/workbook.xml",
             format!(
-                r#"<workbook xmlns:r="{schemas}"><sheets><sheet name="A" sheetId="1" r:id="r"/></sheets></workbook>"#
+                r#"<workbook xmlns:r="{schemas}"><sheets><sheet name="A" sheetId="1" r:id="r"/></sheets>{settings}</workbook>"#
             ),
         ),
         (
             "xl/styles.xml",
-            r#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>"#
+            r#"<styleSheet><numFmts><numFmt numFmtId="164" formatCode="00000"/></numFmts>
+                <cellXfs><xf numFmtId="0"/><xf numFmtId="22"/><xf numFmtId="164"/></cellXfs></styleSheet>"#
                 .into(),
         ),
         ("xl/worksheets/1.xml", format!("<worksheet><sheetData>{rows}</sheetData></worksheet>")),
@@ -64,7 +69,7 @@ fn workbook(rows: &str) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
-fn words(texts: &[&str]) -> String {
+pub fn words(texts: &[&str]) -> String {
     texts.iter().map(|text| format!(r#"<c t="inlineStr"><is><t>{text}</t></is></c>"#)).collect()
 }
 
@@ -120,10 +125,10 @@ Skipped,1,1.2345,EUR,2027-03-28 02:30
         "E4 ambiguous",
         "C5 too_precise",
         "E5 ambiguous",
+        "A6 required",
         "B6 invalid_format",
         "G6 out_of_range",
         "H6 duplicate",
-        "A6 required",
         "A7 invalid_format",
         "C7 invalid_format",
     ];
@@ -148,7 +153,7 @@ Skipped,1,1.2345,EUR,2027-03-28 02:30
 async fn a_second_import_updates_all_or_nothing_and_a_dry_run_shows_how() {
     let app = TestApp::start().await;
     let sheet = |tea: u32, cake: u32| {
-        format!("external_id,title,stock,price\nt,Tea,{tea},0\nc,Cake,{cake},0\n")
+        format!("external_id,title,stock,price,draft\nt,Tea,{tea},0,no\nc,Cake,{cake},0,no\n")
     };
     let (first, second) =
         tokio::join!(import(&app, "", sheet(5, 5)), import(&app, "", sheet(5, 5)));
@@ -171,6 +176,11 @@ async fn a_second_import_updates_all_or_nothing_and_a_dry_run_shows_how() {
     as_east(sheet(1, 1)).await.is(200).has(json!({"created": 2}));
     let others = format!("id,title,stock,price,shop\n{cake},Mine,1,0\n,Theirs,1,0,west");
     assert_eq!(errors(as_east(others).await), ["A2 out_of_range", "E3 out_of_range"]);
+    app.voucher_with(json!({"shop_id": "west", "external_id": "secret"})).await;
+    let own =
+        app.with_key(&east, "GET /admin/vouchers", Value::Null).await.body["data"][0]["id"].take();
+    let probe = format!("id,shop,external_id\n{},west,secret", own.as_str().unwrap());
+    assert_eq!(errors(as_east(probe).await), ["B2 out_of_range"]);
     app.finish().await;
 }
 
@@ -235,8 +245,8 @@ async fn every_term_can_be_set_and_an_export_comes_back_unchanged() {
 async fn five_thousand_rows_are_imported_through_nginx_and_more_than_the_limits_are_refused() {
     let mut app = TestApp::start().await;
     let rows = |count: u32| {
-        (0..count).fold("external_id,title,stock,price\n".to_owned(), |all, n| {
-            all + &format!("e{n},Voucher {n},10,0\n")
+        (0..count).fold("external_id,title,stock,price,draft\n".to_owned(), |all, n| {
+            all + &format!("e{n},Voucher {n},10,0,no\n")
         })
     };
     let (url, file) = (app.start_nginx("").await, app.home.path().join("sheet.csv"));
@@ -252,6 +262,8 @@ async fn five_thousand_rows_are_imported_through_nginx_and_more_than_the_limits_
         .await
         .invalid("file", "too_long");
     import(&app, "", &workbook("")[..200]).await.invalid("file", "invalid_format");
+    // Auditing each would take longer than all the rest.
+    app.sql("DELETE FROM vouchers WHERE id < 4980").await.unwrap();
     app.finish().await;
 }
 

@@ -51,9 +51,42 @@ fn every_text_word_and_problem_is_translated_and_no_translation_is_left_over() {
     for english in &needed {
         assert_eq!(chinese.get(english).map(|text| gaps(text)), Some(gaps(english)), "{english}");
     }
-    let unused: Vec<_> =
-        chinese.keys().filter(|key| !needed.contains(*key) && !key.starts_with("word:")).collect();
+    let unused: Vec<_> = chinese
+        .keys()
+        .filter(|key| {
+            !needed.contains(*key) && !key.starts_with("word:") && !key.starts_with("detail:")
+        })
+        .collect();
     assert!(unused.is_empty(), "{unused:?}");
+}
+
+/// Each is known by the verb that follows its field's name.
+#[test]
+fn every_explanation_of_a_wrong_field_is_translated() {
+    let verbs = [
+        "must", "is", "has", "could", "names", "needs", "cannot", "can be", "belongs", "sets",
+        "times",
+    ];
+    let mut explanations = BTreeSet::new();
+    for (_, source) in crate::source::rust_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
+    {
+        let source = source
+            .split("#[cfg(test)]")
+            .next()
+            .filter(|source| source.contains("Reason::"))
+            .unwrap_or_default();
+        for (at, _) in verbs
+            .iter()
+            .flat_map(|verb| Vec::from_iter(source.match_indices(&format!("\"{verb} "))))
+        {
+            let parts = source[at + 1..].split('"').next().unwrap().split('{');
+            let unnamed = parts.map(|part| part.find('}').map_or(part, |end| &part[end..]));
+            explanations.insert(Vec::from_iter(unnamed).join("{"));
+        }
+    }
+    let start = |key: String| Some(key.strip_prefix("detail:")?.split('"').next()?.to_owned());
+    let translated = BTreeSet::from_iter(chinese().into_keys().filter_map(start));
+    assert_eq!(Vec::from_iter(explanations.symmetric_difference(&translated)), [""; 0]);
 }
 
 struct Visitor {
@@ -161,12 +194,23 @@ async fn from_the_sheet_to_the_settlement(language: &'static str, title: &str) {
     for (price, outcome) in [("79.9012", "errors"), ("¥79.90", "preview")] {
         std::fs::write(
             &sheet,
-            format!("{header}\n{title},\"1,000\",{price},CNY,100,east,2027,3,yes\n"),
+            format!("{header},颜色\n{title},\"1,000\",{price},CNY,100,east,2027,3,yes,red\n"),
         )
         .unwrap();
         visitor.fill("File", sheet.to_str().unwrap()).await;
         visitor.press("Preview").await;
-        visitor.sees(if outcome == "errors" { "What is wrong" } else { "Changes" }).await;
+        if outcome == "errors" {
+            let precise = [
+                "is 79.9012, but its currency has 2 decimals",
+                "是 79.9012，但此币种只有 2 位小数",
+            ];
+            browser.sees(precise[usize::from(language == "zh-CN")]).await;
+        } else {
+            visitor.press("Use these columns").await;
+            browser
+                .sees(&visitor.t("Skipped columns: {columns}.").replace("{columns}", "J 颜色"))
+                .await;
+        }
         visitor.looks_on_both_screens_at(&format!("import-{outcome}")).await;
     }
     assert_eq!(app.count("SELECT count(*) FROM vouchers").await, 0);
@@ -274,10 +318,11 @@ async fn from_the_sheet_to_the_settlement(language: &'static str, title: &str) {
     visitor.looks_on_both_screens_at("settlements").await;
     visitor.press("Download the settlement").await;
     let file = browser.downloaded("settlements.csv").await;
+    assert!(file.contains(",239.70,"), "{file}");
     let sum = |column| {
         file.lines()
             .skip(1)
-            .map(|row| row.split(',').nth(column).unwrap().parse::<i64>().unwrap())
+            .map(|row| row.split(',').nth(column).unwrap().replace('.', "").parse::<i64>().unwrap())
             .sum::<i64>()
     };
     assert_eq!([3, 4, 5].map(sum), [23_970, 15_980, 7990], "{file}");

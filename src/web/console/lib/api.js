@@ -1,6 +1,6 @@
 // The service's API, and the shapes of its answers.
 
-import { t, translateCode } from "./language.js";
+import { t, translateCode, translateDetail } from "./language.js";
 
 /**
  * @typedef {{ id: string, title: string, description: string | null, price: number,
@@ -34,14 +34,9 @@ export class Problem extends Error {
 export const invalid = (field, detail) =>
   new Problem({ code: "invalid_input", detail, errors: [{ field, detail }] });
 
-/**
- * The service's own words stay, since they have the limits and the values.
- * @type {(error: FieldError) => string}
- */
-export function explain({ code, detail }) {
-  const reason = code && translateCode("reason", code);
-  return reason ? `${reason}（${detail}）` : detail;
-}
+/** @type {(error: FieldError) => string} */
+export const explain = ({ code, detail }) =>
+  (code && (translateDetail(detail) ?? translateCode("reason", code))) || detail;
 
 /** @type {(path: string, options?: Options) => Promise<any>} */
 export async function call(path, { method = "GET", body, headers = {}, seconds = 20 } = {}) {

@@ -40,6 +40,29 @@ export const word = (value) =>
  */
 export const translateCode = (kind, code) => translations.get(`${kind}:${code}`);
 
+/** The service's explanations, each as a pattern of its English. The most exact come first. */
+const details = [...translations]
+  .filter(([key]) => key.startsWith("detail:"))
+  .sort(([one], [other]) => other.length - one.length)
+  .map(([key, text]) => {
+    const parts = key.slice("detail:".length).split("{}");
+    const literal = parts.map((part) => part.replace(/[^\w\s]/g, "\\$&"));
+    return { pattern: new RegExp(`^${literal.join("(.*?)")}$`, "s"), text };
+  });
+
+/**
+ * What is wrong with a field, with the limits and values that the service has named.
+ * @type {(english: string) => string | undefined}
+ */
+export function translateDetail(english) {
+  const known = details.find(({ pattern }) => pattern.test(english));
+  const values = known?.pattern.exec(english) ?? [];
+  /** @param {string} value */
+  const inner = (value) =>
+    translateDetail(value) ?? (value === "yes" ? t("Yes") : value === "no" ? t("No") : value);
+  return known?.text.replace(/\{(\d)\}/g, (_, n) => inner(values[n]));
+}
+
 export const otherLanguage =
   language === "en" ? { code: "zh", name: "中文" } : { code: "en", name: "English" };
 

@@ -37,19 +37,22 @@ function readJson(name, text) {
 /** @type {(name: string, text: string) => unknown} */
 function readClaims(name, text) {
   if (text.startsWith("{")) return readJson(name, text);
+  /** @type {Map<string, unknown[]>} */
   const claims = new Map();
-  for (const claim of text.split(/[;；]/).filter((part) => part.trim())) {
-    const [, claimName, values] = /^\s*([^=＝]+?)\s*[=＝](.*)$/.exec(claim) ?? [];
-    if (!claimName || claims.has(claimName)) {
-      throw invalid(name, t("must look like tier=gold|platinum; new_user=true"));
+  for (const rule of text.split(/[;；]/)) {
+    let values;
+    // People part values and claims by any of these, so it is the `=` that begins a claim.
+    for (const part of rule.split(/[|｜,，、]/).filter((part) => part.trim())) {
+      const [, claim, value = ""] = /^\s*(?:([^=＝]+?)\s*[=＝])?\s*(.*?)\s*$/.exec(part) ?? [];
+      const isMisshapen =
+        claims.has(claim) || /[!<>]$/.test(claim ?? "") || /[=＝<>≥≤≠"]/.test(value);
+      if (claim) values = claims.set(claim, []).get(claim);
+      if (!values || isMisshapen) {
+        throw invalid(name, t("must look like tier=gold|platinum; new_user=true"));
+      }
+      const plain = value.normalize("NFKC").toLowerCase();
+      values.push(/^(true|false|0|-?[1-9]\d{0,14})$/.test(plain) ? JSON.parse(plain) : value);
     }
-    /** @param {string} value */
-    const typed = (value) =>
-      /^(true|false|0|-?[1-9]\d{0,14})$/.test(value) ? JSON.parse(value) : value;
-    claims.set(
-      claimName,
-      values.split(/[|｜]/).map((value) => typed(value.trim())),
-    );
   }
   return Object.fromEntries(claims);
 }

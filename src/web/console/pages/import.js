@@ -5,17 +5,31 @@ import { badge, button, choice, download, field, fill, form, h, link, Notice } f
 import { count, moment, money, timeZone } from "../lib/format.js";
 import { language, t } from "../lib/language.js";
 import { grid } from "../lib/table.js";
-import { labelOf, showTerm } from "../lib/terms.js";
+import { labelOf, showTerm, TERMS } from "../lib/terms.js";
 
 /**
  * @typedef {{ row: number, action: string, id: string | null, terms: Record<string, any>,
- *   before: Record<string, unknown> }} Row
- * @typedef {{ created: number, updated: number, unchanged: number, rows: Row[] }} Imported
- * @typedef {(isDryRun: boolean) => Promise<Imported>} Upload
+ *   before: Record<string, unknown>, kept: string[], repeated: boolean,
+ *   goes_on_sale: boolean }} Row
+ * @typedef {{ created: number, updated: number, unchanged: number, repeated: number,
+ *   going_on_sale: number, skipped_columns: { column: string, header: string }[],
+ *   rows: Row[] }} Imported
+ * @typedef {import("../lib/api.js").FieldError} FieldError
+ * @typedef {(isDryRun: boolean, columns: string[]) => Promise<Imported>} Upload
  */
 
 const MAX_MEBIBYTES = 8;
 const IN_COLUMNS = ["title", "draft", "stock", "price", "currency", "starts_at"];
+/** @type {Record<string, string>} */
+const NOT_TERMS = {
+  file: t("File"),
+  time_zone: t("Time zone"),
+  row: t("Row"),
+  column: t("Column"),
+  id: t("Voucher ID"),
+  campaign: t("Campaign"),
+  version: t("Version"),
+};
 /** More rows at once would freeze a phone. */
 const ROWS_AT_ONCE = 200;
 
@@ -31,20 +45,50 @@ function longGrid(columns, items, cells) {
   return box;
 }
 
-/** @param {import("../lib/api.js").FieldError[]} errors */
+/**
+ * Asks what the columns are that the service cannot place.
+ * @type {(errors: FieldError[], goOn: (columns: string[]) => Promise<void>) => HTMLElement | false}
+ */
+function columnsForm(errors, goOn) {
+  const open = errors.filter(
+    ({ code, column, detail }) =>
+      column && (code === "unknown_field" || detail.includes("another column")),
+  );
+  // The sheet takes a campaign by its name, and the time to pay in minutes, as the form does.
+  /** @type {[string, string][]} */
+  const options = TERMS.map(({ label }) => [label, label]);
+  options.unshift(["skip", t("Skip it")]);
+  const choices = open.map(({ column, field }) =>
+    choice(
+      `${t("Column {column}", { column: column ?? "" })} ${field === "column" ? "" : field}`,
+      `$${column}`,
+      options,
+    ),
+  );
+  /** @param {(name: string) => string} value */
+  const submit = (value) => goOn(open.map(({ column }) => `$${column}=${value(`$${column}`)}`));
+  const all = h("div", { class: "columns" }, ...choices);
+  return open.length > 0 && form({ label: t("Use these columns"), submit }, all);
+}
+
+/** @param {FieldError[]} errors */
 function errorsView(errors) {
   const notice = new Notice();
   notice.say(t("Nothing was imported. Errors: {count}.", { count: count(errors.length) }), "bad");
   const list = longGrid([t("Row"), t("Column"), t("What is wrong")], errors, (error) => [
     String(error.row ?? ""),
     error.column ?? "",
-    h("bdi", {}, `${error.field === "file" ? t("File") : labelOf(error.field)} ${explain(error)}`),
+    h(
+      "bdi",
+      {},
+      `${Object.hasOwn(NOT_TERMS, error.field) ? NOT_TERMS[error.field] : labelOf(error.field)} ${explain(error)}`,
+    ),
   ]);
   return [notice.element, list];
 }
 
 /** @param {Row} row */
-function rowCells({ row, action, terms, before }) {
+function rowCells({ row, action, terms, before, kept, repeated, goes_on_sale }) {
   const oldCurrency = "currency" in before ? before.currency : terms.currency;
   const changes = Object.entries(before).map(([name, old]) => {
     const [from, to] = [
@@ -53,6 +97,12 @@ function rowCells({ row, action, terms, before }) {
     ];
     return h("li", {}, `${labelOf(name)}: `, h("s", {}, from), " → ", h("bdi", {}, to));
   });
+  for (const name of kept) {
+    const now = `${labelOf(name)}: ${showTerm(name, terms[name], terms.currency)} `;
+    changes.push(
+      h("li", {}, h("bdi", {}, now), h("small", {}, t("Set since the export, and kept"))),
+    );
+  }
   const set = Object.entries(terms).filter(([name, value]) => value && !IN_COLUMNS.includes(name));
   for (const [name, value] of action === "create" ? set : []) {
     changes.push(
@@ -66,21 +116,29 @@ function rowCells({ row, action, terms, before }) {
   }
   return [
     String(row),
-    badge(action),
+    h("span", {}, badge(action), repeated && h("small", {}, ` ${t("Imported before")}`)),
     h("span", {}, h("bdi", {}, terms.title), terms.draft && h("small", {}, ` ${t("Draft")}`)),
     count(terms.stock),
     money(terms.price, terms.currency),
-    moment(terms.starts_at),
+    goes_on_sale ? h("strong", {}, t("On sale at once")) : moment(terms.starts_at),
     changes.length > 0 && h("ul", { class: "plain" }, ...changes),
   ];
 }
 
 /** @param {Imported} imported */
-function rowsView({ created, updated, unchanged, rows }) {
+function rowsView(imported) {
+  const { created, updated, unchanged, repeated, going_on_sale, rows } = imported;
   const sums = { created: count(created), updated: count(updated), unchanged: count(unchanged) };
   const columns = [t("Row"), t("Action"), t("Voucher"), t("Stock"), t("Price"), t("Start")];
   const summary = t("New: {created}. Changed: {updated}. Unchanged: {unchanged}.", sums);
-  return { summary, list: longGrid([...columns, t("Changes")], rows, rowCells) };
+  const skipped = imported.skipped_columns.map((one) => `${one.column} ${one.header}`.trim());
+  const notes = [
+    going_on_sale > 0 && t("Going on sale now: {count}.", { count: count(going_on_sale) }),
+    repeated > 0 && t("Imported before, and not made again: {count}.", { count: count(repeated) }),
+    skipped.length > 0 && t("Skipped columns: {columns}.", { columns: skipped.join(", ") }),
+  ].map((note) => note && h("p", {}, h("bdi", {}, note)));
+  const list = longGrid([...columns, t("Changes")], rows, rowCells);
+  return { summary, list: h("div", { class: "stack" }, ...notes, list) };
 }
 
 /** @type {(drafts: Row[], notice: Notice) => HTMLElement} */
@@ -111,33 +169,39 @@ class Outcome {
 
   /**
    * Returns `null` if it has shown the sheet's errors.
-   * @type {(doing: string, work: Promise<Imported>) => Promise<Imported | null>}
+   * @type {(doing: string, upload: Upload, isDryRun: boolean, columns: string[]) => Promise<Imported | null>}
    */
-  wait = async (doing, work) => {
+  wait = async (doing, upload, isDryRun, columns) => {
     const [began, label] = [performance.now(), h("p", { role: "status" }, doing)];
     const timer = setInterval(() => {
       label.textContent = `${doing} ${Math.round((performance.now() - began) / 1000)} s`;
     }, 1000);
     this.show(label, h("progress", { "aria-label": doing }));
     try {
-      return await work;
+      return await upload(isDryRun, columns);
     } catch (error) {
-      if (error instanceof Problem && error.errors.length) this.show(...errorsView(error.errors));
-      else this.show(new Notice().fail(error));
+      const errors = error instanceof Problem ? error.errors : [];
+      const ask = columnsForm(errors, (more) => this.preview(upload, [...columns, ...more]));
+      this.show(ask, ...(errors.length ? errorsView(errors) : [new Notice().fail(error)]));
       return null;
     } finally {
       clearInterval(timer);
     }
   };
 
-  /** @param {Upload} upload */
-  async preview(upload) {
-    const planned = await this.wait(t("Checking the sheet…"), upload(true));
+  /**
+   * @param {Upload} upload
+   * @param {string[]} columns
+   */
+  async preview(upload, columns = []) {
+    const planned = await this.wait(t("Checking the sheet…"), upload, true, columns);
     if (!planned) return;
     const { summary, list } = rowsView(planned);
-    const go = button(t("Import"), new Notice(), () => this.finish(upload), "primary");
+    const go = button(t("Import"), new Notice(), () => this.finish(upload, columns), "primary");
     const mayRepeat = planned.rows.every((row) => row.id || row.terms.external_id);
-    const warning = t("Rows with no external ID are made again each time that they are imported.");
+    const warning = t(
+      "A row with no external ID makes another voucher if it is changed and imported again.",
+    );
     this.show(
       h("div", { class: "row" }, h("h2", {}, summary), go),
       list,
@@ -146,12 +210,15 @@ class Outcome {
     go.focus();
   }
 
-  /** @param {Upload} upload */
-  async finish(upload) {
-    const imported = await this.wait(t("Importing…"), upload(false));
+  /**
+   * @param {Upload} upload
+   * @param {string[]} columns
+   */
+  async finish(upload, columns) {
+    const imported = await this.wait(t("Importing…"), upload, false, columns);
     if (!imported) return;
     const [{ summary, list }, notice] = [rowsView(imported), new Notice()];
-    const drafts = imported.rows.filter((row) => row.terms.draft);
+    const drafts = imported.rows.filter((row) => row.action === "create" && row.terms.draft);
     notice.say(t("The sheet is imported."));
     const sales = link(t("See the sales"), "#/sales");
     const publish = drafts.length > 0 && publishButton(drafts, notice);
@@ -184,8 +251,10 @@ export function importPage() {
       throw invalid("file", t("has changed; choose it again"));
     });
     const how = new URLSearchParams({ time_zone: value("time_zone"), encoding: value("encoding") });
-    await outcome.preview((isDryRun) =>
-      api(`/admin/vouchers/import?${how}&dry_run=${isDryRun}`, {
+    /** @param {string[]} columns */
+    const chosen = (columns) => new URLSearchParams(columns.map((one) => ["column", one]));
+    await outcome.preview((isDryRun, columns) =>
+      api(`/admin/vouchers/import?${how}&dry_run=${isDryRun}&${chosen(columns)}`, {
         method: "POST",
         body,
         headers: { "Content-Type": "application/octet-stream" },

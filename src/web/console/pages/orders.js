@@ -3,7 +3,7 @@
 import { may } from "../lib/access.js";
 import { api, ignoring, post } from "../lib/api.js";
 import { badge, choice, download, field, h, loaded, searchForm } from "../lib/dom.js";
-import { count, moment, money } from "../lib/format.js";
+import { count, moment, money, timeZone } from "../lib/format.js";
 import { t, word } from "../lib/language.js";
 import { table, tableOf } from "../lib/table.js";
 import { orderActions } from "./order.js";
@@ -42,10 +42,7 @@ const cells = (order, notice, redraw) => [
 
 /** @type {(title: string, query: Record<string, string>) => HTMLElement[]} */
 function list(title, query) {
-  const exports = [
-    download(t("Export CSV"), "/admin/orders.csv", query),
-    download(t("Export for Excel"), "/admin/orders.csv", { ...query, for: "excel" }),
-  ];
+  const excel = { ...query, for: "excel", time_zone: timeZone };
   const orders = table({
     path: "/admin/orders",
     query,
@@ -53,7 +50,15 @@ function list(title, query) {
     columns: COLUMNS,
     cells,
   });
-  return [h("div", { class: "row" }, h("h2", {}, title), ...exports), orders];
+  return [
+    h(
+      "div",
+      { class: "row" },
+      h("h2", {}, title),
+      download(t("Export"), "/admin/orders.csv", excel),
+    ),
+    orders,
+  ];
 }
 
 /**

@@ -1,0 +1,1 @@
+ALTER TABLE voucher_history ADD version bigint, ADD replaced jsonb;
