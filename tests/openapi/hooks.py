@@ -6,6 +6,9 @@ import schemathesis
 BEYOND_A_SCHEMA = {
     ("campaign_id", "immutable"),
     ("campaign_id", "out_of_range"),
+    ("column", "invalid_format"),
+    ("column", "out_of_range"),
+    ("column", "unknown_field"),
     ("currency", "immutable"),
     ("currency", "required"),
     ("draft", "immutable"),
