@@ -4,6 +4,7 @@ import atexit
 import base64
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ INSTALL = [
     "--no-hooks",
     "--values",
     "tests/helm/values.yaml",
+    f"--set=settings.STRIPE_URL={os.environ['SECKILL_STRIPE_URL']}",
 ]
 STACK = {
     name: value for name, value in os.environ.items() if name.startswith("SECKILL_")
@@ -175,7 +177,8 @@ def define_kind(kind, group):
 def install():
     refused("existingSecret", *INSTALL, "--set", "existingSecret=")
     refused("replica", *INSTALL, "--set", "worker.replica=3")
-    refused("settings.ADMIN_KEY is a secret", *INSTALL, "--set", "settings.ADMIN_KEY=x")
+    long_number = "settings: { JWT_AUDIENCE: 223456789012345678 }"
+    refused("put it in quotes", *INSTALL, "--values=-", given=long_number)
     refused("must name a Gateway", *INSTALL, "--set-json", "httpRoute.parentRefs=[]")
     refused("has no Secret seckill", *INSTALL)
 
@@ -185,7 +188,9 @@ def install():
         "SECKILL_DATABASE_URL": STACK["SECKILL_DATABASE_URL"].rsplit("/", 1)[0]
         + "/chart"
     }
-    lines = {name: value + "\n" for name, value in secrets.items()}
+    lines = {
+        name: value + "\n" for name, value in secrets.items() if "ALIPAY" not in name
+    }
     late = {
         name: lines.pop(name) for name in ["SECKILL_AMQP_URL", "SECKILL_JWT_SECRET"]
     }
@@ -305,6 +310,26 @@ def check_defaults():
     assert '"0.0.0.0:8080"' in plain and "HTTPRoute" not in plain, plain
 
 
+def check_secrets():
+    """Each setting whose value the program's help hides comes from the Secret, and from nowhere else."""
+    names = re.findall(r"\[env:\s+SECKILL_(\w+)\]", run(PROGRAM, "serve", "--help"))
+    assert "STRIPE_KEY" in names and "LISTEN" not in names, names
+    template = ["helm", "template", INSTALL[3], "--values=tests/helm/values.yaml"]
+    rendered = run(*template, f"--set-json=secretSettings={json.dumps(names)}")
+    for name in names:
+        assert f"SECKILL_{name}_FILE" in rendered, name
+        refused(f"settings.{name} is a secret", *template, f"--set=settings.{name}=x")
+
+
+def upgrade_to_a_new_format():
+    """As docs/kubernetes.md says. An autoscaler would leave a deployment that was scaled to 0 as it is."""
+    selector = "app.kubernetes.io/name=seckill,app.kubernetes.io/instance=sale"
+    run("kubectl", "delete", "deployment", "--selector", selector)
+    assert not get("deployments")["items"]
+    run("helm", "upgrade", *INSTALL[2:])
+    assert [each["spec"]["replicas"] for each in get("deployments")["items"]] == [1, 2]
+
+
 def check_alerts():
     """With no pod left the alert has the namespace, though another one's pods are up."""
     rules = get("prometheusrule/sale-seckill")["spec"]
@@ -320,7 +345,9 @@ define_kind("HTTPRoute", "gateway.networking.k8s.io")
 install()
 check_route()
 check_defaults()
+check_secrets()
 check_alerts()
 sell()
+upgrade_to_a_new_format()
 scale_ahead(api_server)
 print("The chart is installed, and its pods' commands have sold a voucher.")

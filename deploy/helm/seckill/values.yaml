@@ -7,7 +7,8 @@ image:
 
 # Required. A Secret in this namespace, whose keys are the settings' full names, such as SECKILL_ADMIN_KEY.
 existingSecret: ""
-# Those that it has. API_KEYS, WEBHOOKS and LOCK_URLS can be added, and JWT_SECRET left out if there is a JWKS_URL.
+# Those that it has. JWT_SECRET can be left out if there is a JWKS_URL. These can be added: API_KEYS, WEBHOOKS,
+# LOCK_URLS, STRIPE_KEY, STRIPE_WEBHOOK_SECRET, ALIPAY_KEY and ALIPAY_PUBLIC_KEY.
 secretSettings: [DATABASE_URL, REDIS_URL, AMQP_URL, ADMIN_KEY, JWT_SECRET]
 # Any other setting, without SECKILL_, such as `JOURNAL_MEGABYTES: 1024`.
 settings: {}

@@ -1,4 +1,5 @@
 {{- $needed := list "DATABASE_URL" "REDIS_URL" "AMQP_URL" "ADMIN_KEY" }}
+{{- $secrets := concat $needed (list "JWT_SECRET" "API_KEYS" "WEBHOOKS" "LOCK_URLS" "STRIPE_KEY" "STRIPE_WEBHOOK_SECRET" "ALIPAY_KEY" "ALIPAY_PUBLIC_KEY") }}
 {{- if not .Values.settings.JWKS_URL }}
 {{- $needed = append $needed "JWT_SECRET" }}
 {{- end }}
@@ -9,12 +10,19 @@
 {{- end }}
 
 {{- range keys .Values.settings }}
-{{- if has . (list "DATABASE_URL" "REDIS_URL" "AMQP_URL" "ADMIN_KEY" "JWT_SECRET" "API_KEYS" "WEBHOOKS" "LOCK_URLS") }}
+{{- if has . $secrets }}
 {{- fail (printf "settings.%s is a secret: put it into the Secret, and name it in secretSettings" .) }}
 {{- else if has . (list "ROLE" "LISTEN" "METRICS_LISTEN" "NO_MIGRATE" "DRAIN_SECONDS" "INSTANCE_NAME") }}
 {{- fail (printf "settings.%s is the chart's to set" .) }}
 {{- else if hasPrefix "SECKILL_" . }}
 {{- fail (printf "write settings.%s without SECKILL_" .) }}
+{{- end }}
+{{- end }}
+
+{{- /* YAML's numbers are floats, which round from 2^53 on. */}}
+{{- range $name, $value := .Values.settings }}
+{{- if and (kindIs "float64" $value) (ge $value 9007199254740992.0) }}
+{{- fail (printf "settings.%s is too long for a number: put it in quotes" $name) }}
 {{- end }}
 {{- end }}
 
@@ -36,7 +44,7 @@
 {{- $missing = append $missing (print "SECKILL_" .) }}
 {{- end }}
 {{- end }}
-{{- range list "JWT_SECRET" "API_KEYS" "WEBHOOKS" "LOCK_URLS" }}
+{{- range $secrets }}
 {{- if and (get ($secret.data | default dict) (print "SECKILL_" .)) (not (has . $.Values.secretSettings)) }}
 {{- fail (printf "the Secret %s has SECKILL_%s, which would be ignored: name %s in secretSettings" $.Values.existingSecret . .) }}
 {{- end }}
