@@ -26,7 +26,9 @@ async fn a_pause_works_without_postgres_lasts_and_ends_with_a_resume() {
     unknown.problem(503, "unavailable");
     assert_eq!(paused.is(202).body, json!({"id": alone, "paused": true}));
     assert!(text(&command.stdout).contains("It is paused"), "{command:?}");
-    assert_eq!(app.read(&format!("/vouchers/{alone}")).await["state"], "paused");
+    // The other instance may still be sharing the read from before the pause.
+    let shown = app.request(0, &format!("GET /vouchers/{alone}")).answer().await;
+    shown.is(200).has(json!({"state": "paused"}));
 
     app.redis.nodes[0].process.kill();
     app.redis.nodes[0].process.start().await.unwrap();
