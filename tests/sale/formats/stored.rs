@@ -8,6 +8,11 @@
 //! In `tests/formats/2`, voucher 1 is deleted and voucher 19 is a draft. Voucher 17 has 20 units, and is in a
 //! campaign. Ann and Bob have each spent one of three, and the rest of Bob's is due for a refund. Eve's order for two
 //! is in the queue, and Fay's in the outbox. Voucher 18 has a drawn line of Cy and Dee, and Gus's late entry is in the outbox.
+//!
+//! In `tests/formats/3`, voucher 17 has a round of 10 units, one for each phone number, and allows one lapse. Ann has spent
+//! one of three at a branch, which has been paid for it, and her code is reissued. Bob has cancelled, and Dee has a checkout
+//! open. Eve's order for two is in the queue, and Fay's in the outbox. Voucher 18 is called off, so Cy's payment is
+//! due for a refund. Mallory is blocked.
 
 use seckill::domain::VoucherId;
 
@@ -20,13 +25,14 @@ async fn with_format_1() -> TestApp {
 }
 
 fn fixture(format: u32, name: &str) -> String {
-    std::fs::read_to_string(format!("{}/tests/formats/{format}/{name}", env!("CARGO_MANIFEST_DIR")))
-        .unwrap()
+    let path = format!("{}/tests/formats/{format}/{name}", env!("CARGO_MANIFEST_DIR"));
+    std::fs::read_to_string(path).unwrap().trim_end().to_owned()
 }
 
 async fn with_format(format: u32, last_migration: i64) -> TestApp {
-    // The fixture only gets older, and its events must not be pruned.
-    let app = TestApp::builder().set("EVENT_RETENTION_SECONDS", u32::MAX).lay_out().await;
+    // The fixture only gets older, and nothing in it must be pruned.
+    let app = TestApp::builder().set("EVENT_RETENTION_SECONDS", u32::MAX);
+    let app = app.set("SALE_RETENTION_SECONDS", u32::MAX).lay_out().await;
     // Its schema as it was: later migrations must run over its rows.
     let migrations = sqlx::migrate!()
         .iter()
@@ -60,9 +66,25 @@ async fn with_format(format: u32, last_migration: i64) -> TestApp {
         .queue_declare(name.into(), durable, arguments)
         .await
         .unwrap();
-    let message = fixture(format, "message.jsonl");
-    app.queue_of(VOUCHER).await.publish(message.trim_end().as_bytes()).await.unwrap();
+    let (queue, message) = (app.queue_of(VOUCHER).await, fixture(format, "message.jsonl"));
+    match format {
+        ..3 => queue.publish(message.as_bytes()).await.unwrap(),
+        _ => {
+            queue.publish_as(&fixture(format, "message-id.txt"), message.as_bytes()).await.unwrap()
+        }
+    }
     app
+}
+
+/// Newest first, and each as its user, status, units and spent units.
+async fn orders_of(app: &TestApp, voucher: VoucherId) -> (Value, Vec<String>) {
+    let orders = app.read(&format!("/admin/orders?voucher_id={voucher}")).await["data"].take();
+    let summary = |order: &Value| {
+        let fields = ["user_id", "status", "quantity", "redeemed_quantity"];
+        fields.map(|field| order[field].to_string()).join(" ").replace('"', "")
+    };
+    let summaries = orders.as_array().unwrap().iter().map(summary).collect();
+    (orders, summaries)
 }
 
 async fn assert_whole(mut app: TestApp) {
@@ -109,20 +131,11 @@ async fn format_2_opens_whole() {
     app.start_instances().await;
     app.until_sound().await;
     let (voucher, line) = (VoucherId(17), VoucherId(18));
-    let orders = app.read(&format!("/admin/orders?voucher_id={voucher}")).await["data"].take();
-    let summary = |order: &Value| {
-        ["user_id", "status", "quantity", "redeemed_quantity"]
-            .map(|field| order[field].to_string())
-            .join(" ")
-            .replace('"', "")
-    };
-    assert_eq!(
-        Vec::from_iter(orders.as_array().unwrap().iter().map(summary)),
-        ["fay unpaid 1 0", "eve unpaid 2 0", "bob redeemed 3 1", "ann paid 3 1"]
-    );
+    let (orders, summaries) = orders_of(&app, voucher).await;
+    assert_eq!(summaries, ["fay unpaid 1 0", "eve unpaid 2 0", "bob redeemed 3 1", "ann paid 3 1"]);
     app.until_remaining(voucher, 13).await;
     let (till, code) = (fixture(2, "key.txt"), json!({"code": orders[3]["redemption_code"]}));
-    app.at_till(till.trim(), "/check", code).await.is(200).has(json!({"remaining": 2}));
+    app.at_till(&till, "/check", code).await.is(200).has(json!({"remaining": 2}));
     assert_eq!(app.read("/admin/payments?status=refund_due").await["data"][0]["amount"], 16_000);
     assert_eq!(crate::api::catalogue::titles(&app, "/vouchers").await, ["Duck", "火锅 hotpot"]);
 
@@ -135,6 +148,47 @@ async fn format_2_opens_whole() {
         "a rebuild would hide a fault"
     );
     app.finish_after_losses().await;
+}
+
+#[tokio::test]
+async fn format_3_opens_whole() {
+    let mut app = with_format(3, 18).await;
+    // Its journal is past any age that can be set, sooner or later.
+    app.restart_with("JOURNAL_SECONDS", "1").await;
+    app.until_sound().await;
+    let (voucher, called_off) = (VoucherId(17), VoucherId(18));
+    let (orders, summaries) = orders_of(&app, voucher).await;
+    assert_eq!(
+        summaries,
+        ["fay unpaid 1 0", "eve unpaid 2 0", "dee unpaid 1 0", "bob cancelled 1 0", "ann paid 3 1"]
+    );
+    app.until_remaining(voucher, 3).await;
+    let (till, code) = (fixture(3, "key.txt"), json!({"code": orders[4]["redemption_code"]}));
+    app.at_till(&till, "/check", code).await.is(200).has(json!({"remaining": 2}));
+
+    for (user, phone, status, code) in [
+        ("eves-other-account", 5, 409, "already_claimed"),
+        ("bobs-other-account", 2, 409, "too_many_lapses"),
+        ("mallory", 7, 403, "blocked"),
+    ] {
+        let claims = json!({"phone_number": format!("+861380000000{phone}")});
+        let token = app.credentials.token_with(user, serde_json::from_value(claims).unwrap());
+        let buy = app.request(0, &format!("POST /vouchers/{voucher}/orders"));
+        buy.bearer_auth(token.unwrap()).answer().await.problem(status, code);
+    }
+
+    assert_eq!(orders_of(&app, called_off).await.1, ["cy refunded 1 0"]);
+    for (list, only) in [
+        ("jobs", json!({"action": "call_off", "status": "done"})),
+        ("payments?status=refund_due", json!({"id": "pay-cy", "amount": 800})),
+        ("payouts", json!({"shop_id": "east", "amount": 7600})),
+    ] {
+        let page = app.read(&format!("/admin/{list}")).await["data"].take();
+        assert_eq!(page.as_array().unwrap().len(), 1, "{list}");
+        assert_has(&page[0], &only);
+    }
+    assert_eq!(app.count("SELECT count(*) FROM checkouts").await, 1);
+    app.finish().await;
 }
 
 #[tokio::test]
