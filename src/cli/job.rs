@@ -100,6 +100,18 @@ fn touches(Impact { orders, units, money }: &Impact) -> String {
     format!("Orders: {orders}. Unspent units: {units}.{}", String::from_iter(lines))
 }
 
+fn outcome(job: &Job) -> String {
+    let done = format!("Job {} is done. {}", job.id, touches(&job.impact));
+    let refunds = matches!(job.action, JobAction::CallOff | JobAction::Refund);
+    if !refunds || job.impact.money.iter().all(|sum| sum.paid == 0) {
+        return done;
+    }
+    format!(
+        "{done}\nseckill now sends back what was paid through its checkout. Any payment that you reported \
+         is yours to return:\nthe console's Refunds page lists those."
+    )
+}
+
 async fn watch(service: &Service, id: JobId) -> anyhow::Result<()> {
     let if_unknown = format!("the job goes on; follow it with `seckill job watch {id}`");
     loop {
@@ -118,8 +130,7 @@ async fn watch(service: &Service, id: JobId) -> anyhow::Result<()> {
             );
         }
         if is_done {
-            return service
-                .print(answer, |job: Job| format!("Job {id} is done. {}", touches(&job.impact)));
+            return service.print(answer, |job| outcome(&job));
         }
         tokio::time::sleep(Duration::from_millis(300)).await;
     }

@@ -58,6 +58,7 @@ pub enum SupportAction {
     },
     /// Note that a refund due has been made
     MarkRefund {
+        /// The id that the payment was reported with, which is not its order's
         payment_id: String,
         /// It was marked so by mistake and is due again, or has failed and is to be tried again
         #[arg(long)]

@@ -33,7 +33,7 @@ pub enum VoucherAction {
         #[arg(long, value_name = "ID")]
         starting_after: Option<VoucherId>,
     },
-    /// Show a voucher
+    /// Show a voucher. A draft needs a key
     Show { id: VoucherId },
     /// Create and change vouchers from a spreadsheet: all of its rows, or none
     Import(import::ImportArgs),
@@ -190,22 +190,21 @@ pub async fn run(Remote { action, service }: Remote<VoucherAction>) -> anyhow::R
         ),
         VoucherAction::Delete { id } => {
             let show = async {
-                let voucher = send(
-                    service.operate(Method::GET, &["vouchers", &id.to_string()])?,
-                    SAFE_TO_REPEAT,
-                )
-                .await?;
-                let voucher = describe(&Page {
-                    data: vec![serde_json::from_value(voucher)?],
-                    has_more: false,
-                });
+                let voucher = read_with_key(*id, &service).await?;
+                let voucher = describe_one(serde_json::from_value(voucher)?);
                 Ok(format!("{voucher}\nThis voucher is deleted for good."))
             };
             service.consent.ask(show).await.map(|()| SAFE_TO_REPEAT)?
         }
         _ => SAFE_TO_REPEAT,
     };
-    let answer = send(request(&action, &service)?, if_unknown).await?;
+    let answer = match (send(request(&action, &service)?, if_unknown).await, &action) {
+        // The public sees no drafts. It is asked first, since not every key may read vouchers.
+        (Err(refusal), VoucherAction::Show { id }) => {
+            read_with_key(*id, &service).await.or(Err(refusal))?
+        }
+        (answer, _) => answer?,
+    };
     match action {
         VoucherAction::List { .. } => service.print(answer, |page| describe(&page)),
         VoucherAction::Delete { id } => {
@@ -221,8 +220,12 @@ pub async fn run(Remote { action, service }: Remote<VoucherAction>) -> anyhow::R
             )
         }),
         _ if is_only_a_pause(&answer) => service.print(answer, |_: Value| PAUSED.into()),
-        _ => service.print(answer, |one| describe(&Page { data: vec![one], has_more: false })),
+        _ => service.print(answer, describe_one),
     }
+}
+
+async fn read_with_key(id: VoucherId, service: &Service) -> anyhow::Result<Value> {
+    send(service.operate(Method::GET, &["vouchers", &id.to_string()])?, SAFE_TO_REPEAT).await
 }
 
 fn request(action: &VoucherAction, service: &Service) -> anyhow::Result<RequestBuilder> {
@@ -261,6 +264,14 @@ fn request(action: &VoucherAction, service: &Service) -> anyhow::Result<RequestB
             Ok(buy.header("Prefer", "wait=5").json(&json!({"user_id": user, "quantity": quantity})))
         }
     }
+}
+
+fn describe_one(voucher: Voucher) -> String {
+    let round = voucher.round.map(|round| {
+        let (from, until) = (time(round.starts_at), time(round.ends_at));
+        format!("\nREMAINING is of round {}, from {from} until {until}.", round.number)
+    });
+    describe(&Page { data: vec![voucher], has_more: false }) + &round.unwrap_or_default()
 }
 
 fn describe(page: &Page<Voucher>) -> String {

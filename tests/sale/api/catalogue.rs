@@ -46,6 +46,7 @@ async fn to_buyers_a_draft_does_not_exist_until_it_is_published() {
     assert!(titles(&app, &format!("/vouchers?ids={draft}")).await.is_empty());
     assert_eq!(titles(&app, "/admin/vouchers?state=draft").await.len(), 2);
 
+    assert!(app.run(&["voucher", "show", &draft.to_string()]).await.status.success());
     assert!(app.run(&["voucher", "publish", &draft.to_string()]).await.status.success());
     app.order(draft, "ann").await;
     app.change(draft, json!({"draft": true})).await.invalid("draft", "immutable");
