@@ -104,6 +104,7 @@ pub async fn run(args: DevArgs, stop: CancellationToken) -> anyhow::Result<()> {
         program: std::env::current_exe()?,
     };
     let mut stack = Stack::lay_out(&args.dir, &plan)?;
+    stack.postgres.ask_for_a_plain_password()?;
     stack.configure(origins(args.port));
     providers.iter().for_each(|(_, provider)| stack.configure(provider.env()));
     tokio::spawn(

@@ -1,7 +1,6 @@
 //! Puts things on sale in a stack, through its API.
 
-use std::time::Duration;
-
+use super::process::START_DEADLINE;
 use super::{Stack, eventually, http_client};
 use crate::domain::{CampaignId, VoucherId};
 
@@ -26,7 +25,7 @@ impl Stack {
                 .header("Idempotency-Key", idempotency_key);
             Ok(request.send().await?.error_for_status()?.json().await?)
         };
-        eventually(Duration::from_secs(30), attempt).await
+        eventually(START_DEADLINE, attempt).await
     }
 
     pub async fn create_campaign(
@@ -40,6 +39,6 @@ impl Stack {
             let request = request.bearer_auth(&self.credentials.admin_key);
             Ok(request.send().await?.error_for_status()?.json().await?)
         };
-        eventually(Duration::from_secs(30), attempt).await
+        eventually(START_DEADLINE, attempt).await
     }
 }

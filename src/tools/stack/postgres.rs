@@ -50,6 +50,13 @@ impl Postgres {
         Ok(Self { process, port, data, password, programs })
     }
 
+    /// SCRAM costs an unoptimised build some 70 ms of a core for each connection. On a busy machine
+    /// its pools then give up on each one, and start another. A plain password has the server do that work.
+    pub fn ask_for_a_plain_password(&self) -> anyhow::Result<()> {
+        let rules = self.data.join("pg_hba.conf");
+        Ok(fs::write(&rules, "host all all 127.0.0.1/32 password\n")?)
+    }
+
     pub fn url(&self, database: &str) -> String {
         url(&self.password, self.port, database)
     }

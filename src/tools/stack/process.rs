@@ -15,7 +15,7 @@ use super::home::Home;
 use super::readiness::Readiness;
 
 /// RabbitMQ's first start takes a minute on a small, busy machine.
-const START_DEADLINE: Duration = Duration::from_secs(240);
+pub(super) const START_DEADLINE: Duration = Duration::from_secs(240);
 const STOP_DEADLINE: Duration = Duration::from_secs(25);
 const POLL: Duration = Duration::from_millis(20);
 
