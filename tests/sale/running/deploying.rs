@@ -118,11 +118,13 @@ async fn a_purchase_that_nginx_gave_up_on_starts_over_but_a_new_voucher_does_not
     let buy = buy.bearer_auth(app.credentials.token("ann").unwrap()).json(&json!({"quantity": 2}));
     buy.answer().await.is(202).has(json!({"quantity": 2}));
 
-    // The first one remembers which ports are closed.
-    app.nginx = None;
-    let url = app.start_nginx_for(&ports, "").await;
-    let create = app.http.post(format!("{url}/api/v1/admin/vouchers"));
-    create.bearer_auth(&app.credentials.admin_key).answer().await.problem(503, "unavailable");
+    for route in ["vouchers", "campaigns", "keys", "webhooks", "orders/1/reissue"] {
+        // The one before remembers which ports are closed.
+        app.nginx = None;
+        let url = app.start_nginx_for(&ports, "").await;
+        let create = app.http.post(format!("{url}/api/v1/admin/{route}"));
+        create.bearer_auth(&app.credentials.admin_key).answer().await.problem(503, "unavailable");
+    }
 
     app.nginx = None;
     let url = app.start_nginx_for(&ports[..4], "").await;
