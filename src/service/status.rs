@@ -1,7 +1,10 @@
 //! How the service is doing as a whole. It reports what it can learn, so it never fails.
 
+use std::time::Duration;
+
 use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::checkout;
@@ -11,10 +14,13 @@ use crate::gate::Stores;
 use crate::infra::broker::Broker;
 use crate::infra::postgres::Db;
 use crate::infra::redis::Node;
-use crate::infra::{Fault, sql};
+use crate::infra::{Fault, Server, sql};
 use crate::order::payments::WAITS_FOR_A_PERSON;
 use crate::rollback::gap;
 use crate::sync::rows::SALE_END;
+
+/// A scrape has 5 s. One that failed would report the instance as down, and not the slow server.
+const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Status {
@@ -65,15 +71,16 @@ pub struct Repairs {
 
 pub async fn read(stores: &Stores, unchecked_db: &Db, publisher: &Broker) -> Status {
     let (backlog, redis_full, repairs, gap, in_lines, webhook_lag, provider_lag, connection) = tokio::join!(
-        backlog(stores),
-        is_redis_full(stores),
-        repairs(stores),
-        gap::find(unchecked_db),
-        in_lines(stores),
-        webhooks::lag(&stores.db),
-        checkout::lag(&stores.db),
-        publisher.connection()
+        Server::Redis.within(PATIENCE, backlog(stores)),
+        timeout(PATIENCE, is_redis_full(stores)),
+        Server::Postgres.within(PATIENCE, repairs(stores)),
+        Server::Postgres.within(PATIENCE, gap::find(unchecked_db)),
+        Server::Postgres.within(PATIENCE, in_lines(stores)),
+        Server::Postgres.within(PATIENCE, webhooks::lag(&stores.db)),
+        Server::Postgres.within(PATIENCE, checkout::lag(&stores.db)),
+        Server::RabbitMQ.within(PATIENCE, publisher.connection())
     );
+    let redis_full = redis_full.unwrap_or(false);
     let rabbitmq = connection.is_ok_and(|connection| !connection.status().blocked());
     let servers =
         Servers { redis: backlog.is_ok() && !redis_full, rabbitmq, postgres: repairs.is_ok() };
