@@ -150,10 +150,10 @@ provide_released() {
     rm -rf "$SECKILL_RELEASED" && mkdir -p "$SECKILL_RELEASED/source"
     git archive "$commit" | tar --extract --directory "$SECKILL_RELEASED/source"
     # It shares this checkout's built dependencies, and has another version, so neither build passes
-    # for the other. Building it as its tests would keeps those dependencies' features the same.
+    # for the other. Building it as its tests would, with the features added since, keeps those the same.
     target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
     cargo build --locked --manifest-path "$SECKILL_RELEASED/source/Cargo.toml" --target-dir "$target" \
-        --bin seckill --example lock
+        --bin seckill --example lock --features hex/serde,reqwest/blocking,url/serde
     cp "$SECKILL_RELEASED/source/docs/openapi.json" "$SECKILL_RELEASED"
     mv "$target/debug/seckill" "$SECKILL_RELEASED"
 }

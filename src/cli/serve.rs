@@ -1,5 +1,6 @@
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::net::{TcpListener, TcpSocket};
@@ -8,7 +9,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::http::{self, App};
-use crate::infra::supervisor;
+use crate::infra::{supervisor, traces};
 use crate::service::Instance;
 use crate::service::settings::Settings;
 
@@ -39,6 +40,9 @@ pub async fn run(
     };
     tracing_subscriber::registry().with(lines).with(log).init();
 
+    let export = |collector| traces::export(&collector, &settings.traces.trace_service);
+    let exporter = settings.traces.collector()?.map(export).transpose()?;
+
     let address = settings.listen;
     let listener = listen(address).with_context(|| format!("could not listen on {address}"))?;
     let instance = Instance::new(settings)?;
@@ -53,7 +57,12 @@ pub async fn run(
         );
     }
     tracing::info!(address = %listener.local_addr()?, ?role, "listening");
-    instance.run(|stop| http::serve(listener, app, role, stop), shutdown).await
+    let outcome = instance.run(|stop| http::serve(listener, app, role, stop), shutdown).await;
+    if let Some(exporter) = exporter {
+        let last_spans = move || exporter.shutdown_with_timeout(Duration::from_secs(1));
+        let _ = tokio::task::spawn_blocking(last_spans).await;
+    }
+    outcome
 }
 
 fn listen(address: std::net::SocketAddr) -> std::io::Result<TcpListener> {

@@ -1,14 +1,17 @@
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
+use sqlx::postgres::{PgHasArrayType, PgTypeInfo};
 
 use super::{Invalid, Reason};
 
-/// Text of 1 to `MAX` bytes that Postgres can store. It is kept exactly as given.
+/// Text of 1 to `MAX` bytes that Postgres can store. It is kept exactly as given, and shared
+/// by its copies, of which each win makes several.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, sqlx::Type)]
-#[sqlx(transparent)]
-pub struct Text<const MAX: usize>(String);
+#[sqlx(transparent, no_pg_array)]
+pub struct Text<const MAX: usize>(Arc<str>);
 
 /// A title, or a name that another system chose.
 pub type Label = Text<255>;
@@ -20,10 +23,24 @@ impl<const MAX: usize> Text<MAX> {
     }
 }
 
+impl<const MAX: usize> PgHasArrayType for Text<MAX> {
+    fn array_type_info() -> PgTypeInfo {
+        String::array_type_info()
+    }
+}
+
 impl<const MAX: usize> TryFrom<String> for Text<MAX> {
     type Error = Invalid;
 
     fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl<const MAX: usize> FromStr for Text<MAX> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         if text.is_empty() {
             return Err(Reason::Required.because("must not be empty"));
         }
@@ -33,15 +50,7 @@ impl<const MAX: usize> TryFrom<String> for Text<MAX> {
         if text.contains('\0') {
             return Err(Reason::InvalidFormat.because("must not contain the NUL character"));
         }
-        Ok(Self(text))
-    }
-}
-
-impl<const MAX: usize> FromStr for Text<MAX> {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        text.to_owned().try_into()
+        Ok(Self(text.into()))
     }
 }
 

@@ -56,7 +56,7 @@ pub enum LineAction {
     Look,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Demand {
     #[serde(flatten)]
     pub wish: Wish,
@@ -65,6 +65,9 @@ pub struct Demand {
     pub is_barred: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub person: Option<Person>,
+    /// It goes into the record of a win.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
 }
 
 fn are_plain(requests: &[Demand]) -> bool {

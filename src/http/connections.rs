@@ -32,6 +32,14 @@ impl Usage {
         self.is_busy.store(false, Ordering::Relaxed);
     }
 
+    /// One that is picked just as its request begins is spared.
+    async fn until_it_must_close(&self) {
+        self.must_close.notified().await;
+        while self.is_busy.load(Ordering::Relaxed) {
+            self.must_close.notified().await;
+        }
+    }
+
     async fn until_first_request_is_late(&self) {
         tokio::time::sleep(FIRST_REQUEST_DEADLINE).await;
         if self.has_asked.load(Ordering::Relaxed) {
@@ -78,7 +86,7 @@ impl QuietConnections {
             });
             tokio::select! {
                 biased;
-                () = usage.must_close.notified() => {}
+                () = usage.until_it_must_close() => {}
                 () = served => {}
                 () = usage.until_first_request_is_late() => {}
             }
@@ -99,11 +107,15 @@ struct QuietListing {
 impl QuietListing {
     /// Moves it to the end of the list, or off it while it is busy.
     fn renew(&mut self) {
+        let is_busy = self.usage.is_busy.load(Ordering::Relaxed);
+        if is_busy && self.rank.is_none() {
+            return;
+        }
         let mut quiet = self.list.lock();
         if let Some(rank) = self.rank.take() {
             quiet.by_rank.remove(&rank);
         }
-        if !self.usage.is_busy.load(Ordering::Relaxed) {
+        if !is_busy {
             quiet.last_rank += 1;
             let rank = *self.rank.insert(quiet.last_rank);
             quiet.by_rank.insert(rank, self.usage.clone());

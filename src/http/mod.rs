@@ -9,12 +9,14 @@ pub mod metrics;
 mod pages;
 mod server;
 mod support;
+mod traces;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderValue, Method, header};
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use tower_http::cors::{AllowHeaders, CorsLayer};
 use utoipa::OpenApi;
@@ -33,6 +35,7 @@ pub use self::server::serve;
 use self::support::limits::Limits;
 use self::support::openapi;
 use self::support::problem::{self, Code};
+use self::traces::TraceSampler;
 use crate::checkout::Checkouts;
 use crate::event::Networks;
 use crate::gate::Stores;
@@ -64,6 +67,7 @@ pub struct App {
     pub undo_within: Duration,
     pub limits: Limits,
     pub origins: Vec<HeaderValue>,
+    sampler: Option<Arc<TraceSampler>>,
 }
 
 impl App {
@@ -90,6 +94,8 @@ impl App {
                 settings.max_connections,
             ),
             origins: settings.access.origins()?,
+            sampler: (settings.traces.collector()?)
+                .map(|_| TraceSampler::new(settings.traces.trace_share)),
         })
     }
 
@@ -195,7 +201,7 @@ fn with_pages(api: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
     let docs = SwaggerUi::new("/docs").config(offline);
     let docs =
         Router::from(docs.external_url_unchecked("/openapi.json", openapi::complete(&declared)));
-    api.merge(docs.layer(axum::middleware::from_fn(pages::docs)))
+    api.merge(docs.layer(from_fn(pages::docs)))
         .merge(pages::widget())
         .route("/console", get(pages::console))
         .route("/console/", get(pages::console))
@@ -209,7 +215,11 @@ fn with_pages(api: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
 fn router(app: Arc<App>, role: Role) -> Router {
     let health =
         OpenApiRouter::new().routes(routes!(health::livez)).routes(routes!(health::readyz));
-    let routes = if role == Role::Worker { health.into() } else { with_pages(api().merge(health)) };
+    let api = match app.sampler.clone() {
+        Some(sampler) => api().route_layer(from_fn_with_state(sampler, traces::trace)),
+        None => api(),
+    };
+    let routes = if role == Role::Worker { health.into() } else { with_pages(api.merge(health)) };
     let router = routes.fallback(async || problem::no_such_route()).method_not_allowed_fallback(
         async || Code::MethodNotAllowed.because("see the Allow header"),
     );

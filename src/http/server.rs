@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::http::{HeaderName, HeaderValue, Request, StatusCode};
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
@@ -26,6 +27,7 @@ use super::support::limits::{ADMIN_API, is_operators};
 use super::support::problem::{Code, Problem};
 use super::{App, metrics, router};
 use crate::infra::{Fault, METRICS, unique_name};
+use crate::service::Phase;
 use crate::service::settings::Role;
 
 /// From an answer to the end of the next request's headers. A balancer must be the one to close an
@@ -116,6 +118,10 @@ async fn answer(
     }
     METRICS.request(route, metrics::status_label(response.status()), began.elapsed());
     response.headers_mut().extend([(REQUEST_ID, id), (INSTANCE, app.name.clone())]);
+    // Or a balancer would keep its connection until the very end, and a request could meet the closing.
+    if matches!(*app.phase.borrow(), Phase::Draining | Phase::Closing) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     Ok(response)
 }
 
@@ -136,10 +142,13 @@ async fn operate(routes: Router, request: Request<Incoming>) -> Response {
 }
 
 /// The caller's own, if it is fit for a log line.
-fn request_id(request: &Request<Incoming>) -> HeaderValue {
+pub fn given_request_id(headers: &HeaderMap) -> Option<&HeaderValue> {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
-    let is_fit =
-        |id: &&HeaderValue| (1..=64).contains(&id.len()) && id.as_bytes().iter().all(is_plain);
-    let given = request.headers().get(REQUEST_ID).filter(is_fit).cloned();
+    let id = headers.get(REQUEST_ID)?;
+    ((1..=64).contains(&id.len()) && id.as_bytes().iter().all(is_plain)).then_some(id)
+}
+
+fn request_id(request: &Request<Incoming>) -> HeaderValue {
+    let given = given_request_id(request.headers()).cloned();
     given.or_else(|| unique_name().try_into().ok()).unwrap_or(HeaderValue::from_static("-"))
 }

@@ -12,6 +12,7 @@ pub mod recent;
 pub mod redis;
 pub mod statement;
 pub mod supervisor;
+pub mod traces;
 pub mod worker;
 
 pub use fault::{Fault, Server};

@@ -56,6 +56,7 @@ impl Entrance<'_> {
             purpose: Purpose::InLine(LineAction::Enter),
             wish,
             papers: Papers::Token(claims),
+            trace: None,
         };
         let mut outcome = match self.orders.blocks.contains(&ask.user) {
             true => Ok(Entering::Refused(Refusal::Blocked)),

@@ -20,7 +20,7 @@ use crate::domain::{
 use crate::gate::{Applied, Counts, Flush, LineAction, Stores};
 use crate::infra::batcher::Batcher;
 use crate::infra::postgres::Share;
-use crate::infra::{Fault, METRICS, Pace, Server};
+use crate::infra::{Fault, METRICS, Pace, Server, traces};
 use crate::sync;
 use crate::voucher::{Catalog, Standing};
 
@@ -104,6 +104,7 @@ impl Orders {
                         purpose: Purpose::Buy,
                         wish,
                         papers,
+                        trace: traces::current(),
                     }))
                     .await
                 }

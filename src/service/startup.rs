@@ -1,7 +1,8 @@
 //! What an instance finds out about its servers before it is ready.
 //!
 //! An outage passes, and selling needs only Redis, so an instance starts during one, and is ready once
-//! Redis has answered. A wrong password, database or vhost does not pass, and ends the process.
+//! Redis has answered, unless it is only a worker. A wrong password, database or vhost does not
+//! pass, and ends the process.
 
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::doctor::{self, Symptom};
+use super::settings::Role;
 use super::{Instance, Phase, deployment, upgrade};
 use crate::event::deliveries;
 use crate::infra::postgres::{self, Found, PostgresUrl};
@@ -24,12 +26,16 @@ pub async fn await_servers(instance: &Instance) -> anyhow::Result<Found> {
     others?;
     loop {
         match attempt {
+            // Postgres is up, and may have no tables yet.
+            Err(error) if postgres::is_caused_by_contention(&error) => {
+                tracing::warn!(fault = %error.root_cause(), "waiting for a turn to migrate")
+            }
             Err(error) if postgres::is_caused_by_outage(&error) => {
-                tracing::warn!(fault = %error.root_cause(), "waiting for Postgres")
+                tracing::warn!(fault = %error.root_cause(), "waiting for Postgres");
+                be_ready_if_redis_answers(instance).await;
             }
             outcome => return outcome,
         }
-        be_ready_if_redis_answers(instance).await;
         sleep(Duration::from_secs(1)).await;
         attempt = prepare_database(instance, &url).await;
     }
@@ -73,8 +79,9 @@ pub async fn await_own_redis(instance: &Instance) -> anyhow::Result<()> {
 }
 
 /// A mistyped host looks like an outage. Were that instance ready, a rollout would replace every good one.
-async fn be_ready_if_redis_answers(Instance { phase, stores, .. }: &Instance) {
-    if *phase.borrow() != Phase::Starting {
+/// A worker can do nothing with Redis alone.
+async fn be_ready_if_redis_answers(Instance { phase, stores, settings, .. }: &Instance) {
+    if *phase.borrow() != Phase::Starting || settings.role == Role::Worker {
         return;
     }
     match ping(&stores.gates.redis).await {

@@ -106,14 +106,13 @@ impl Verifier {
         purpose::is_a_buyers(&claims)?;
         let invalid =
             |why: &str| BadToken::Invalid(format!("the token's `{}` {why}", self.user_claim));
-        let name = match claims.get(&self.user_claim) {
-            Some(Value::String(name)) => name.clone(),
-            Some(Value::Number(number)) if !number.is_f64() => number.to_string(),
+        let user = match claims.get(&self.user_claim) {
+            Some(Value::String(name)) => name.parse::<UserId>(),
+            Some(Value::Number(number)) if !number.is_f64() => number.to_string().parse(),
             Some(_) => return Err(invalid("must be a string or an integer")),
             None => return Err(invalid("is missing")),
         };
-        let user = name.try_into().map(UserId).map_err(|error| invalid(&error.detail))?;
-        Ok(Identity { user, claims })
+        Ok(Identity { user: user.map_err(|error| invalid(&error.detail))?, claims })
     }
 }
 

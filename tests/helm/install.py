@@ -179,6 +179,7 @@ def install():
     refused("replica", *INSTALL, "--set", "worker.replica=3")
     long_number = "settings: { JWT_AUDIENCE: 223456789012345678 }"
     refused("put it in quotes", *INSTALL, "--values=-", given=long_number)
+    refused("holds secrets", *INSTALL, "--set=settings.OTEL_EXPORTER_OTLP_HEADERS=x")
     refused("must name a Gateway", *INSTALL, "--set-json", "httpRoute.parentRefs=[]")
     refused("has no Secret seckill", *INSTALL)
 
@@ -316,6 +317,7 @@ def check_secrets():
     assert "STRIPE_KEY" in names and "LISTEN" not in names, names
     template = ["helm", "template", INSTALL[3], "--values=tests/helm/values.yaml"]
     rendered = run(*template, f"--set-json=secretSettings={json.dumps(names)}")
+    assert "name: OTEL_SERVICE_NAME" in rendered, rendered
     for name in names:
         assert f"SECKILL_{name}_FILE" in rendered, name
         refused(f"settings.{name} is a secret", *template, f"--set=settings.{name}=x")

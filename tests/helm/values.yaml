@@ -1,7 +1,7 @@
 image: { repository: example.com/seckill, pullSecrets: [registry] }
 existingSecret: seckill
 secretSettings: [DATABASE_URL, REDIS_URL, AMQP_URL, ADMIN_KEY, JWT_SECRET, STRIPE_KEY, STRIPE_WEBHOOK_SECRET]
-settings: { NAMESPACE: chart, MAX_BACKLOG: 2000000, JWT_REFUSE_ANONYMOUS: true, CORS_ORIGINS: "https://shop.example" }
+settings: { NAMESPACE: chart, MAX_BACKLOG: 2000000, OTEL_SERVICE_NAME: chart, CORS_ORIGINS: "https://shop.example" }
 certificatesConfigMap: certificates
 drainSeconds: 1
 api:

@@ -4,8 +4,6 @@ local call, clock, shard = require('call'), require('clock'), require('shard')
 local gates, outbox = require('gates'), require('outbox')
 local digits = call.digits
 
-local NONE = {}
-
 local selling = {}
 local records, writes, campaigns = {}, {}, {}
 
@@ -98,8 +96,10 @@ function selling.win(sale, user, quantity, person)
   selling.write(gate.buyers, user, holding)
 
   sale.persons[place] = person or cjson.null
-  for _, claimed in ipairs(person and { gate, campaign_of_persons(sale) or nil } or NONE) do
-    require('notes').claim(claimed, user, person, selling.write)
+  if person then
+    for _, claimed in ipairs({ gate, campaign_of_persons(sale) or nil }) do
+      require('notes').claim(claimed, user, person, selling.write)
+    end
   end
 
   if campaign then
@@ -111,6 +111,12 @@ function selling.win(sale, user, quantity, person)
   return tick, holding
 end
 
+-- Whoever stores this win adds that to the buyer's trace.
+function selling.trace(sale, tick, traceparent)
+  sale.traces = sale.traces or {}
+  sale.traces[tick] = traceparent
+end
+
 -- Must follow the sale's wins at once, since a record's orders have the ticks up to its own.
 -- `entries` is what has changed in the voucher's line.
 function selling.close(sale, entries)
@@ -119,7 +125,7 @@ function selling.close(sale, entries)
   records[#records + 1] = outbox.record({ entries = entries, wins = #sale.winners > 0 and {
     voucher = gate.id, generation = gate.generation, last_seq = gate.seq, users = sale.winners,
     quantities = sale.units > #sale.winners and sale.quantities or nil,
-    persons = gate.claims and sale.persons,
+    persons = gate.claims and sale.persons, traces = sale.traces,
     price = sale.price, currency = sale.currency,
     pay_within = tonumber(gate.pay_within), version = gate.version,
     campaign_version = campaign and campaign.version,

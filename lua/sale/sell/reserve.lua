@@ -6,7 +6,7 @@
 -- Args   void_after (a time), last_tick (the caller's), salt, backlog_limit,
 --        sales = [{voucher, seen = {generation, seq}, rules = {campaign, requires, unique}, users, buying,
 --        wishes}]. The first `buying` users buy, and the rest only look. If any wants more than the
---        default, each buyer has a wish: {quantity, expected_price, is_barred (by the rules), person}.
+--        default, each buyer has a wish: {quantity, expected_price, is_barred (by the rules), person, trace}.
 --        A sale with `actions` is about the line instead, and has 'enter', 'leave' or 'look' for each
 --        user. A sale may have `wants_lease` (the tag of the caller's holders) and `waited_out` (a recall)
 -- Reply  {void = {now}} | {other_rules = [{voucher, rules}]} | {decided = {now, stored_through, sales,
@@ -97,6 +97,7 @@ local function sell(sale, asked)
       local tick
       tick, won_now[user] = selling.win(sale, user, wish.quantity, wish.person)
       answers[i], names_an_order = { won = tick }, true
+      if wish.trace then selling.trace(sale, tick, wish.trace) end
     end
   end
   selling.close(sale)

@@ -19,11 +19,8 @@ use crate::order::payments::{self, Listed};
 use crate::order::store::Command;
 
 /// The answer to a cancellation, which may have to wait for a provider.
-pub fn cancelling(order: Order) -> (StatusCode, Json<Order>) {
-    (
-        if order.status == OrderStatus::Unpaid { StatusCode::ACCEPTED } else { StatusCode::OK },
-        Json(order),
-    )
+pub fn cancelling(order: Order) -> (StatusCode, Order) {
+    (if order.status == OrderStatus::Unpaid { StatusCode::ACCEPTED } else { StatusCode::OK }, order)
 }
 
 #[derive(ToSchema, serde::Serialize)]
@@ -58,7 +55,7 @@ pub async fn pay_order(
     key: Cashier,
     id: OrderId,
     Body(mut body): Body,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     let given =
         body.required("payment_id", fields::text).zip(body.required("amount", fields::amount));
     let rebuy = body.optional("rebuy", fields::boolean).unwrap_or_default();
@@ -81,8 +78,8 @@ pub async fn pay_order(
     let outcome = app.orders.pay(&report, rebuy, &key.name).await;
     METRICS.payment(outcome.as_ref().map_or("unavailable", Outcome::of_a_report));
     match outcome? {
-        Outcome::PaidByAnother(order) => Ok(Json(key.show(*order))),
-        own => made(own).map(Json),
+        Outcome::PaidByAnother(order) => Ok(key.show(*order)),
+        own => made(own),
     }
 }
 

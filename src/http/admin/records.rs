@@ -120,8 +120,8 @@ pub async fn search_orders(
     params(("order" = OrderId, Path)),
     responses((status = 200, description = "The order", body = Order)),
 )]
-pub async fn read_order(app: State, key: OrderReader, id: OrderId) -> Result<Json<Order>, Problem> {
-    app.orders.await_stored(id).await?.map(|order| Json(key.show(order))).ok_or_else(no_such_order)
+pub async fn read_order(app: State, key: OrderReader, id: OrderId) -> Result<Order, Problem> {
+    app.orders.await_stored(id).await?.map(|order| key.show(order)).ok_or_else(no_such_order)
 }
 
 /// Read an order's history

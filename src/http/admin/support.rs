@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use utoipa::ToSchema;
 
@@ -58,7 +57,7 @@ pub async fn cancel_order(
     key: Refunder,
     id: OrderId,
     Body(mut body): Body,
-) -> Result<(StatusCode, Json<Order>), Problem> {
+) -> Result<(StatusCode, Order), Problem> {
     let reason = reason(&mut body);
     body.finish()?;
     step(&app, &key, id, Request::Cancel, reason).await.map(cancelling)
@@ -102,7 +101,7 @@ pub async fn refund_order(
     id: OrderId,
     headers: HeaderMap,
     Body(mut body): Body,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     let (given, reason) = (body.optional("refund_due", fields::boolean), reason(&mut body));
     let quantity = body.optional("quantity", fields::integer(1..=1_000_000_000));
     let goodwill = body.optional("goodwill", fields::boolean).unwrap_or_default();
@@ -120,7 +119,7 @@ pub async fn refund_order(
     } else {
         Request::Refund { is_due }
     };
-    step(&app, &key, id, request, reason).await.map(Json)
+    step(&app, &key, id, request, reason).await
 }
 
 async fn is_due(app: &App, key: &Key, id: OrderId, given: Option<bool>) -> Result<bool, Problem> {
@@ -157,10 +156,10 @@ pub async fn reissue_code(
     id: OrderId,
     headers: HeaderMap,
     Body(mut body): Body,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     let reason = reason(&mut body);
     body.finish()?;
-    step(&app, &key, id, Request::Reissue(idempotency_key(&headers)?), reason).await.map(Json)
+    step(&app, &key, id, Request::Reissue(idempotency_key(&headers)?), reason).await
 }
 
 /// Describes what [`extend_code`] reads.
@@ -188,7 +187,7 @@ pub async fn extend_code(
     key: Supporter,
     id: OrderId,
     Body(mut body): Body,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     let (until, reason) = (body.required("valid_until", fields::time_to_come), reason(&mut body));
-    step(&app, &key, id, Request::ExtendCode(body.finish_with(until)?), reason).await.map(Json)
+    step(&app, &key, id, Request::ExtendCode(body.finish_with(until)?), reason).await
 }

@@ -139,12 +139,12 @@ struct Redemption {
     responses((status = 200, description = "The order", body = Order)),
     extensions(("x-problems" = json!(["order_not_found", "already_redeemed", "order_refunded", "code_not_yet_valid", "code_expired", "wrong_branch", "outside_hours", "not_enough_units", "redemption_undone", "idempotency_key_reused"]))),
 )]
-pub async fn redeem(app: State, till: Till, Body(mut body): Body) -> Result<Json<Order>, Problem> {
+pub async fn redeem(app: State, till: Till, Body(mut body): Body) -> Result<Order, Problem> {
     let given =
         body.required("code", fields::text).zip(body.required("redemption_id", fields::text));
     let quantity = body.optional("quantity", fields::integer(1..=1_000_000_000));
     let (code, id) = body.finish_with(given)?;
-    at_till(&app, &till, by_code(&code)?, Request::Redeem { id, quantity }).await.map(Json)
+    at_till(&app, &till, by_code(&code)?, Request::Redeem { id, quantity }).await
 }
 
 /// Describes what [`undo_redemption`] reads.
@@ -173,7 +173,7 @@ pub async fn undo_redemption(
     app: State,
     till: Till,
     Body(mut body): Body,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     let (code, order) =
         (body.optional("code", fields::text), body.optional("order_id", fields::text));
     let id = body.required("redemption_id", fields::text);
@@ -192,7 +192,7 @@ pub async fn undo_redemption(
     );
     let undo =
         Request::Undo { id, within: app.undo_within, of_any_till: till.has_any(&[Scope::Admin]) };
-    at_till(&app, &till, target, undo).await.map(Json)
+    at_till(&app, &till, target, undo).await
 }
 
 /// List today's redemptions

@@ -1,6 +1,5 @@
 //! What a buyer can do with an order that they have won.
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::IntoResponse;
@@ -34,7 +33,7 @@ pub async fn cancel_my_order(
     voucher: VoucherId,
     id: OrderId,
     _: NoBody,
-) -> Result<(StatusCode, Json<Order>), Problem> {
+) -> Result<(StatusCode, Order), Problem> {
     app.orders.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
     Ok(cancelling(made(app.orders.step(Command::new(id, Request::Cancel)).await?)?))
 }
@@ -54,17 +53,17 @@ pub async fn refund_my_order(
     voucher: VoucherId,
     id: OrderId,
     _: NoBody,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     let order = app.orders.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
     if !order.edition.refundable {
         return Err(
             Code::NotRefundable.because("this order was not sold as refundable; ask the shop")
         );
     }
-    Ok(Json(match app.orders.step(Command::new(id, Request::Refund { is_due: true })).await? {
-        Outcome::PaymentRefunded => app.orders.await_stored(id).await?.ok_or_else(no_such_order)?,
-        outcome => made(outcome)?,
-    }))
+    match app.orders.step(Command::new(id, Request::Refund { is_due: true })).await? {
+        Outcome::PaymentRefunded => app.orders.await_stored(id).await?.ok_or_else(no_such_order),
+        outcome => made(outcome),
+    }
 }
 
 /// Get your order's code as a QR image

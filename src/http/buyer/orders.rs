@@ -48,7 +48,7 @@ pub async fn buy(
     let purchase = app.orders.buy(voucher, &user, wish, Papers::Token(claims.into())).await?;
     let (status, order) = answer(&app, purchase, wait).await?;
     let location = format!("/api/v1/vouchers/{voucher}/orders/{}", order.id);
-    Ok((status, [(LOCATION, location)], Json(order)))
+    Ok((status, [(LOCATION, location)], order))
 }
 
 /// Describes what [`buy_for_user`] reads.
@@ -105,7 +105,7 @@ pub async fn buy_for_user(
     }
     let (status, order) = answer(&app, purchase, wait).await?;
     let order = key.show(order);
-    Ok((status, [(LOCATION, format!("/api/v1/admin/orders/{}", order.id))], Json(order)))
+    Ok((status, [(LOCATION, format!("/api/v1/admin/orders/{}", order.id))], order))
 }
 
 async fn answer(app: &App, purchase: Purchase, wait: Wait) -> Result<(StatusCode, Order), Problem> {
@@ -137,9 +137,9 @@ pub async fn get_order(
     voucher: VoucherId,
     id: OrderId,
     wait: Wait,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     let order = app.orders.find(voucher, id, &user).await?.ok_or_else(no_such_order)?;
-    Ok(Json(wait.until_stored(&app, order).await?))
+    wait.until_stored(&app, order).await
 }
 
 /// Find your live order for a voucher
@@ -154,9 +154,9 @@ pub async fn get_my_order(
     Buyer(user): Buyer,
     voucher: VoucherId,
     wait: Wait,
-) -> Result<Json<Order>, Problem> {
+) -> Result<Order, Problem> {
     match app.orders.mine(voucher, &user).await? {
-        Search::Found(order) => Ok(Json(wait.until_stored(&app, *order).await?)),
+        Search::Found(order) => wait.until_stored(&app, *order).await,
         Search::NoSuchOrder => Err(no_such_order()),
         Search::NoSuchVoucher => Err(no_such_voucher()),
     }

@@ -4,6 +4,7 @@ pub mod cached;
 pub mod csv;
 pub mod limits;
 pub mod openapi;
+mod order;
 pub mod path;
 pub mod problem;
 pub mod request;

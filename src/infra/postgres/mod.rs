@@ -72,8 +72,17 @@ fn has_class(error: &sqlx::Error, classes: &[&str]) -> bool {
 }
 
 /// A deadlock, or a lock that was waited for too long.
+const CONTENTION: [&str; 2] = ["40P01", "55P03"];
+
 pub fn is_contention(fault: &Fault) -> bool {
-    matches!(fault, Fault::Postgres(error) if has_class(error, &["40P01", "55P03"]))
+    matches!(fault, Fault::Postgres(error) if has_class(error, &CONTENTION))
+}
+
+pub fn is_caused_by_contention(error: &anyhow::Error) -> bool {
+    error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref())
+        .any(|error| has_class(error, &CONTENTION))
 }
 
 /// One value of each row.

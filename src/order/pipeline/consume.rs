@@ -4,15 +4,15 @@
 //! store is down they are kept rather than returned, which keeps them in order. One that has
 //! overtaken a lost message is dropped, since the outbox sends both again.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
 
 use super::message::Record;
-use super::parked;
 use super::record::{self, Received, Recorder};
+use super::{parked, spans};
 use crate::domain::{OrderId, Shard};
 use crate::gate::{Gates, Reached, Span, Stores};
 use crate::infra::broker::{self, Broker, Queue};
@@ -159,9 +159,9 @@ impl Consumer {
         // This fails if a newer release has written to the shard. What this one cannot read is then
         // left in the queue, for an instance that can.
         let with_span = |(index, delivery)| Some((index, span(delivery)?));
-        let (indexes, spans): (Vec<_>, Vec<_>) =
+        let (indexes, items): (Vec<_>, Vec<_>) =
             self.in_hand.iter().enumerate().filter_map(with_span).unzip();
-        let arrival = self.stores.gates.arrive(self.shard, &spans).await?;
+        let arrival = self.stores.gates.arrive(self.shard, &items).await?;
         if !arrival.early.is_empty() {
             METRICS.early_messages.inc_by(arrival.early.len() as u64);
             tracing::warn!(shard = %self.shard, "RabbitMQ has lost messages; sending them again");
@@ -177,7 +177,9 @@ impl Consumer {
             }
         }
         let holder = LockHolder { stores: &self.stores, shard: self.shard, token };
+        let began = SystemTime::now();
         let last_order = record::record(&holder, self.shard, &records).await?;
+        spans::stored(&records, began);
 
         let latest = records.iter().map(|one| (one.record.last, one.record.issued)).max();
         let (last, issued) = latest.unwrap_or_default();

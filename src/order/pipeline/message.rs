@@ -2,6 +2,8 @@
 //! them: records in JSON, with newlines between. Each format has only added fields to a record.
 //! The journal has them too. A script rewrites them there, and would make an object of an empty list.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
@@ -70,6 +72,9 @@ pub struct Wins {
     /// In the journal, those that Postgres refused. A replay may have other units free.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<OrderId>,
+    /// The `traceparent` of each that is being traced.
+    #[serde(default, skip_serializing)]
+    pub traces: BTreeMap<Tick, String>,
     /// In a replay, when they were first stored.
     #[serde(skip)]
     pub stored_at: Option<Time>,
@@ -168,6 +173,7 @@ impl Record {
                 persons: vec![person],
                 currency,
                 rejected: of.rejected.clone(),
+                traces: BTreeMap::new(),
                 ..*of
             });
             Self { last: id.tick(), wins, entries: None, rebuild: None, ..*self }

@@ -8,6 +8,7 @@ pub mod parked;
 mod record;
 mod relay;
 pub(crate) mod reserve;
+mod spans;
 mod tally;
 
 pub use self::consume::Consumer;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::RelayWakers;
 use super::leases::{Leases, Lessee};
+use super::{RelayWakers, spans};
 use crate::domain::{
     Claims, Order, OrderId, Person, QueuedOrder, Refusal, Shard, Tick, UniqueClaim, UserId,
     VoucherId, WantedClaims, Wish,
@@ -39,6 +39,8 @@ pub struct Ask {
     pub purpose: Purpose,
     pub wish: Wish,
     pub papers: Papers,
+    /// The `traceparent` of a purchase that is being traced.
+    pub trace: Option<String>,
 }
 
 /// What is known of who asks.
@@ -52,7 +54,8 @@ pub enum Papers {
 impl Ask {
     /// For anything but buying and entering.
     pub fn plain(voucher: VoucherId, user: UserId, purpose: Purpose) -> Self {
-        Self { voucher, user, purpose, wish: Wish::default(), papers: Papers::Vouched(None) }
+        let (wish, papers) = (Wish::default(), Papers::Vouched(None));
+        Self { voucher, user, purpose, wish, papers, trace: None }
     }
 }
 
@@ -184,6 +187,7 @@ impl Reserver {
                         wish: ask.wish,
                         is_barred: person.is_err(),
                         person: person.ok().flatten(),
+                        trace: ask.trace.clone(),
                     }
                 };
                 let requests: Vec<_> = members()
@@ -325,6 +329,7 @@ impl Handler for Reserver {
 
         let asked_at = Instant::now();
         let mut call = self.run(asks, &groups).await?;
+        spans::reserved(asks, asked_at.elapsed());
         let sales = std::mem::take(&mut call.sales);
         let mut decisions = vec![Decision::NoGate; asks.len()];
         for (((voucher, is_for_line), members), sale) in groups.into_iter().zip(sales) {

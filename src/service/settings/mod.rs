@@ -9,6 +9,7 @@ mod events;
 mod lock;
 mod providers;
 mod servers;
+mod traces;
 
 use std::net::SocketAddr;
 
@@ -22,6 +23,7 @@ use self::events::EventSettings;
 use self::lock::LockSettings;
 pub use self::providers::ProviderSettings;
 pub use self::servers::{RedisSettings, ServerSettings, StoreSettings};
+use self::traces::TraceSettings;
 
 /// The least for a key or a signing secret. A shorter one is likely a word, and can be guessed.
 pub const SECRET_BYTES: usize = 32;
@@ -128,4 +130,7 @@ pub struct Settings {
 
     #[command(flatten)]
     pub events: EventSettings,
+
+    #[command(flatten)]
+    pub traces: TraceSettings,
 }

@@ -5,3 +5,4 @@ mod deploying;
 mod probes;
 mod servers;
 mod stack;
+mod traces;

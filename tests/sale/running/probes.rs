@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use seckill::tools::stack::{Process, Readiness};
+use sqlx::migrate::Migrate;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -36,6 +39,16 @@ async fn readiness(app: &TestApp) -> u16 {
     probe.send().await.map_or(0, |answer| answer.status().as_u16())
 }
 
+/// By the second time, the instance has done all that it does after the first.
+async fn until_logged_again(app: &TestApp, words: &str) {
+    let before = app.logs().matches(words).count();
+    until(async || {
+        ensure!(app.logs().matches(words).count() >= before + 2);
+        Ok(())
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn an_instance_is_not_ready_before_it_has_reached_redis_and_then_stays_so() {
     let mut app = TestApp::builder().instances(1).proxied().start().await;
@@ -46,15 +59,10 @@ async fn an_instance_is_not_ready_before_it_has_reached_redis_and_then_stays_so(
         [(Link::Cut, "waiting for Postgres"), (Link::Sound, "waiting to compare Redis")]
     {
         app.kill_instances();
-        let rounds_before = app.logs().matches(waiting).count();
         app.links[0].postgres.set(postgres);
         app.links[0].redis.set(Link::Cut);
         app.instances[0].process.spawn().unwrap();
-        until(async || {
-            ensure!(app.logs().matches(waiting).count() >= rounds_before + 2);
-            Ok(())
-        })
-        .await;
+        until_logged_again(&app, waiting).await;
         assert_eq!(readiness(&app).await, 503, "{waiting}");
 
         app.links[0].redis.set(Link::Sound);
@@ -64,6 +72,52 @@ async fn an_instance_is_not_ready_before_it_has_reached_redis_and_then_stays_so(
         assert_eq!(readiness(&app).await, 200, "{waiting}");
     }
     app.links[0].redis.set(Link::Sound);
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_worker_is_not_ready_before_it_has_reached_postgres() {
+    let mut app = TestApp::builder().instances(1).proxied().set("ROLE", "worker").lay_out().await;
+    app.links[0].postgres.set(Link::Cut);
+    app.instances[0].process.spawn().unwrap();
+    until_logged_again(&app, "waiting for Postgres").await;
+    assert_eq!(readiness(&app).await, 503);
+
+    app.links[0].postgres.set(Link::Sound);
+    app.start_instances().await;
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_slow_migration_by_another_instance_is_not_taken_for_an_outage() {
+    let mut app = TestApp::builder().instances(1).lay_out().await;
+    let mut migrating = app.connect().await;
+    migrating.lock().await.unwrap();
+    app.instances[0].process.spawn().unwrap();
+    until_logged_again(&app, "waiting for a turn to migrate").await;
+    assert_eq!(readiness(&app).await, 503);
+
+    migrating.unlock().await.unwrap();
+    app.start_instances().await;
+    app.finish().await;
+}
+
+#[tokio::test]
+async fn a_draining_instance_asks_its_callers_to_connect_anew() {
+    let app = TestApp::builder().instances(1).set("DRAIN_SECONDS", 600).start().await;
+    let is_closing = async || {
+        let answer = app.request(0, "GET /time").send().await.unwrap().error_for_status().unwrap();
+        answer.headers().get("connection").is_some_and(|wish| wish == "close")
+    };
+    assert!(!is_closing().await);
+    let instance = Pid::from_raw(app.instances[0].process.pid().unwrap().cast_signed());
+    kill(instance, Signal::SIGTERM).unwrap();
+    until(async || {
+        ensure!(readiness(&app).await == 503);
+        Ok(())
+    })
+    .await;
+    assert!(is_closing().await);
     app.finish().await;
 }
 

@@ -116,7 +116,7 @@ fn buyer(word: &str) -> (UserId, Demand) {
         quantity: quantity.parse().unwrap(),
         expected_price: serde_json::from_str(price).ok(),
     };
-    (user.parse().unwrap(), Demand { wish, is_barred, person: person(name) })
+    (user.parse().unwrap(), Demand { wish, is_barred, person: person(name), trace: None })
 }
 
 impl Caller {

@@ -14,7 +14,7 @@ pub use seckill::domain::step::Request;
 pub use seckill::tools::stack::proxy::{Link, Links};
 pub use serde_json::{Value, json};
 
-pub use self::app::{SECKILL, TestApp};
+pub use self::app::{Builder, SECKILL, TestApp};
 pub use self::browser::Browser;
 pub use self::client::{Answer, Send, assert_has, users};
 pub use self::paying::Teller;

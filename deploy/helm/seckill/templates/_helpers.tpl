@@ -60,6 +60,6 @@ env:
   {{- end }}
   {{- range $name, $value := .Values.settings }}
   {{- /* YAML's numbers are floats, which would be written as 1e+06. */}}
-  - { name: SECKILL_{{ $name }}, value: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }} }
+  - { name: {{ if not (hasPrefix "OTEL_" $name) }}SECKILL_{{ end }}{{ $name }}, value: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }} }
   {{- end }}
 {{- end }}

@@ -14,6 +14,8 @@
 {{- fail (printf "settings.%s is a secret: put it into the Secret, and name it in secretSettings" .) }}
 {{- else if has . (list "ROLE" "LISTEN" "METRICS_LISTEN" "NO_MIGRATE" "DRAIN_SECONDS" "INSTANCE_NAME") }}
 {{- fail (printf "settings.%s is the chart's to set" .) }}
+{{- else if and (hasPrefix "OTEL_" .) (hasSuffix "_HEADERS" .) }}
+{{- fail (printf "settings.%s holds secrets: send traces to a collector in the cluster, and have that add them" .) }}
 {{- else if hasPrefix "SECKILL_" . }}
 {{- fail (printf "write settings.%s without SECKILL_" .) }}
 {{- end }}

@@ -44,7 +44,7 @@ spec:
           ports:
             - { name: http, containerPort: 8080 }
             - { name: metrics, containerPort: 9090 }
-          # A pod is ready once it has reached Redis. After that no outage fails either probe.
+          # A pod is ready once it has reached Redis, and a worker Postgres too. After that no outage fails either probe.
           # They are patient, since a rush slows them too.
           readinessProbe: { httpGet: { path: /readyz, port: http }, periodSeconds: 2, timeoutSeconds: 5 }
           livenessProbe: { httpGet: { path: /livez, port: http }, timeoutSeconds: 10, failureThreshold: 6 }
