@@ -40,8 +40,8 @@ pub async fn run(
     };
     tracing_subscriber::registry().with(lines).with(log).init();
 
-    let export = |collector| traces::export(&collector, &settings.traces.trace_service);
-    let exporter = settings.traces.collector()?.map(export).transpose()?;
+    let exporter = settings.traces.read()?.map(|to| traces::export(&to.collector, to.service));
+    let exporter = exporter.transpose()?;
 
     let address = settings.listen;
     let listener = listen(address).with_context(|| format!("could not listen on {address}"))?;

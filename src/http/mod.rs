@@ -94,8 +94,7 @@ impl App {
                 settings.max_connections,
             ),
             origins: settings.access.origins()?,
-            sampler: (settings.traces.collector()?)
-                .map(|_| TraceSampler::new(settings.traces.trace_share)),
+            sampler: settings.traces.read()?.map(|tracing| TraceSampler::new(tracing.share)),
         })
     }
 

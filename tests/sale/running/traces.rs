@@ -96,7 +96,8 @@ async fn a_win_is_followed_from_nginx_through_the_queue_to_postgres() {
         assert!(format!("{:?}", span.attributes).contains(fact), "{span:?}");
     }
     let all = collector.spans();
-    assert!(all.len() == 4 && !format!("{all:?}").contains("annabel"), "{all:#?}");
+    assert!(all.iter().all(|span| span.trace_id == request.trace_id), "{all:#?}");
+    assert!(!format!("{all:?}").contains("annabel"), "{all:#?}");
     app.finish().await;
 }
 
