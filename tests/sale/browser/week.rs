@@ -17,7 +17,8 @@ async fn forty_offers_run_in_rounds_and_what_goes_wrong_is_put_right() {
     let mut app = TestApp::builder().instances(1).start().await;
     let visitor = Visitor::of(&mut app, "en-US").await;
     let browser = &visitor.browser;
-    let day = |n| (Utc::now().with_timezone(&Shanghai).date_naive() + Days::new(n)).to_string();
+    let today = Utc::now().with_timezone(&Shanghai).date_naive();
+    let day = |n| (today + Days::new(n)).to_string();
     let upload = async |name: &str, text: String| {
         let path = app.home.path().join(name);
         std::fs::write(&path, text).unwrap();

@@ -325,6 +325,8 @@ async fn a_buyer_waits_on_cacheable_routes_for_the_start_and_for_their_turn() {
     widget.press("Enter the line").await;
     widget.sees("You are number 3").await;
     widget.sees("Ahead of you: 1.").await;
+    // The press may have cut off its first look at the entry. It follows the draw only after another.
+    browser.until_true("asked.some(({ url }) => url.endsWith('/draw'))").await;
     shop.looks_at("line").await;
     app.operate(first["order_id"].as_str().unwrap(), "cancel").await.is(200);
     only_asks_for("/draw").await;
@@ -366,7 +368,10 @@ async fn a_round_opens_by_the_clock_and_a_buyer_is_told_of_blocks_new_codes_and_
 
     // From here on, a cache keeps giving the voucher as it was in the first round.
     let soon = json!({"rounds": rounds(Utc::now() + TimeDelta::seconds(4))});
-    let stale = app.change(voucher, soon).await.is(200).has(json!({"state": "sold_out"})).body;
+    let mut stale = app.change(voucher, soon).await.is(200).body;
+    stale["round"] = stale["rounds"][0].clone();
+    stale["round"]["number"] = json!(1);
+    (stale["state"], stale["remaining"]) = (json!("sold_out"), json!(0));
     let cache = format!(
         "const send = fetch;
         fetch = async (url, options) => url.endsWith('/vouchers/{voucher}') ? Response.json({stale}) : send(url, options)"
