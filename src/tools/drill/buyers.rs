@@ -145,13 +145,17 @@ impl Crowd {
     /// Returns once a new buyer's order has been stored through each instance, for each voucher
     /// that cannot sell out.
     pub async fn until_selling(&self, instances: &[String]) {
-        let try_buying = async |url: &str, voucher| loop {
-            let mut buyer = self.shop.customer(voucher);
-            buyer.url = url;
-            if let Response::Won { stored: true, .. } = buyer.ask(Action::Buy, true).await {
-                break;
+        let try_buying = async |url: &str, voucher| {
+            let mut buyer = Customer { url, ..self.shop.customer(voucher) };
+            loop {
+                match buyer.ask(Action::Buy, true).await {
+                    Response::Won { stored: true, .. } => break,
+                    // On a full machine, storing takes longer than one request waits.
+                    Response::Won { .. } => {}
+                    _ => buyer = Customer { url, ..self.shop.customer(voucher) },
+                }
+                sleep(Duration::from_millis(100)).await;
             }
-            sleep(Duration::from_millis(100)).await;
         };
         let plentiful = || self.shop.vouchers.iter().filter(|(_, stock)| *stock == PLENTY);
         join_all(
