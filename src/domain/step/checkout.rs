@@ -61,6 +61,12 @@ pub(super) fn open(case: &Case<'_>, wanted: &WantedPage) -> Ruling {
     Ok(Change { checkouts: vec![new], ..Change::default() })
 }
 
+/// How long a buyer had waited for a page by then, but for what a change of their deadline has already given back.
+pub(super) fn unreturned_wait(case: &Case<'_>, checkout: &Checkout, by: Time) -> TimeDelta {
+    let since = checkout.opened_at.max(case.order.updated_at);
+    if checkout.state == Opening { by.max(since) - since } else { TimeDelta::zero() }
+}
+
 /// The buyer gets back the time that they have waited for it.
 pub(super) fn give_page(case: &Case<'_>, which: (ProviderName, Time), page: &PayPage) -> Ruling {
     let known = find(case, which).filter(|known| known.page.is_none());
@@ -71,7 +77,7 @@ pub(super) fn give_page(case: &Case<'_>, which: (ProviderName, Time), page: &Pay
         Checkout { state, holds_until: None, page: Some(Json(page.clone())), ..known.clone() };
     let pay_by = case.order.pay_by.filter(|_| is_wanted);
     let order = pay_by.map(|deadline| {
-        let pay_by = Some(deadline + (case.now - known.opened_at));
+        let pay_by = Some(deadline + unreturned_wait(case, known, case.now));
         case.next_version(Order { pay_by, ..case.order.clone() })
     });
     Ok(Change { order, checkouts: vec![given], ..Change::default() })

@@ -149,7 +149,10 @@ impl Request {
 
     pub fn needs_checkouts(&self) -> bool {
         use Request::*;
-        matches!(self, Cancel | Expire | OpenCheckout(_) | PageGiven(..) | CheckoutClosed(..))
+        matches!(
+            self,
+            Cancel | Expire | Extend { .. } | OpenCheckout(_) | PageGiven(..) | CheckoutClosed(..)
+        )
     }
 }
 

@@ -5,6 +5,7 @@
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
+use super::checkout::unreturned_wait;
 use super::{Case, Change, Outcome, Ruling};
 use crate::domain::{
     Amount, Currency, Label, Order, OrderId, OrderStatus, OrderStep, PaymentStatus, ProviderName,
@@ -139,6 +140,8 @@ pub(super) fn extend(case: &Case<'_>, stopped: Time, at_least_seconds: i64) -> R
         order.pay_by.filter(|deadline| order.status == OrderStatus::Unpaid && *deadline > stopped);
     let left = deadline.ok_or(Outcome::Impossible(order.status))?
         - stopped.max(order.updated_at).min(case.now);
+    let waits = case.checkouts.iter().map(|checkout| unreturned_wait(case, checkout, stopped));
+    let left = left + waits.max().unwrap_or_default();
     let pay_by = Some(case.now + left.max(TimeDelta::seconds(at_least_seconds)));
     Ok(Change {
         order: Some(case.next_version(Order { pay_by, ..order.clone() })),

@@ -49,7 +49,8 @@ pub(super) async fn run(
     }
 
     for (at, step) in missing.replay(shift).await? {
-        // What only gives units back is known from the gates, and a checkout moves no money by itself.
+        // What only gives units back is known from the gates, a checkout moves no money by itself,
+        // and deadlines are lifted below.
         if !step.request().needs_checkouts() && !matches!(step.request(), Request::KeepOnly(_)) {
             let body =
                 json!({"order_id": step.order(), "at": at, "request": step.request()}).to_string();
