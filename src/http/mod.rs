@@ -7,6 +7,7 @@ mod connections;
 mod health;
 pub mod metrics;
 mod pages;
+mod routes;
 mod server;
 mod support;
 mod traces;
@@ -19,18 +20,13 @@ use axum::http::{HeaderValue, Method, header};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use tower_http::cors::{AllowHeaders, CorsLayer};
-use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-use self::admin::{
-    campaigns, events, jobs, keys, parked, payments, payouts, records, repairs, settlements,
-    sheets, shops, takings, till, users, vouchers, watch, webhooks,
-};
 use self::auth::keyring::Keyring;
 use self::auth::session;
-use self::buyer::{checkout, held, line, orders};
+use self::routes::api;
 pub use self::server::serve;
 use self::support::limits::Limits;
 use self::support::openapi;
@@ -106,92 +102,6 @@ impl App {
 }
 
 type State = axum::extract::State<Arc<App>>;
-
-fn api() -> OpenApiRouter<Arc<App>> {
-    OpenApiRouter::with_openapi(openapi::Preamble::openapi())
-        .routes(routes!(buyer::vouchers::time))
-        .routes(routes!(buyer::vouchers::list_vouchers))
-        .routes(routes!(buyer::vouchers::get_voucher))
-        .routes(routes!(orders::buy))
-        .routes(routes!(orders::get_my_order))
-        .routes(routes!(orders::get_order))
-        .routes(routes!(orders::list_my_orders))
-        .routes(routes!(held::cancel_my_order))
-        .routes(routes!(held::refund_my_order))
-        .routes(routes!(held::get_qr))
-        .routes(routes!(checkout::list_providers))
-        .routes(routes!(checkout::open_checkout))
-        .routes(routes!(checkout::notify))
-        .routes(routes!(line::list_my_entries))
-        .routes(routes!(line::enter_line, line::get_my_entry, line::leave_line))
-        .routes(routes!(line::get_draw))
-        .routes(routes!(line::get_receipts))
-        .routes(routes!(vouchers::create_voucher, vouchers::list_all_vouchers))
-        .routes(routes!(sheets::import_vouchers))
-        .routes(routes!(sheets::export_vouchers))
-        .routes(routes!(vouchers::audit_voucher))
-        .routes(routes!(
-            vouchers::change_voucher,
-            vouchers::get_any_voucher,
-            vouchers::delete_voucher
-        ))
-        .routes(routes!(orders::buy_for_user))
-        .routes(routes!(campaigns::create_campaign, campaigns::list_campaigns))
-        .routes(routes!(campaigns::get_campaign, campaigns::change_campaign))
-        .routes(routes!(watch::voucher_stats))
-        .routes(routes!(watch::sale_figures))
-        .routes(routes!(watch::service_status))
-        .routes(routes!(records::list_orders))
-        .routes(routes!(records::search_orders))
-        .routes(routes!(records::export_orders))
-        .routes(routes!(records::read_order))
-        .routes(routes!(payments::pay_order))
-        .routes(routes!(admin::support::cancel_order))
-        .routes(routes!(admin::support::refund_order))
-        .routes(routes!(admin::support::reissue_code))
-        .routes(routes!(admin::support::extend_code))
-        .routes(routes!(takings::list_payments))
-        .routes(routes!(takings::get_payment))
-        .routes(routes!(takings::export_payments))
-        .routes(routes!(takings::list_takings))
-        .routes(routes!(shops::create_shop, shops::list_shops))
-        .routes(routes!(shops::get_shop, shops::change_shop))
-        .routes(routes!(payouts::create_payout, payouts::list_payouts))
-        .routes(routes!(payouts::get_payout))
-        .routes(routes!(payouts::export_statement))
-        .routes(routes!(payouts::read_books))
-        .routes(routes!(payments::refund_payment))
-        .routes(routes!(till::check_code))
-        .routes(routes!(till::redeem, till::list_redemptions))
-        .routes(routes!(till::undo_redemption))
-        .routes(routes!(keys::create_key, keys::list_keys))
-        .routes(routes!(keys::revoke_key))
-        .routes(routes!(settlements::list_settlements))
-        .routes(routes!(settlements::export_settlements))
-        .routes(routes!(settlements::export_movements))
-        .routes(routes!(records::order_history))
-        .routes(routes!(vouchers::voucher_history))
-        .routes(routes!(users::erase_user))
-        .routes(routes!(users::block_user, users::unblock_user, users::get_block))
-        .routes(routes!(users::block_users))
-        .routes(routes!(users::unblock_users))
-        .routes(routes!(jobs::create_job, jobs::list_jobs))
-        .routes(routes!(jobs::get_job))
-        .routes(routes!(events::list_events))
-        .routes(routes!(events::list_deliveries))
-        .routes(routes!(events::retry_delivery))
-        .routes(routes!(webhooks::list_webhooks, webhooks::create_webhook))
-        .routes(routes!(webhooks::delete_webhook))
-        .routes(routes!(webhooks::resume_webhook))
-        .routes(routes!(repairs::get_gap))
-        .routes(routes!(repairs::accept_gap))
-        .routes(routes!(repairs::list_repairs))
-        .routes(routes!(repairs::resolve_repair))
-        .routes(routes!(repairs::resolve_all_repairs))
-        .routes(routes!(parked::list_parked))
-        .routes(routes!(parked::replay_parked))
-        .routes(routes!(parked::discard_parked))
-}
 
 fn with_pages(api: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
     let (api, declared) = api.split_for_parts();
