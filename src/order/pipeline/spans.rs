@@ -26,6 +26,7 @@ pub fn reserved(asks: &[Ask], took: Duration) {
 
 /// `began` is when the consumer started to store them.
 pub fn stored(batch: &[Received], began: SystemTime) {
+    let size = batch.iter().map(|one| one.record.size()).sum();
     for wins in batch.iter().filter_map(|one| one.record.wins.as_ref()) {
         for (tick, trace) in &wins.traces {
             let order = OrderId::new(*tick, wins.voucher.shard());
@@ -38,7 +39,6 @@ pub fn stored(batch: &[Received], began: SystemTime) {
                     KeyValue::new("seckill.order_id", order.to_string()),
                 ]);
             traces::add(trace, queue, began);
-            let size = batch.iter().map(|one| one.record.size()).sum();
             let store = call("store", "postgresql", size).with_start_time(began);
             traces::add(trace, store, SystemTime::now());
         }

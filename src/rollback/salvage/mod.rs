@@ -49,9 +49,7 @@ pub(super) async fn run(
     }
 
     for (at, step) in missing.replay(shift).await? {
-        // What only gives units back is known from the gates, a checkout moves no money by itself,
-        // and deadlines are lifted below.
-        if !step.request().needs_checkouts() && !matches!(step.request(), Request::KeepOnly(_)) {
+        if needs_a_person(step.request()) {
             let body =
                 json!({"order_id": step.order(), "at": at, "request": step.request()}).to_string();
             let mut tx = shift.begin().await?;
@@ -79,4 +77,13 @@ async fn evidence(Stores { db, gates }: &Stores) -> Result<Vec<GateEvidence>, Fa
     let deleted: Vec<VoucherId> = deleted.fetch_all(db).await?;
     deleted.into_iter().for_each(|id| _ = ids.remove(&id.into()));
     gates.evidence(&ids).await
+}
+
+/// Whether a step that cannot be replayed is parked. What only gives units back is known from the gates,
+/// a checkout moves no money by itself, and every deadline is lifted anyway.
+fn needs_a_person(request: &Request) -> bool {
+    use Request::*;
+    let gives_back = matches!(request, Cancel | Expire | KeepOnly(_));
+    let is_checkout = matches!(request, OpenCheckout(_) | PageGiven(..) | CheckoutClosed(..));
+    !(gives_back || is_checkout || matches!(request, Extend { .. }))
 }
