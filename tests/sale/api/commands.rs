@@ -2,6 +2,8 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use sqlx::ConnectOptions;
+use sqlx::postgres::PgConnectOptions;
 use tokio::io::AsyncBufReadExt;
 
 use crate::support::*;
@@ -148,6 +150,7 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         let env = std::fs::read_to_string(dir.join("env")).unwrap();
         assert!(env.starts_with(&format!("SECKILL_URL=http://127.0.0.1:{port}\n")));
         assert!(processes_of(folder.path()).len() > 6);
+        postgres_wants_a_password_and_no_scram(&env).await;
         let shop = format!("http://127.0.0.1:{port}/demo");
         assert!(http.get(&shop).answer().await.is(200).text.contains("Demo shop"));
         let login =
@@ -168,4 +171,16 @@ async fn dev_sells_keeps_its_data_and_leaves_no_process() {
         })
         .await;
     }
+}
+
+/// SCRAM is too slow for an unoptimised build on a busy machine.
+async fn postgres_wants_a_password_and_no_scram(env: &str) {
+    let url = env.lines().find_map(|line| line.strip_prefix("SECKILL_DATABASE_URL=")).unwrap();
+    let login: PgConnectOptions = url.parse().unwrap();
+    let methods = sqlx::query_scalar("SELECT auth_method FROM pg_hba_file_rules");
+    let methods: Vec<String> =
+        methods.fetch_all(&mut login.connect().await.unwrap()).await.unwrap();
+    assert_eq!(methods, ["password"]);
+    let refusal = login.password("a guess").connect().await.unwrap_err();
+    assert!(refusal.to_string().contains("password authentication failed"), "{refusal}");
 }
