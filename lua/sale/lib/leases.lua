@@ -3,7 +3,7 @@
 -- none. The gate's field `lease` is absent, or:
 --
 --   'out'        leases may be running
---   a time       the same, but the sale does not start before then, when they are long over
+--   a time       the same, but the sale or its next round starts only then, when they are long over
 --   'recall:…'   the gate could sell, and grants no more. It sells for whoever has waited since seeing this
 
 local call, clock = require('call'), require('clock')
@@ -34,11 +34,11 @@ end
 
 -- Only for a caller who knows the holders. Their tag changes with each win, and a lease allows none.
 function leases.offer(sale, obstacle, known)
-  local gate = sale.gate
-  if obstacle == 'line_only' or obstacle == 'not_started' and not is_far_off(sale.starts) then return end
+  local gate, starts = sale.gate, sale.next_round or obstacle == 'not_started' and sale.starts
+  if obstacle == 'line_only' or starts and not is_far_off(starts) then return end
   local tag = table.concat({ gate.generation, gate.seq, gate.last or 0 }, ':')
   if gate.holders > 0 and known ~= tag then return { read_holders = { tag = tag, count = gate.holders } } end
-  mark(gate, sale.starts)
+  mark(gate, starts or sale.starts)
   return { granted = obstacle }
 end
 

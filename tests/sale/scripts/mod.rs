@@ -306,6 +306,21 @@ impl Caller {
                 self.backlog_limit = number(orders) as u64;
                 String::new()
             }
+            ["leases-end-by"] => {
+                let gate = gates.keys.gate(voucher);
+                gates.redis.send(&gate, redis::cmd("HGET").arg(&gate).arg("lease")).await?
+            }
+            // However slow the test is: rounds of 200 ms follow each other, and only the first has a unit.
+            ["next-round-is-near"] => {
+                let (gate, now) = (gates.keys.gate(voucher), chrono::Utc::now().timestamp_millis());
+                let round = |place: i64| {
+                    let starts = now + (place - 5) * 200;
+                    format!("{starts}:{}:{} ", starts + 200, u8::from(place == 0))
+                };
+                let mut set = redis::cmd("HSET");
+                set.arg(&gate).arg("rounds").arg(String::from_iter((0..3000).map(round)));
+                words(gates.redis.send::<()>(&gate, &set).await?)
+            }
             ["redis", command, key, rest @ ..] => {
                 let key = gates.keys.counters(shard).replace("ledger", key);
                 words(gates.redis.send::<()>(&key, redis::cmd(command).arg(&key).arg(rest)).await?)

@@ -104,6 +104,16 @@ scenarios! {
         terms 3 line={}         => leased
         buy bob                 => line_only"
 
+    no_lease_lasts_into_the_next_round: r#"
+        new 1 stock=2 rounds=[{"starts_at":"2020-01-01T00:00:00Z","ends_at":"2990-01-01T00:00:00Z","stock":1},{"starts_at":"2990-01-01T00:00:00Z","ends_at":"2991-01-01T00:00:00Z","stock":1}]
+        want-leases
+        buy ann bob             => won@100 sold_out
+        buy bob                 => sold_out read(1)
+        buy bob                 => sold_out lease
+        leases-end-by           => 32188147200000
+        next-round-is-near
+        buy bob                 => sold_out"#
+
     a_batch_is_decided_in_order_and_a_repeat_takes_nothing: "
         new 1 stock=2
         look ann                => nothing
