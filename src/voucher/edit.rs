@@ -14,7 +14,7 @@ use super::write::write;
 use super::{branches, campaign};
 use crate::domain::{FieldError, Reason, Shard, Terms, VoucherId};
 use crate::gate::{Intent, Prepared, Stores};
-use crate::infra::postgres::{DEADLINE, Db, column, is_refused_by};
+use crate::infra::postgres::{DEADLINE, Db, column, is_contention, is_refused_by};
 use crate::infra::{Fault, sql};
 use crate::sync::rows::VoucherRow;
 use crate::sync::{self, Pending};
@@ -55,7 +55,7 @@ pub(super) enum Saved {
     Refused(Vec<(VoucherId, Rejection)>),
     /// Another voucher has one of the external ids, or the idempotency key.
     Duplicate,
-    /// A voucher is no longer as it was read.
+    /// A voucher is no longer as it was read, or another writer has won a deadlock.
     Overtaken,
 }
 
@@ -176,6 +176,8 @@ pub(super) async fn save(stores: &Stores, actor: &str, edits: &[Edit<'_>]) -> Re
             Err(fault) if UNIQUE.iter().any(|index| is_refused_by(index, &fault)) => {
                 Ok(Saved::Duplicate)
             }
+            // A consumer that finds a gate wrong locks its tally and its voucher the other way round.
+            Err(fault) if is_contention(&fault) => Ok(Saved::Overtaken),
             other => other,
         },
     };

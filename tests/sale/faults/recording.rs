@@ -110,6 +110,22 @@ async fn constraints_alone_refuse_an_oversell_and_a_second_order() {
     app.finish().await;
 }
 
+/// A restock takes the voucher and then its tally. A consumer that finds the gate wrong takes them the other way round.
+#[tokio::test]
+async fn a_restock_that_loses_a_deadlock_is_made_again() {
+    let app = TestApp::builder().instances(1).start().await;
+    let voucher = app.voucher(1).await;
+    let lose_once = "CREATE SEQUENCE tries;
+        CREATE FUNCTION lose_once() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN IF nextval('tries') = 1 THEN RAISE deadlock_detected; END IF; RETURN NEW; END $$;
+        CREATE TRIGGER lose_once BEFORE UPDATE OF on_offer ON tallies FOR EACH ROW EXECUTE FUNCTION lose_once()";
+    app.sql(lose_once).await.unwrap();
+
+    app.change(voucher, json!({"stock": 5})).await.is(200).has(json!({"stock": 5}));
+    assert_eq!(app.count("SELECT last_value FROM tries").await, 2);
+    app.finish().await;
+}
+
 #[tokio::test]
 async fn a_redis_that_forgot_its_fencing_tokens_wedges_nothing() {
     let app = TestApp::start().await;
