@@ -91,7 +91,7 @@ pub struct New {
     /// More for buyers to read
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
-    /// Your own id for the shop, by which lists filter
+    /// The shop that honours it and is paid for it. An unknown id makes a new shop
     #[arg(long)]
     shop_id: Option<String>,
     /// Such as 2027-01-01T10:00:00+08:00 [default: now]

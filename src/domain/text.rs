@@ -66,7 +66,7 @@ impl<const MAX: usize> fmt::Display for Text<MAX> {
     }
 }
 
-/// A buyer, as the shop's login names them.
+/// A buyer, as the platform's login names them.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, sqlx::Type,
 )]

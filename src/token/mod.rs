@@ -142,7 +142,7 @@ impl From<Error> for BadToken {
     }
 }
 
-/// Stands in for the shop's login, in trials and load tests.
+/// Stands in for the platform's login, in trials and load tests.
 pub struct Signer {
     key: EncodingKey,
     user_claim: String,

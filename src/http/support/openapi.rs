@@ -39,7 +39,7 @@ pub struct Preamble;
 pub fn complete(declared: &utoipa::openapi::OpenApi) -> Value {
     let mut document = json!(declared);
     document["components"]["securitySchemes"] = json!({
-        "buyer": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT", "description": "From the shop's login, or `seckill token USER`."},
+        "buyer": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT", "description": "From the platform's login, or `seckill token USER`."},
         "key": {"type": "http", "scheme": "bearer", "description": "An operator's key with one of the route's scopes, or with `admin`."},
     });
     name_page_items(&mut document);
