@@ -46,6 +46,7 @@ pub struct Experience {
     /// Those who have won, lost or entered.
     pub answered: usize,
     pub won: usize,
+    /// Whoever had none counts with the time at which they left.
     pub last_answer: Duration,
     /// Requests that timed out, were cut off, or got `429` or `502` to `504`.
     pub retries: usize,
@@ -119,6 +120,7 @@ impl Person {
         let Crowd { voucher, is_for_line, leave_after, .. } = self.crowd;
         let (entry, orders) =
             (format!("vouchers/{voucher}/entries/mine"), format!("vouchers/{voucher}/orders"));
+        self.seen.last_answer = leave_after;
         let visit = async {
             let (status, _) = if is_for_line {
                 self.ask("PUT", &entry, "").await
