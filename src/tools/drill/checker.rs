@@ -301,7 +301,9 @@ impl<'a> Scene<'a> {
                 | Action::Undo(..)
                 | Action::Reissue(_)
                 | Action::RefundOne(_) => {
-                    ["order_refunded", "order_redeemed"].contains(&code.as_str())
+                    // Refunding the rest of an order that is partly spent leaves it redeemed.
+                    ["order_refunded", "order_redeemed", "already_redeemed"]
+                        .contains(&code.as_str())
                         && self.may_be_refunded_by_job(attempt)
                 }
                 Action::Return(..) => false,

@@ -531,6 +531,7 @@ fn only_a_job_or_block_that_came_first_explains_a_refusal() {
         (Task::CallOff(VOUCHER), "dee", Action::Buy, "ended"),
         (Task::Block(only("dee")), "dee", Action::Buy, "blocked"),
         (Task::Refund(only("bob")), "bob", Action::Redeem(OrderId(2), 1), "order_refunded"),
+        (Task::Refund(only("bob")), "bob", Action::Redeem(OrderId(2), 1), "already_redeemed"),
     ] {
         let refused_at = |second| {
             kinds_after_job(task.clone(), |history, _| {
