@@ -149,8 +149,10 @@ provide_released() {
     }
     rm -rf "$SECKILL_RELEASED" && mkdir -p "$SECKILL_RELEASED/source"
     git archive "$commit" | tar --extract --directory "$SECKILL_RELEASED/source"
-    # It shares this checkout's built dependencies, and has another version, so neither build passes
-    # for the other. Building it as its tests would, with the features added since, keeps those the same.
+    # It shares this checkout's built dependencies, and has another version, so neither build passes for the
+    # other. Building it as its tests would, with today's profiles and features, keeps those the same.
+    sed -i '/^\[profile/,$d' "$SECKILL_RELEASED/source/Cargo.toml"
+    sed -n '/^\[profile/,$p' Cargo.toml >>"$SECKILL_RELEASED/source/Cargo.toml"
     target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
     cargo build --locked --manifest-path "$SECKILL_RELEASED/source/Cargo.toml" --target-dir "$target" \
         --bin seckill --example lock --features hex/serde,reqwest/blocking,url/serde
