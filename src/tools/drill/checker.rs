@@ -60,6 +60,8 @@ struct Scene<'a> {
     rows: HashMap<OrderId, &'a StoredOrder>,
     /// The first answer that named each order, and when it was first shown as stored.
     told: HashMap<OrderId, (&'a Try, Option<Time>)>,
+    /// The last answer to a request that may have ended each order.
+    ended_by: HashMap<OrderId, Time>,
     violations: Vec<Violation>,
 }
 
@@ -100,7 +102,8 @@ impl StoredOrder {
 
 pub fn check(history: &History, world: &World) -> Vec<Violation> {
     let rows = world.orders.iter().map(|order| (order.id, order)).collect();
-    let mut case = Scene { history, world, rows, told: HashMap::new(), violations: Vec::new() };
+    let (told, ended_by) = Default::default();
+    let mut case = Scene { history, world, rows, told, ended_by, violations: Vec::new() };
     case.read_answers();
     case.every_win_is_stored();
     case.every_confirmed_move_is_stored();
@@ -139,6 +142,15 @@ impl<'a> Scene<'a> {
         let mut attempts: Vec<_> = self.history.attempts.iter().collect();
         attempts.sort_by_key(|attempt| attempt.answered);
         for attempt in attempts {
+            if let Action::Cancel(order) | Action::Refund(order) | Action::Return(order, _) =
+                attempt.action
+                && self
+                    .rows
+                    .get(&order)
+                    .is_some_and(|row| attempt.sent - ROUNDING <= row.updated_at)
+            {
+                self.ended_by.insert(order, attempt.answered);
+            }
             let Response::Won { order, stored } = attempt.outcome else { continue };
             let (first, seen_stored) = self.told.entry(order).or_insert((attempt, None));
             *seen_stored = seen_stored.or(stored.then_some(attempt.answered));
@@ -328,10 +340,11 @@ impl<'a> Scene<'a> {
             if fault.began <= due { due.max(fault.healed + WAY_BACK) } else { due }
         };
         if row.is_live() {
-            Time::MAX_UTC
-        } else {
-            self.history.faults.iter().fold(row.updated_at + WAY_BACK, put_off)
+            return Time::MAX_UTC;
         }
+        // The row has the time at which its transaction began, which may then have waited for locks.
+        let ended = self.ended_by.get(&row.id).map_or(row.updated_at, |&by| by.max(row.updated_at));
+        self.history.faults.iter().fold(ended + WAY_BACK, put_off)
     }
 
     /// `sold_out` needs every unit to be held just then, or to be on its way back.

@@ -295,6 +295,22 @@ fn it_finds_a_false_refusal_a_needless_rebuild_and_a_stuck_timer() {
 }
 
 #[test]
+fn a_units_way_back_begins_when_the_request_that_freed_it_is_answered() {
+    // Ann's order ends at 30, and Eve is refused at 35.
+    for (sent, answered, kinds) in
+        [(30, 34, &[][..]), (30, 32, &[Breach::Denied]), (33, 34, &[Breach::Denied])]
+    {
+        let found = kinds_after(|history, _| {
+            let cancel =
+                Try { sent: at(sent), answered: at(answered), ..history.attempts[2].clone() };
+            history.attempts.extend([cancel, refusal(35, "eve")]);
+            history.faults.clear();
+        });
+        assert_eq!(found, kinds, "asked from {sent} to {answered}");
+    }
+}
+
+#[test]
 fn it_finds_a_payment_refund_due_settlement_or_revocation_that_is_not_as_confirmed() {
     let after = |damage: fn(&mut World)| {
         kinds_after(|history, world| {
