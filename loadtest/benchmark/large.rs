@@ -49,8 +49,10 @@ impl Session<'_> {
     }
 
     /// Gives a voucher so many holders, in Redis too.
-    pub async fn fill(&self, voucher: i64, holders: i64) -> anyhow::Result<()> {
-        self.add_orders(voucher, (10 + voucher) * MILLION, holders, "redeemed").await?;
+    pub async fn fill(&mut self, voucher: i64, holders: i64) -> anyhow::Result<()> {
+        // The numbers below these are `history`'s.
+        self.add_orders(voucher, 10 * MILLION + self.filled, holders, "redeemed").await?;
+        self.filled += holders;
         self.sql(format!(
             "UPDATE tallies SET taken = {holders} WHERE id = {voucher}; UPDATE vouchers SET needs_rebuild = true WHERE id = {voucher}"
         ))

@@ -51,6 +51,8 @@ pub struct Session<'a> {
     pub bench: Bench,
     pub product: Server<'a>,
     pub seconds: u64,
+    /// How many orders `fill` has made.
+    pub filled: i64,
     figures: Vec<(String, Vec<f64>)>,
 }
 
@@ -61,7 +63,8 @@ pub async fn measure(options: Options) -> anyhow::Result<()> {
     let bench =
         Bench::start(folder.path(), &options.program, options.seconds, options.profile).await?;
     let product = Server::Seckill(&options.program);
-    let mut session = Session { bench, product, seconds: options.seconds, figures: Vec::new() };
+    let mut session =
+        Session { bench, product, seconds: options.seconds, filled: 0, figures: Vec::new() };
 
     let other = options.against.as_deref().map(|other| ("the other build", Server::Other(other)));
 
