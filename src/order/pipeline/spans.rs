@@ -1,5 +1,6 @@
 //! What a traced purchase shows of its way: the script, the queue and the transaction.
 
+use std::cell::LazyCell;
 use std::time::{Duration, SystemTime};
 
 use opentelemetry::KeyValue;
@@ -26,7 +27,8 @@ pub fn reserved(asks: &[Ask], took: Duration) {
 
 /// `began` is when the consumer started to store them.
 pub fn stored(batch: &[Received], began: SystemTime) {
-    let size = batch.iter().map(|one| one.record.size()).sum();
+    // Most batches have no trace.
+    let size = LazyCell::new(|| batch.iter().map(|one| one.record.size()).sum());
     for wins in batch.iter().filter_map(|one| one.record.wins.as_ref()) {
         for (tick, trace) in &wins.traces {
             let order = OrderId::new(*tick, wins.voucher.shard());
@@ -39,7 +41,7 @@ pub fn stored(batch: &[Received], began: SystemTime) {
                     KeyValue::new("seckill.order_id", order.to_string()),
                 ]);
             traces::add(trace, queue, began);
-            let store = call("store", "postgresql", size).with_start_time(began);
+            let store = call("store", "postgresql", *size).with_start_time(began);
             traces::add(trace, store, SystemTime::now());
         }
     }
