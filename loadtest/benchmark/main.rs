@@ -113,11 +113,8 @@ async fn main() -> anyhow::Result<()> {
         Command::Serve => textbook::routes().await?,
     };
     let routes: Router = routes.route("/readyz", axum::routing::get(async || "ok"));
-    let socket = tokio::net::TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(setting("LISTEN")?.parse()?)?;
     // As long a queue as the product's, or a crowd would overflow only a rival's.
-    let listener = socket.listen(8192)?;
+    let listener = seckill::infra::listen(setting("LISTEN")?.parse()?)?;
     Ok(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), routes).await?)
 }
 

@@ -3,13 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::http::{self, App};
-use crate::infra::{supervisor, traces};
+use crate::infra::{listen, supervisor, traces};
 use crate::service::Instance;
 use crate::service::settings::Settings;
 
@@ -63,12 +63,4 @@ pub async fn run(
         let _ = tokio::task::spawn_blocking(last_spans).await;
     }
     outcome
-}
-
-fn listen(address: std::net::SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    // A sale's opening brings connections faster than the default queue holds them.
-    socket.listen(8192)
 }

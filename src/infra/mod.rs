@@ -5,6 +5,7 @@ pub mod batcher;
 pub mod broker;
 mod fault;
 pub mod hosts;
+mod listen;
 pub mod metrics;
 mod pace;
 pub mod postgres;
@@ -16,6 +17,7 @@ pub mod traces;
 pub mod worker;
 
 pub use fault::{Fault, Server};
+pub use listen::listen;
 pub use metrics::METRICS;
 pub use pace::Pace;
 pub(crate) use statement::{rows, sql};
